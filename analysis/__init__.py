@@ -1,0 +1,1 @@
+"""Folds, probes, metrics and experiments."""

@@ -1,0 +1,1 @@
+"""Data cubes from fire perimeters."""

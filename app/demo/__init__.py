@@ -1,0 +1,1 @@
+"""A simulated study, written in the services' own formats."""

@@ -1,0 +1,49 @@
+"""What every benchmark shares: a timer, a folder for generated inputs and one way to report a figure."""
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+FOLDER = Path(os.environ.get("EMBERCUBE_BENCHMARK_DIR", Path(tempfile.gettempdir()) / "embercube-benchmarks"))
+
+
+def scratch(name: str) -> Path:
+    """Return a folder for a benchmark's simulated inputs, which is kept between runs."""
+    folder = FOLDER / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def timed(function: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
+    """Return the best wall time in seconds, and the last answer."""
+    best = float("inf")
+    for _ in range(repeats):
+        start = time.perf_counter()
+        answer = function()
+        best = min(best, time.perf_counter() - start)
+    return best, answer
+
+
+def report(
+    what: str,
+    value: float,
+    unit: str,
+    *,
+    detail: str = "",
+    at_least: float | None = None,
+    at_most: float | None = None,
+) -> None:
+    """Print one figure beside its target, and keep it for the table of `python -m benchmarks`."""
+    target = "" if at_least is None else f"≥ {at_least:g}"
+    target += "" if at_most is None else f"≤ {at_most:g}"
+    met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
+    figure = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    row = [what, f"{figure} {unit}".replace(" ×", "×").strip(), target + ("" if met else " (missed)"), detail]
+    print("| " + " | ".join(row) + " |", flush=True)
+    with (scratch("figures") / "rows.jsonl").open("a") as rows:
+        rows.write(json.dumps(row) + "\n")

@@ -1,0 +1,1 @@
+"""Fires, grids, sources, labels, samples, queries and map tiles."""

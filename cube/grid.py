@@ -1,0 +1,175 @@
+"""The 10 m grid: UTM zones, the tile lattice that covers each, and a fire's place on it."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from affine import Affine
+from odc.geo.geobox import GeoBox
+from pyproj import Transformer
+from shapely.geometry.base import BaseGeometry
+
+from embercube.cube.errors import InputError
+
+PIXEL_M = 10
+TILE = 1024
+"""Side of a tile in pixels. Tile edges lie on multiples of 10,240 m in every zone."""
+
+
+class Window(NamedTuple):
+    """A north-up rectangle of 10 m pixels in one UTM zone.
+
+    Rows and columns count from the zone's origin: column c spans eastings 10c to 10c + 10, and row r
+    spans northings -10r down to -10r - 10. Rows are therefore negative. The ends are exclusive.
+    """
+
+    epsg: int
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @classmethod
+    def around(cls, epsg: int, bounds: Iterable[float], margin: float = 0) -> "Window":
+        """Return the smallest window that holds west, south, east, north bounds and a margin, in metres."""
+        west, south, east, north = bounds
+        return cls(
+            epsg,
+            math.floor(-(north + margin) / PIXEL_M),
+            math.floor((west - margin) / PIXEL_M),
+            math.ceil(-(south - margin) / PIXEL_M),
+            math.ceil((east + margin) / PIXEL_M),
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def size(self) -> int:
+        return max(self.shape[0], 0) * max(self.shape[1], 0)
+
+    @property
+    def bounds(self) -> tuple[int, int, int, int]:
+        """West, south, east and north edges in metres."""
+        return self.left * PIXEL_M, -self.bottom * PIXEL_M, self.right * PIXEL_M, -self.top * PIXEL_M
+
+    @property
+    def transform(self) -> Affine:
+        return Affine(PIXEL_M, 0, self.left * PIXEL_M, 0, -PIXEL_M, -self.top * PIXEL_M)
+
+    @property
+    def geobox(self) -> GeoBox:
+        return GeoBox(self.shape, self.transform, f"EPSG:{self.epsg}")
+
+    @property
+    def x(self) -> np.ndarray:
+        """Eastings of the pixel centres."""
+        return (np.arange(self.left, self.right) + 0.5) * PIXEL_M
+
+    @property
+    def y(self) -> np.ndarray:
+        """Northings of the pixel centres."""
+        return -(np.arange(self.top, self.bottom) + 0.5) * PIXEL_M
+
+    @property
+    def cell(self) -> tuple[int, int]:
+        """Lattice row and column of the tile that holds the north-west pixel."""
+        return self.top // TILE, self.left // TILE
+
+    def overlap(self, other: "Window") -> "Window":
+        """Return the common part, whose size is 0 if there is none."""
+        return Window(self.epsg, *map(max, self[1:3], other[1:3]), *map(min, self[3:], other[3:]))
+
+    def hull(self, *others: "Window") -> "Window":
+        """Return the smallest window that holds this one and the others."""
+        _, tops, lefts, bottoms, rights = zip(self, *others, strict=True)
+        return Window(self.epsg, min(tops), min(lefts), max(bottoms), max(rights))
+
+    def within(self, outer: "Window") -> tuple[slice, slice]:
+        """Return this window's rows and columns in an array that covers `outer`."""
+        return (
+            slice(self.top - outer.top, self.bottom - outer.top),
+            slice(self.left - outer.left, self.right - outer.left),
+        )
+
+    def tiles(self, side: int = TILE) -> list["Window"]:
+        """Cut along the lattice, row by row."""
+        return [
+            self.overlap(Window(self.epsg, top, left, top + side, left + side))
+            for top in range(self.top // side * side, self.bottom, side)
+            for left in range(self.left // side * side, self.right, side)
+        ]
+
+    def footprint(self, epsg: int = 4326) -> BaseGeometry:
+        """Return the outline in another CRS, with enough vertices to follow its curve."""
+        outline = shapely.segmentize(shapely.box(*self.bounds), max(self.shape) * PIXEL_M / 16)
+        return reproject(outline, self.epsg, epsg)
+
+
+_transformers: dict[tuple[int | str, int | str], Transformer] = {}
+
+
+def transformer(source: int | str, target: int | str) -> Transformer:
+    """Return a cached x, y transformer between two EPSG codes or CRS definitions."""
+    if (source, target) not in _transformers:
+        _transformers[source, target] = Transformer.from_crs(source, target, always_xy=True)
+    return _transformers[source, target]
+
+
+def reproject(geometry: BaseGeometry, source: int | str, target: int | str) -> BaseGeometry:
+    """Move a geometry's vertices to another CRS."""
+    return shapely.transform(geometry, transformer(source, target).transform, interleaved=False)
+
+
+def utm_epsg(lon: float, lat: float) -> int:
+    """Return the EPSG code of the nominal 6° UTM zone of a point."""
+    return (32600 if lat >= 0 else 32700) + int((lon + 180) // 6) % 60 + 1
+
+
+class StudyArea(NamedTuple):
+    """The land within the margin of one fire's perimeter."""
+
+    perimeter: BaseGeometry
+    """In the fire's zone."""
+    window: Window
+    """The area's bounding pixels."""
+    tiles: list[Window]
+    """The window's parts in each tile that the area reaches."""
+
+    @property
+    def grid(self) -> Window:
+        """The cube's extent: the window, grown north and west to the lattice so that a tile is a shard."""
+        row, column = self.window.cell
+        return self.window._replace(top=row * TILE, left=column * TILE)
+
+
+MAX_SPAN_M = 1_000_000
+
+
+def study_area(name: str, perimeter: BaseGeometry, margin_m: float) -> StudyArea:
+    """Place a longitude, latitude perimeter and its margin on the grid of its UTM zone."""
+    west, south, east, north = perimeter.bounds
+    reach = (margin_m + 1000) / (111_000 * max(math.cos(math.radians(max(-south, north))), 0.01))
+    if west - reach < -180 or east + reach > 180 or east - west > 180:
+        raise InputError(
+            f"The study area of {name} reaches the antimeridian (180°), where catalogue searches and "
+            "source footprints wrap around the globe. Leave this fire out, or lower labels.margin_m."
+        )
+    if south < -80 or north > 84:
+        raise InputError(f"{name} lies beyond 80°S or 84°N, where there is no UTM zone. Leave it out.")
+    epsg = utm_epsg((west + east) / 2, (south + north) / 2)
+    projected = reproject(perimeter, 4326, epsg)
+    span = np.ptp(np.reshape(projected.bounds, (2, 2)), axis=0).max()
+    if not span <= MAX_SPAN_M:
+        raise InputError(
+            f"{name} spans more than {MAX_SPAN_M // 1000:,} km, the limit for one fire. "
+            "Give its distant parts names of their own."
+        )
+    window = Window.around(epsg, projected.bounds, margin_m)
+    tiles = window.tiles()
+    shapely.prepare(projected)
+    near = shapely.dwithin(projected, shapely.box(*np.transpose([tile.bounds for tile in tiles])), margin_m)
+    return StudyArea(projected, window, [tile for tile, keep in zip(tiles, near, strict=True) if keep])

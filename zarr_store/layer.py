@@ -1,0 +1,94 @@
+"""How one descriptor's values are stored, and how they decode to numbers."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+VALUES = "values"
+Arrays = dict[str, np.ndarray]
+"""A layer's pixels: `values` as (band, ...), and each extra without the band axis."""
+
+_codes = np.arange(256, dtype=np.uint8).view(np.int8).astype(np.float64)
+SIGNED_SQUARES = np.where(_codes == -128, np.nan, np.sign(_codes) * (_codes / 127.5) ** 2).astype(np.float32)
+"""The value of each `signed-square` code, indexed by its byte."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The arrays of one descriptor, or of the labels.
+
+    Parameters
+    ----------
+    bands
+        Band names. A layer with none is one (y, x) array.
+    dtype
+        Type of the stored values.
+    encoding
+        `float`: the values themselves, NaN where missing. `scaled`: int8 codes times the float32 extra
+        `scale`, which is NaN where missing. `signed-square`: int8 q stands for sign(q) (q / 127.5)², and
+        -128 is missing. `class`: integer codes, `nodata` where missing.
+    nodata
+        The missing code of a `class` layer.
+    extras
+        Name and type of each (y, x) array that is stored beside the values but is no feature.
+    classes
+        Names of a `class` layer's codes, where known.
+    """
+
+    bands: tuple[str, ...]
+    dtype: str = "float32"
+    encoding: Literal["float", "scaled", "signed-square", "class"] = "float"
+    nodata: int = 0
+    extras: Mapping[str, str] = field(default_factory=dict)
+    classes: Mapping[int, str] = field(default_factory=dict)
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        return {VALUES: self.dtype, **self.extras}
+
+    def fill(self, array: str = VALUES) -> float:
+        """Return what an array holds where nothing is known."""
+        if np.dtype(self.dtypes[array]).kind == "f":
+            return np.nan
+        if array != VALUES:
+            return 0
+        return -128 if self.encoding == "signed-square" else self.nodata
+
+    def empty(self, shape: tuple[int, ...]) -> Arrays:
+        """Return arrays in which every pixel is missing."""
+        lead = (len(self.bands),) if self.bands else ()
+        return {
+            array: np.full((*lead, *shape) if array == VALUES else shape, self.fill(array), dtype)
+            for array, dtype in self.dtypes.items()
+        }
+
+    def valid(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the pixels at which every band has a value."""
+        if self.encoding == "scaled":
+            return np.isfinite(arrays["scale"])
+        valid = np.ones(arrays[VALUES].shape[1:], bool)
+        for band in arrays[VALUES]:
+            valid &= np.isfinite(band) if self.encoding == "float" else band != self.fill()
+        return valid
+
+    def decode(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Return the values as float32, NaN where missing."""
+        values = arrays[VALUES]
+        if self.encoding == "scaled":
+            return values * arrays["scale"]
+        if self.encoding == "signed-square":
+            return SIGNED_SQUARES[values.view(np.uint8)]
+        if self.encoding == "class":
+            return np.where(values == self.nodata, np.float32(np.nan), values.astype(np.float32))
+        return values.astype(np.float32, copy=False)
+
+    def to_json(self) -> dict[str, Any]:
+        classes = {str(code): name for code, name in self.classes.items()}
+        return asdict(self) | {"bands": list(self.bands), "classes": classes}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Layer":
+        classes = {int(code): name for code, name in stored["classes"].items()}
+        return cls(**{**stored, "bands": tuple(stored["bands"]), "classes": classes})

@@ -1,0 +1,149 @@
+"""Sharded Zarr v3 arrays: read the index once, fetch the chunks needed together, write whole shards."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import google_crc32c
+import numpy as np
+from numcodecs import blosc, zstd
+
+from embercube.zarr_store.location import Location
+
+ABSENT = np.iinfo(np.uint64).max
+Index = tuple[int, ...]
+
+blosc.use_threads = False  # Blosc's own threads take a process-wide lock; tasks are the unit of parallelism.
+
+
+class StoreError(OSError):
+    """Stored data is incomplete, damaged or of a format that this release does not read."""
+
+
+def _crc(data: bytes) -> bytes:
+    return google_crc32c.value(data).to_bytes(4, "little")
+
+
+class ShardedArray:
+    """One array, given its folder and, to save a request, its `zarr.json`."""
+
+    def __init__(self, location: Location, metadata: Mapping[str, Any] | None = None) -> None:
+        metadata = metadata or json.loads((location / "zarr.json").read())
+        sharding = metadata["codecs"][0].get("configuration", {})
+        codecs = {codec["name"]: codec.get("configuration", {}) for codec in sharding.get("codecs", [])}
+        if (
+            list(codecs) not in (["bytes"], ["bytes", "blosc"], ["bytes", "zstd"])
+            or codecs["bytes"].get("endian") == "big"
+            or sharding.get("index_location", "end") != "end"
+        ):
+            raise StoreError(f"{location} is not a sharded array with Blosc or Zstandard chunks.")
+        self.location = location
+        self.shape: Index = tuple(metadata["shape"])
+        self.dtype = np.dtype(metadata["data_type"])
+        self.fill = self.dtype.type(float(metadata["fill_value"]))
+        self.shard: Index = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
+        self.chunk: Index = tuple(sharding["chunk_shape"])
+        self.per_shard = tuple(outer // inner for outer, inner in zip(self.shard, self.chunk, strict=True))
+        self._codecs = codecs
+        self._checked = any(codec["name"] == "crc32c" for codec in sharding["index_codecs"])
+        self._indexes: dict[Index, np.ndarray | None] = {}
+
+    def file(self, shard: Index) -> Location:
+        return self.location / "/".join(["c", *map(str, shard)])
+
+    def index(self, shard: Index) -> np.ndarray | None:
+        """Return each chunk's offset and length in a shard, or None if the shard is all fill."""
+        if shard not in self._indexes:
+            length = 16 * math.prod(self.per_shard)
+            try:
+                tail = bytes(self.file(shard).read_tail(length + 4 * self._checked))
+            except FileNotFoundError:
+                self._indexes[shard] = None
+                return None
+            if len(tail) < length or (self._checked and _crc(tail[:length]) != tail[length:]):
+                raise StoreError(f"{self.file(shard)} is damaged: its index fails its checksum.")
+            self._indexes[shard] = np.frombuffer(tail[:length], "<u8").reshape(*self.per_shard, 2)
+        return self._indexes[shard]
+
+    def fetch(self, chunks: Sequence[Index]) -> Iterator[tuple[Index, memoryview]]:
+        """Yield the compressed bytes of the stored ones among the chunks, numbered over the whole array."""
+        by_shard: dict[Index, list[tuple[Index, Index]]] = {}
+        for chunk in chunks:
+            shard, inner = zip(*map(divmod, chunk, self.per_shard), strict=True)
+            by_shard.setdefault(shard, []).append((chunk, inner))
+        for shard, wanted in by_shard.items():
+            index = self.index(shard)
+            if index is not None:
+                stored = {
+                    chunk: index[inner].tolist() for chunk, inner in wanted if index[inner][0] != ABSENT
+                }
+                ranges = [(start, start + length) for start, length in stored.values()]
+                yield from zip(stored, self.file(shard).read_ranges(ranges), strict=True)
+
+    def decode(self, data: memoryview, out: np.ndarray | None = None) -> np.ndarray:
+        """Decompress one chunk."""
+        out = np.empty(self.chunk, self.dtype) if out is None else out
+        try:
+            if "blosc" in self._codecs:
+                blosc.decompress(data, out)
+            elif "zstd" in self._codecs:
+                zstd.decompress(data, out)
+            else:
+                out[...] = np.frombuffer(data, self.dtype).reshape(self.chunk)
+        except (RuntimeError, ValueError) as error:
+            raise StoreError(f"{self.location} is damaged: a chunk does not decompress.") from error
+        return out
+
+    def chunks_in(self, box: Sequence[slice]) -> list[Index]:
+        """List the chunks that a box reaches. Parts of the box may lie outside the array."""
+        spans = [
+            range(max(part.start, 0) // side, -(-min(part.stop, size) // side))
+            for part, side, size in zip(box, self.chunk, self.shape, strict=True)
+        ]
+        return list(itertools.product(*spans))
+
+    def _meeting(self, chunk: Index, box: Sequence[slice]) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
+        """Return where a chunk and a box meet, within the chunk and within the box."""
+        in_chunk, in_box = [], []
+        for number, side, size, part in zip(chunk, self.chunk, self.shape, box, strict=True):
+            origin = number * side
+            start, stop = max(origin, part.start), min(origin + side, part.stop, size)
+            in_chunk.append(slice(start - origin, stop - origin))
+            in_box.append(slice(start - part.start, stop - part.start))
+        return tuple(in_chunk), tuple(in_box)
+
+    def _whole_leading_axes(self, box: Sequence[slice]) -> tuple[slice, ...]:
+        return (*(slice(0, size) for size in self.shape[: len(self.shape) - len(box)]), *box)
+
+    def read(self, *box: slice) -> np.ndarray:
+        """Read a box, given by explicit slices of the last axes; fill where nothing is stored."""
+        box = self._whole_leading_axes(box)
+        out = np.full([part.stop - part.start for part in box], self.fill, self.dtype)
+        scratch = np.empty(self.chunk, self.dtype)
+        for chunk, data in self.fetch(self.chunks_in(box)):
+            in_chunk, in_box = self._meeting(chunk, box)
+            out[in_box] = self.decode(data, scratch)[in_chunk]
+        return out
+
+    def encode(self, values: np.ndarray, *box: slice) -> bytes:
+        """Return the shard that holds `values` in a box within it and fill elsewhere; empty if all is fill."""
+        box = self._whole_leading_axes(box)
+        settings = self._codecs["blosc"]
+        shuffle = blosc.SHUFFLE if settings["shuffle"] == "shuffle" else blosc.NOSHUFFLE
+        index = np.full((*self.per_shard, 2), ABSENT, "<u8")
+        blank = np.full(self.chunk, self.fill, self.dtype)
+        blank_bytes, scratch = blank.tobytes(), blank.copy()
+        parts, offset = [], 0
+        for chunk in self.chunks_in(box):
+            in_chunk, in_box = self._meeting(chunk, box)
+            if values[in_box].shape != self.chunk:
+                scratch[...] = blank
+            scratch[in_chunk] = values[in_box]
+            if blank_bytes.startswith(scratch.data):
+                continue
+            parts.append(blosc.compress(scratch, settings["cname"].encode(), settings["clevel"], shuffle))
+            index[tuple(np.mod(chunk, self.per_shard))] = offset, len(parts[-1])
+            offset += len(parts[-1])
+        return b"".join([*parts, index.tobytes(), _crc(index.tobytes())]) if parts else b""
