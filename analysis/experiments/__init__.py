@@ -1,1 +1,45 @@
-"""One file per experiment."""
+"""The experiments. Each is one module here, and one line in `NAMES`.
+
+A module provides:
+
+`TABLES`
+    The columns of each table that it makes, by name. Tables whose names start with `_` only feed `finish`.
+`run(case)`
+    Works on one fire (a `Case`), on a worker. It reports with `case.add` and `case.skip`, or raises
+    `Unsupported`.
+`finish(tables, study)`, optional
+    Returns more tables, derived from the gathered ones.
+`ALONE = True`, optional
+    The experiment is slow and shares no fits with the others, so it gets tasks of its own.
+`DEFAULT = False`, optional
+    The experiment runs only when it is named.
+"""
+
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+
+from embercube.analysis.errors import BadInput, suggest
+
+NAMES = [
+    "within",
+    "transfer",
+]
+
+
+def load(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{name}")
+
+
+def choose(only: str | Iterable[str] | None) -> list[str]:
+    """Return the experiments named, or else the default ones, in running order."""
+    if only is None:
+        return [name for name in NAMES if getattr(load(name), "DEFAULT", True)]
+    texts = [only] if isinstance(only, str) else only
+    asked = [name for text in texts for name in str(text).lower().replace(",", " ").split()]
+    for name in asked:
+        if name not in NAMES:
+            raise BadInput(f"There is no experiment {name!r}. {suggest(name, NAMES)}")
+    if not asked:
+        raise BadInput(f"`only` names no experiment. {suggest('', NAMES)}")
+    return [name for name in NAMES if name in asked]

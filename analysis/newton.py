@@ -1,0 +1,84 @@
+"""Newton's method for one penalised logistic regression.
+
+A design here has a last column of ones, and each row is multiplied by +1/2 if burned and -1/2 if not. With
+`m = design @ beta`, a row's loss is `log(1 + exp(-2m))`, its slope `tanh(m) - 1` and its curvature
+`1 - tanh(m)**2`.
+"""
+
+import numpy as np
+from scipy.linalg import get_lapack_funcs
+
+MAX_STEPS = 200
+
+
+def signed_design(x: np.ndarray, y: np.ndarray, centre: np.ndarray, scale: np.ndarray, dtype: type) -> np.ndarray:
+    """Return the design of `(x - centre) / scale`."""
+    design: np.ndarray = np.empty((len(x), x.shape[1] + 1), dtype=dtype)
+    half = np.where(y, 0.5, -0.5).astype(dtype)
+    inverse = np.append(1 / scale, 1).astype(dtype)
+    for start in range(0, len(x), 1024):
+        rows = slice(start, start + 1024)
+        part = design[rows]
+        np.subtract(x[rows], centre, out=part[:, :-1], casting="same_kind")
+        part[:, -1] = 1
+        part *= inverse
+        part *= half[rows, None]
+    return design
+
+
+def curvature(design: np.ndarray, tanh: np.ndarray, weight: np.ndarray | float) -> np.ndarray:
+    """Return the Hessian of the loss, without the penalty."""
+    # The floor keeps rows that are far from the boundary out of the slow subnormal range.
+    rooted = design * np.sqrt(weight * np.maximum(1 - tanh * tanh, 1e-12)).astype(design.dtype)[:, None]
+    return rooted.T @ rooted
+
+
+def newton(
+    design: np.ndarray, weight: np.ndarray, penalty: np.ndarray, tolerance: float, start: np.ndarray | None = None
+) -> tuple[np.ndarray, bool]:
+    """Minimise the weighted loss plus `penalty @ beta**2 / 2`, in the design's precision.
+
+    Returns the coefficients, and whether the squared Newton decrement fell below `tolerance`.
+    """
+    (solve,) = get_lapack_funcs(("posv",), (design,))
+    weight, penalty = weight.astype(design.dtype), penalty.astype(design.dtype)
+    beta = np.zeros_like(penalty) if start is None else start.astype(design.dtype)
+    margin = design @ beta
+    jitter = 8 * np.finfo(design.dtype).eps
+    for _ in range(MAX_STEPS):
+        tanh = np.tanh(margin)
+        gradient = (weight * (tanh - 1)) @ design + penalty * beta
+        hessian = curvature(design, tanh, weight)
+        diagonal = hessian.reshape(-1)[:: len(beta) + 1]
+        diagonal += penalty + jitter * diagonal
+        _, direction, failed = solve(hessian.T, -gradient, lower=True, overwrite_a=True)
+        decrement = -float(gradient @ direction)
+        if failed or not np.isfinite(decrement):
+            break
+        if decrement <= tolerance:
+            return beta + direction, True
+        change = design @ direction
+        step = _line_search(margin, change, weight, float(penalty * beta @ direction), float(penalty @ direction**2), decrement)
+        beta += step * direction
+        margin += step * change
+    return beta, False
+
+
+def _line_search(
+    margin: np.ndarray, change: np.ndarray, weight: np.ndarray, linear: float, square: float, decrement: float
+) -> float:
+    """Find where the slope along a direction has nearly vanished, by Newton steps inside a bracket.
+
+    The objective is convex, so slopes suffice, and unlike its values they survive rounding near the optimum.
+    """
+    low, high, step = 0.0, np.inf, 1.0
+    pull = weight * change
+    for _ in range(40):
+        tanh = np.tanh(margin + step * change)
+        slope = float(pull @ (tanh - 1)) + linear + step * square
+        if abs(slope) <= 0.05 * decrement:
+            return step
+        low, high = (step, high) if slope < 0 else (low, step)
+        guess = step - slope / max(float((pull * change) @ (1 - tanh * tanh)) + square, 1e-30)
+        step = min(guess if low < guess < high else (low + high) / 2, 4 * step)
+    return low
