@@ -1,1 +1,1 @@
-"""Tasks on Dask."""
+"""Tasks on Dask: the embedded cluster, bounded submission, thread limits and progress."""

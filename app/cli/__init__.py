@@ -1,1 +1,74 @@
-"""The command line."""
+"""The command line. Each command is a function in a module that imports nothing heavy until it runs."""
+
+import logging
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from embercube.cube.errors import InputError
+
+COMMANDS = {
+    "run": "steps:run",
+    "build": "steps:build",
+    "sample": "steps:sample",
+}
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"embercube {import_module('embercube').__version__}")
+        raise typer.Exit
+
+
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version.")
+    ] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show the traceback of each failure.")] = False,
+) -> None:
+    """Build 10 m data cubes from fire perimeters, and test whether a model holds outside its own fire.
+
+    Exit status: 0 complete, 2 bad input, 1 anything else, partial results included.
+    """
+    logging.getLogger("embercube").setLevel(logging.DEBUG if debug else logging.WARNING)
+
+
+def application() -> typer.Typer:
+    app = typer.Typer(
+        callback=_common,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for name, target in COMMANDS.items():
+        module, function = target.split(":")
+        app.command(name)(getattr(import_module(f"embercube.cli.{module}"), function))
+    return app
+
+
+def main() -> None:
+    log, handler = logging.getLogger("embercube"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        application()(prog_name="embercube")
+    except SystemExit as ending:
+        if ending.code == 130:
+            print("Stopped. Finished work is kept: run again to resume.", file=sys.stderr, flush=True)
+            os._exit(1)  # without waiting for threads that are blocked on a request
+        raise
+    except BrokenPipeError:
+        os._exit(1)
+    except (InputError, OSError, MemoryError) as error:
+        from embercube.zarr_store.location import redact
+
+        log.debug("Traceback", exc_info=error)
+        print(f"Error: {redact(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

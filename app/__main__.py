@@ -1,0 +1,5 @@
+"""`python -m embercube`."""
+
+from embercube.cli import main
+
+main()

@@ -1,0 +1,55 @@
+"""What a step returns."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from embercube.job import Job, Problem
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result(Mapping[str, "pd.DataFrame"]):
+    """The result tables by name, and where the run put its files.
+
+    Attributes
+    ----------
+    out
+        The output folder or URL.
+    cubes
+        Each finished fire's cube by the fire's name; empty for a table-only run.
+    problems
+        The work that failed. If there is any, the results cover only the other fires.
+    """
+
+    out: str
+    fires: list[str]
+    cubes: dict[str, str]
+    problems: list[Problem]
+    simulated: bool
+    tables: Mapping[str, "pd.DataFrame"]
+
+    @classmethod
+    def of(cls, job: Job, tables: Mapping[str, "pd.DataFrame"]) -> "Result":
+        cubes = {fire.name: str(job.output.cube(fire.slug)) for fire in job.fires}
+        fires, stored = list(cubes), {} if job.study.table_only else cubes
+        return cls(str(job.output.root), fires, stored, job.problems, job.study.simulated, tables)
+
+    def __getitem__(self, name: str) -> "pd.DataFrame":
+        return self.tables[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tables)
+
+    def __len__(self) -> int:
+        return len(self.tables)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        lines = [f"{len(self.fires)} {'simulated ' * self.simulated}fire(s) in {self.out}"]
+        lines += [f"Tables: {', '.join(self)}"] * bool(self.tables)
+        return "\n".join([*lines, *(f"Failed: {problem}" for problem in self.problems)])

@@ -1,0 +1,90 @@
+"""A cluster of one-thread worker processes on this machine, reachable only from it."""
+
+import logging
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import dask
+from distributed import Client, LocalCluster, Nanny, Worker
+
+CONFIG = {
+    # Tasks keep their data outside Dask's view, so spilling frees nothing and a paused worker never resumes.
+    "distributed.worker.memory.target": False,
+    "distributed.worker.memory.spill": False,
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.profile.enabled": False,
+    # Dask's 64 kB would make every array a fresh mapping, paid for in page faults.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 16 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 2,
+    "distributed.scheduler.http.routes": [],
+}
+
+
+class _QuietWorker(Worker):
+    """Leaves Ctrl-C to the client."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        super().__init__(*args, **kwargs)
+
+
+class _Nanny(Nanny):
+    """Hides the caller's script and environment changes, which a spawned worker would rerun and leak."""
+
+    starting = 0
+    saved: tuple[ModuleType, dict[str, str | None]]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, worker_class=_QuietWorker, **kwargs)
+
+    async def instantiate(self) -> Any:
+        cls = _Nanny
+        if not cls.starting:
+            cls.saved = sys.modules["__main__"], {name: os.environ.get(name) for name in self.pre_spawn_env}
+            sys.modules["__main__"] = ModuleType("__main__")
+        cls.starting += 1
+        try:
+            return await super().instantiate()
+        finally:
+            cls.starting -= 1
+            if not cls.starting:
+                sys.modules["__main__"], environment = cls.saved
+                for name, value in environment.items():
+                    os.environ.pop(name, None)
+                    if value is not None:
+                        os.environ[name] = value
+
+    async def kill(self, timeout: float = 5, reason: str = "nanny-kill") -> None:
+        # Every write is atomic, so there is no reason to wait for a worker to wind down.
+        await super().kill(timeout=timeout if self.status.name == "running" else 0.01, reason=reason)
+
+
+@contextmanager
+def embedded_client(workers: int, memory: int, dashboard: bool = False) -> Iterator[Client]:
+    """Start the cluster, with a memory limit per worker in bytes, and stop it afterwards."""
+    config = {key: value for key, value in CONFIG.items() if not (dashboard and "http" in key)}
+    with (
+        dask.config.set(config),
+        tempfile.TemporaryDirectory(prefix="embercube-", ignore_cleanup_errors=True) as scratch,
+        LocalCluster(
+            n_workers=workers,
+            threads_per_worker=1,
+            memory_limit=memory,
+            worker_class=_Nanny,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": dashboard},
+            silence_logs=logging.CRITICAL,
+            local_directory=scratch,
+            env={"TMPDIR": scratch},  # so that a killed worker's spill files go too
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client

@@ -1,0 +1,226 @@
+"""Run a function over many items, on an embedded cluster or any other."""
+
+import itertools
+import logging
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+import cloudpickle
+
+from embercube.cluster.progress import progress_bar
+from embercube.cluster.task import call, one_thread
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+T = TypeVar("T")
+MEMORY_PER_WORKER = 2 << 30
+"""An embedded cluster has one worker per core, but no more than leaves each this much."""
+MIN_WINDOW = 16
+
+
+class ClusterError(OSError):
+    """The cluster cannot be reached or used, so no further task can run."""
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    """What became of one item."""
+
+    item: T
+    value: Any = None
+    error: BaseException | None = None
+
+    def result(self) -> Any:
+        """Return the value, or raise the task's error."""
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+def _no_check() -> None:
+    """Accept any worker."""
+
+
+class Runner:
+    """Submits tasks in a bounded window. The cluster starts with the first task, if there is one.
+
+    Parameters
+    ----------
+    workers, memory
+        Size of the embedded cluster: the number of one-thread processes, and the limit of each ("4GB").
+    scheduler
+        Address of another cluster, or a `distributed.Client`. By default the active client, if any.
+    check
+        Runs on every worker before its tasks, and raises `ClusterError` to refuse it.
+    """
+
+    def __init__(
+        self,
+        workers: int | None = None,
+        memory: str | int | None = None,
+        scheduler: "str | Client | None" = None,
+        *,
+        progress: bool = True,
+        dashboard: bool = False,
+        check: Callable[[], None] = _no_check,
+    ) -> None:
+        if scheduler is not None and (workers is not None or memory is not None):
+            raise ValueError("workers and memory size the embedded cluster; leave them out with a scheduler.")
+        if scheduler is None and workers is None and memory is None and "distributed" in sys.modules:
+            scheduler = sys.modules["distributed"].client._get_global_client()
+        self.progress = progress
+        self._scheduler, self._dashboard, self._check = scheduler, dashboard, check
+        self._workers, self._memory = _size(workers, memory)
+        self._client: Client | None = None
+        self._open = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._client = None
+        self._open.close()
+
+    @property
+    def client(self) -> "Client":
+        """The Dask client, connected on first use."""
+        if self._client is None:
+            self._client = self._connect()
+            if self._scheduler is not None:
+                self.on_each_worker(self._check)
+        return self._client
+
+    def _connect(self) -> "Client":
+        import dask
+        from distributed import Client
+
+        self._open.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}))
+        if self._scheduler is None:
+            from embercube.cluster.embedded import embedded_client
+
+            client = self._open.enter_context(embedded_client(self._workers, self._memory, self._dashboard))
+            if self._dashboard:
+                print(f"Dashboard: {client.dashboard_link}", file=sys.stderr)
+            return client
+        if not isinstance(self._scheduler, str):
+            return self._scheduler
+        log = logging.getLogger("distributed")
+        self._open.callback(log.setLevel, log.level)
+        log.setLevel(logging.CRITICAL)
+        try:
+            return self._open.enter_context(Client(self._scheduler, timeout=10, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise ClusterError(
+                f"No Dask scheduler answers at {self._scheduler} ({error}). Start one with `dask scheduler`, "
+                "or leave the scheduler out to use this machine."
+            ) from None
+
+    @property
+    def slots(self) -> int:
+        """How many tasks run at once."""
+        return self._workers if self._scheduler is None else max(1, sum(self.client.nthreads().values()))
+
+    def on_each_worker(self, function: Callable[[], T]) -> dict[str, T]:
+        """Call a function on each worker of another cluster. Embedded workers see what the caller sees."""
+        if self._scheduler is None:
+            return {}
+        answers = self.client.run(function, on_error="return")
+        for worker, answer in answers.items():
+            if isinstance(answer, Exception):
+                raise ClusterError(f"Worker {worker} cannot take this job: {answer}")
+        return answers
+
+    def map(
+        self, function: Callable[[T], Any], items: Iterable[T], *, label: str, total: int | None = None
+    ) -> Iterator[Outcome[T]]:
+        """Yield each item's outcome as it ends. Items are drawn only as places in the window come free."""
+        total = len(items) if isinstance(items, Sized) else total
+        waiting = iter(items)
+        first = list(itertools.islice(waiting, 1))
+        if first:
+            with progress_bar(label, total, self.progress) as advance:
+                for outcome in self._run(function, itertools.chain(first, waiting)):
+                    advance()
+                    yield outcome
+
+    def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
+        from distributed import KilledWorker, as_completed
+
+        client, check = self.client, cloudpickle.dumps(self._check)
+        name = getattr(getattr(function, "func", function), "__name__", "task").strip("_")
+        ending = as_completed(loop=client.loop)
+        running: dict[Any, T] = {}
+        order = itertools.count()
+        try:
+            for ended in itertools.count():
+                self._require_scheduler()
+                if ended % MIN_WINDOW == 0:  # follow a cluster that grows
+                    window = max(MIN_WINDOW, 3 * self.slots)
+                for item in itertools.islice(waiting, max(window - len(running), 0)):
+                    payload, key = cloudpickle.dumps((function, item)), f"{name}-{uuid.uuid4().hex}"
+                    future = client.submit(call, check, payload, key=key, priority=-next(order))
+                    running[future] = item
+                    ending.add(future)
+                if not running:
+                    return
+                future = next(ending)
+                try:
+                    value, error = future.result()
+                except KilledWorker:
+                    message = "the task killed several workers, most likely by memory. Give each more memory."
+                    value, error = None, MemoryError(message)
+                except Exception as lost:
+                    self._require_scheduler()
+                    raise ClusterError(
+                        f"The cluster dropped a task ({lost!r}). Run again to resume."
+                    ) from None
+                if isinstance(error, ClusterError):
+                    raise error
+                future.release()
+                yield Outcome(running.pop(future), value, error)
+        finally:
+            for future in running:
+                future.release()
+
+    def _require_scheduler(self) -> None:
+        if self.client.status != "running":
+            raise ClusterError("The Dask scheduler is gone. Finished work is kept: run again to resume.")
+
+
+class InlineRunner(Runner):
+    """The same interface with no cluster: tasks run one by one in this process."""
+
+    def __init__(self, *, progress: bool = False) -> None:
+        super().__init__(workers=1, progress=progress)
+
+    def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
+        for item in waiting:
+            try:
+                with one_thread():
+                    outcome = Outcome(item, function(item))
+            except Exception as error:
+                outcome = Outcome(item, error=error)
+            yield outcome
+
+
+def _size(workers: int | None, memory: str | int | None) -> tuple[int, int]:
+    """Return the embedded cluster's worker count and bytes per worker."""
+    from dask.system import CPU_COUNT
+    from dask.utils import parse_bytes
+    from distributed.system import MEMORY_LIMIT
+
+    if workers is not None and workers < 1:
+        raise ValueError(f"workers is {workers}; give 1 or more.")
+    try:
+        each = None if memory is None else parse_bytes(memory)
+    except ValueError:
+        each = 0
+    if each is not None and each < 256 << 20:
+        raise ValueError(f"memory is {memory!r}; give each worker's limit with a unit, such as 4GB.")
+    workers = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // (each or MEMORY_PER_WORKER)))
+    return workers, each or MEMORY_LIMIT // workers
