@@ -224,7 +224,7 @@ class Warp:
     def bilinear(
         self, data: np.ndarray, nodata: float | None = None, origin: tuple[int, int] | None = None
     ) -> np.ndarray:
-        """Interpolate between the valid neighbours, as float32; NaN where the centre is on a missing pixel."""
+        """Interpolate between the valid neighbours, as float32; NaN where the nearest one is missing."""
         return self._blend("bilinear", data, nodata, origin)
 
     def average(

@@ -3,7 +3,8 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import google_crc32c
@@ -13,6 +14,7 @@ from numcodecs import blosc, zstd
 from embercube.zarr_store.location import Location
 
 ABSENT = np.iinfo(np.uint64).max
+SHARDS_IN_FLIGHT = 4
 Index = tuple[int, ...]
 
 blosc.use_threads = False  # Blosc's own threads take a process-wide lock; tasks are the unit of parallelism.
@@ -73,14 +75,46 @@ class ShardedArray:
         for chunk in chunks:
             shard, inner = zip(*map(divmod, chunk, self.per_shard), strict=True)
             by_shard.setdefault(shard, []).append((chunk, inner))
-        for shard, wanted in by_shard.items():
-            index = self.index(shard)
-            if index is not None:
-                stored = {
-                    chunk: index[inner].tolist() for chunk, inner in wanted if index[inner][0] != ABSENT
-                }
-                ranges = [(start, start + length) for start, length in stored.values()]
-                yield from zip(stored, self.file(shard).read_ranges(ranges), strict=True)
+        if self.location.is_local or len(by_shard) < 2:
+            for shard, wanted in by_shard.items():
+                yield from self._fetch_from(shard, wanted)
+            return
+        groups = list(by_shard.items())
+        with ThreadPoolExecutor(SHARDS_IN_FLIGHT) as pool:
+            for first in range(0, len(groups), SHARDS_IN_FLIGHT):
+                batch = groups[first : first + SHARDS_IN_FLIGHT]
+                for fetched in pool.map(self._fetch_from, *zip(*batch, strict=True)):
+                    yield from fetched
+
+    def _fetch_from(self, shard: Index, wanted: list[tuple[Index, Index]]) -> list[tuple[Index, memoryview]]:
+        index = self.index(shard)
+        if index is None:
+            return []
+        entries = index[tuple(np.transpose([inner for _, inner in wanted]))].tolist()
+        stored = {
+            chunk: entry for (chunk, _), entry in zip(wanted, entries, strict=True) if entry[0] != ABSENT
+        }
+        ranges = [(start, start + length) for start, length in stored.values()]
+        return list(zip(stored, self.file(shard).read_ranges(ranges), strict=True))
+
+    def sizes(self, shard: Index) -> np.ndarray:
+        """Return the stored bytes of each chunk in a shard, 0 for a chunk that is all fill."""
+        index = self.index(shard)
+        if index is None:
+            return np.zeros(self.per_shard, np.int64)
+        return np.where(index[..., 0] == ABSENT, 0, index[..., 1]).astype(np.int64)
+
+    def shards_in(self, box: Sequence[slice]) -> dict[Index, tuple[slice, ...]]:
+        """Return the shards that a box inside the array reaches, and the slices of its chunks in each."""
+        axes = []
+        for part, side, count in zip(box, self.chunk, self.per_shard, strict=True):
+            first, stop = part.start // side, -(-part.stop // side)
+            numbers = range(first // count, -(-stop // count))
+            axes.append({n: slice(max(first - n * count, 0), min(stop - n * count, count)) for n in numbers})
+        return {
+            shard: tuple(axis[number] for axis, number in zip(axes, shard, strict=True))
+            for shard in itertools.product(*axes)
+        }
 
     def decode(self, data: memoryview, out: np.ndarray | None = None) -> np.ndarray:
         """Decompress one chunk."""
@@ -120,15 +154,20 @@ class ShardedArray:
     def read(self, *box: slice) -> np.ndarray:
         """Read a box, given by explicit slices of the last axes; fill where nothing is stored."""
         box = self._whole_leading_axes(box)
+        return self.assemble(self.fetch(self.chunks_in(box)), *box)
+
+    def assemble(self, fetched: Iterable[tuple[Index, memoryview]], *box: slice) -> np.ndarray:
+        """Decode the chunks that `fetch` gave for a box."""
+        box = self._whole_leading_axes(box)
         out = np.full([part.stop - part.start for part in box], self.fill, self.dtype)
         scratch = np.empty(self.chunk, self.dtype)
-        for chunk, data in self.fetch(self.chunks_in(box)):
+        for chunk, data in fetched:
             in_chunk, in_box = self._meeting(chunk, box)
             out[in_box] = self.decode(data, scratch)[in_chunk]
         return out
 
     def encode(self, values: np.ndarray, *box: slice) -> bytes:
-        """Return the shard that holds `values` in a box within it and fill elsewhere; empty if all is fill."""
+        """Return the shard that holds `values` in a box within it and fill elsewhere; empty if all fill."""
         box = self._whole_leading_axes(box)
         settings = self._codecs["blosc"]
         shuffle = blosc.SHUFFLE if settings["shuffle"] == "shuffle" else blosc.NOSHUFFLE
