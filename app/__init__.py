@@ -7,9 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from embercube.api import Result, build, evaluate, map, report, run, sample
+    from embercube.api import build, evaluate, map, report, run, sample
     from embercube.cube.errors import InputError, SourceError
     from embercube.cube.fires.read import read_fires
+    from embercube.result import Result
+    from embercube.steps.verify import verify
     from embercube.study import load_study
     from embercube.zarr_store.dataset import open_cube
 
@@ -27,9 +29,12 @@ __all__ = [
     "report",
     "run",
     "sample",
+    "verify",
 ]
 _HOMES = {
     "InputError": "cube.errors",
+    "Result": "result",
+    "verify": "steps.verify",
     "SourceError": "cube.errors",
     "load_study": "study",
     "open_cube": "zarr_store.dataset",

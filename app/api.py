@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from embercube.job import Job, log, open_job
+from embercube.cube.errors import InputError
+from embercube.job import Job, log, new_runner, open_job
+from embercube.output import Output
 from embercube.recipe import find_recipes
 from embercube.result import Result
 from embercube.study import Study
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 StudyLike = str | Path | Mapping[str, Any] | Study
 Out = str | Path | None
+CLUSTER_OPTIONS = ("workers", "memory", "scheduler", "progress", "dashboard", "runner")
 
 
 def _build(job: Job, search: bool) -> None:
@@ -32,9 +35,13 @@ def _sample(job: Job, search: bool = False) -> None:
 
 
 def _result(job: Job, tables: "Mapping[str, pd.DataFrame] | None" = None) -> Result:
-    for problem in job.problems:
+    return _warned(Result.of(job, tables or {}))
+
+
+def _warned(result: Result) -> Result:
+    for problem in result.problems:
         log.warning("Failed: %s", problem)
-    return Result.of(job, tables or {})
+    return result
 
 
 def build(study: StudyLike, out: Out = None, **options: Any) -> Result:
@@ -51,3 +58,88 @@ def sample(study: StudyLike, out: Out = None, **options: Any) -> Result:
     with open_job(study, out, **options) as job:
         _sample(job)
         return _result(job)
+
+
+def evaluate(
+    study_or_table: "StudyLike | pd.DataFrame",
+    features: Mapping[str, str | Sequence[str]] | None = None,
+    *,
+    out: Out = None,
+    only: str | Sequence[str] | None = None,
+    lightgbm: bool = False,
+    **options: Any,
+) -> Result:
+    """Run the experiments on a study or, given `features`, on a labelled table.
+
+    Parameters
+    ----------
+    study_or_table
+        A study, or a DataFrame, Parquet file or CSV file with `fire, lon, lat, burned`.
+    features
+        For a table: each descriptor's column names or glob patterns.
+    only
+        The experiments to run. By default all the linear ones.
+    options
+        Those of `run`; for a table also those of `embercube.steps.evaluate_table.evaluate_table`.
+
+    Returns
+    -------
+    Result
+        A mapping from result name to DataFrame.
+    """
+    if features is None:
+        from embercube.steps.evaluate import evaluate
+
+        if not isinstance(study_or_table, str | Path | Mapping | Study) or is_table_file(study_or_table):
+            raise InputError("Name the table's features: --features 'name=A*', or features={'name': ['A*']}.")
+        with open_job(study_or_table, out, only=only, **options) as job:
+            _sample(job)
+            return _result(job, evaluate(job, lightgbm=lightgbm))
+
+    from embercube.steps.evaluate_table import evaluate_table
+
+    cluster = {name: options.pop(name) for name in CLUSTER_OPTIONS if name in options}
+    with new_runner(None if out is None else Output.of(out), **cluster) as runner:
+        options |= {"only": only, "lightgbm": lightgbm, "out": out}
+        return _warned(evaluate_table(study_or_table, features, runner=runner, **options))
+
+
+def is_table_file(path: object) -> bool:
+    return isinstance(path, str | Path) and Path(path).suffix.lower() in (".csv", ".tsv", ".txt", ".parquet")
+
+
+def run(
+    study: StudyLike,
+    out: Out = None,
+    *,
+    only: str | Sequence[str] | None = None,
+    lightgbm: bool = False,
+    **options: Any,
+) -> Result:
+    """Build, sample, evaluate, map and report. Work that is up to date is skipped.
+
+    Parameters
+    ----------
+    study
+        A study file, or a mapping with the same tables.
+    out
+        A folder or an `s3://` URL. By default the study's name in the current folder.
+    only, lightgbm
+        As for `evaluate`.
+    options
+        `table_only` keeps the sample and stores no cubes. `workers` and `memory` (per worker) size the
+        embedded cluster; `scheduler` names another; by default the active Dask client is used, if there is
+        one. `progress=False` hides the bars and `dashboard=True` serves Dask's dashboard.
+
+    Returns
+    -------
+    Result
+        A mapping from result name to DataFrame. A fire that fails is logged and listed in `problems`; if
+        all do, the error is raised.
+    """
+    from embercube.steps.evaluate import evaluate
+
+    with open_job(study, out, only=only, **options) as job:
+        _sample(job, search=True)
+        tables = evaluate(job, lightgbm=lightgbm)
+        return _result(job, tables)

@@ -3,7 +3,7 @@
 import datetime
 import logging
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -142,9 +142,10 @@ def new_job(study: Study, output: Output, runner: Runner) -> Job:
     """Read the study's fires and place each on the grid. Writes nothing."""
     from embercube.cube.fires.load import load_fires
 
-    burns = load_fires(study.fires)
+    unusable: list[Any] = []
+    burns = load_fires(study.fires, unusable)
     job = Job(study, output, runner, burns)
-    for problem in burns.attrs.pop("problems", []):
+    for problem in unusable:
         job.report_problem("a perimeter row", "fires", InputError(str(problem)))
     for row in burns[burns["studied"]].itertuples():
         try:
@@ -160,9 +161,9 @@ def new_job(study: Study, output: Output, runner: Runner) -> Job:
 
 
 def default_output(study: Study) -> Output:
-    from embercube.cube.fires.names import file_name
+    from embercube.cube.fires.names import slug
 
-    return Output.of(Path.cwd() / file_name(study.name))
+    return Output.of(Path.cwd() / slug(study.name))
 
 
 def new_runner(output: Output | None = None, *, runner: Runner | None = None, **options: Any) -> Runner:
@@ -181,12 +182,17 @@ def open_job(
     out: str | Path | None = None,
     *,
     table_only: bool = False,
+    only: str | Sequence[str] | None = None,
     **cluster: Any,
 ) -> Iterator[Job]:
     """Validate a study, read its fires and hold its output. `cluster` holds the options of `Runner`."""
     study = load_study(study)
     if table_only:
         study = study.model_copy(update={"table_only": True})
+    if only is not None:
+        from embercube.steps.evaluate import with_options
+
+        study = study.model_copy(update={"evaluate": with_options(study.evaluate, only=only)})
     output = default_output(study) if out is None else Output.of(out)
     runner = new_runner(output, **cluster)
     job = new_job(study, output, runner)

@@ -130,7 +130,7 @@ class Output:
         return [f"results/{name}.parquet", f"results/{name}.csv"]
 
     def stamp(self, name: str, key: str, files: Iterable[str], facts: Any = None) -> None:
-        """Record that the work `name`, with fingerprint `key`, made these files. Call it after writing them."""
+        """Record that the work `name`, with fingerprint `key`, has written these files."""
         sizes = {path: self._size(path) for path in files}
         self.write_json(f"state/{name}.json", {"key": key, "files": sizes, "facts": facts})
 

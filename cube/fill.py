@@ -14,7 +14,8 @@ from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import VALUES
 from embercube.zarr_store.metadata import Grid
 
-WORLDCOVER_WATER = 80
+WORLDCOVER_WATER = (0, 80)
+"""The open sea has no class."""
 
 
 def store_grid(window: Window) -> Grid:
@@ -95,8 +96,8 @@ class Labelling:
             return
         source, found = self.water
         for read in source.read(found, tiles):
-            values = found.layer.decode(read.arrays)[0]
-            wet = values == WORLDCOVER_WATER if source.source == "worldcover" else np.nan_to_num(values) != 0
+            values = np.nan_to_num(found.layer.decode(read.arrays)[0])
+            wet = np.isin(values, WORLDCOVER_WATER) if source.source == "worldcover" else values != 0
             self._fill_tile(cube, read.window, wet)
 
     def _fill_tile(self, cube: Cube, tile: Window, water: np.ndarray | None) -> None:

@@ -28,7 +28,7 @@ class LabelSettings(BaseModel):
     def _leave_room_for_controls(self) -> Self:
         if self.margin_m <= self.exclusion_m:
             raise ValueError(
-                f"margin_m ({self.margin_m:g}) must exceed exclusion_m ({self.exclusion_m:g}), since controls "
-                "lie between the two"
+                f"margin_m ({self.margin_m:g}) must exceed exclusion_m ({self.exclusion_m:g}), since "
+                "controls lie between the two"
             )
         return self

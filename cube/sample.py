@@ -147,8 +147,8 @@ def shortfall(counts: Mapping[str, int], descriptors: Sequence[str], settings: L
         return too_thin_message(settings)
     if not counts["control"]:
         return (
-            f"no land within {settings.margin_m:g} m can be a control: {counts['water']:,} pixels are water and "
-            f"{counts['other_fire']:,} burned in other fires. Raise labels.margin_m."
+            f"no land within {settings.margin_m:g} m can be a control: {counts['water']:,} pixels are "
+            f"water and {counts['other_fire']:,} burned in other fires. Raise labels.margin_m."
         )
     for kind in ("burned", "control"):
         if not counts[f"{kind} valid"]:

@@ -15,6 +15,8 @@ COMMANDS = {
     "run": "steps:run",
     "build": "steps:build",
     "sample": "steps:sample",
+    "evaluate": "evaluate:evaluate",
+    "verify": "verify:verify",
 }
 
 

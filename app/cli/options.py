@@ -6,8 +6,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-_CLUSTER = "Cluster"
-
 StudyFile = Annotated[Path, Argument(help="The study file (TOML).", show_default=False, metavar="STUDY")]
 Out = Annotated[
     str | None,
@@ -15,14 +13,15 @@ Out = Annotated[
 ]
 Workers = Annotated[
     int | None,
-    Option(help="Worker processes on this machine. Default: one per core.", rich_help_panel=_CLUSTER),
+    Option(help="Worker processes on this machine. Default: one per core."),
 ]
-Memory = Annotated[
-    str | None, Option(help="Memory limit of each worker, such as 4GB.", rich_help_panel=_CLUSTER)
+Memory = Annotated[str | None, Option(help="Memory limit of each worker, such as 4GB.")]
+Scheduler = Annotated[str | None, Option(help="Address of a Dask scheduler to use instead.")]
+TableOnly = Annotated[bool, Option("--table-only", help="Keep the sample and store no cubes.")]
+Only = Annotated[
+    list[str] | None, Option(help="Experiments to run, such as within,transfer. Default: all linear ones.")
 ]
-Scheduler = Annotated[
-    str | None, Option(help="Address of a Dask scheduler to use instead.", rich_help_panel=_CLUSTER)
-]
+LightGBM = Annotated[bool, Option("--lightgbm", help="Add tuned LightGBM to the `models` experiment.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

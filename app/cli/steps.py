@@ -1,34 +1,23 @@
 """`run`, and the commands for its first steps."""
 
-from typing import TYPE_CHECKING, Annotated
-
-import typer
-
 import embercube as ec
-from embercube.cli.options import Memory, Out, Scheduler, StudyFile, Workers
-
-if TYPE_CHECKING:
-    from embercube.result import Result
-
-TableOnly = Annotated[bool, typer.Option("--table-only", help="Keep the sample and store no cubes.")]
-
-
-def close(result: "Result") -> None:
-    """Say where the files are, and exit with 1 if anything failed."""
-    print(f"{len(result.fires)} {'simulated ' * result.simulated}fire(s) in {result.out}")
-    if result.problems:
-        raise typer.Exit(1)
+from embercube.cli.closing import close
+from embercube.cli.options import LightGBM, Memory, Only, Out, Scheduler, StudyFile, TableOnly, Workers
 
 
 def run(
     study: StudyFile,
     out: Out = None,
+    only: Only = None,
+    lightgbm: LightGBM = False,
+    table_only: TableOnly = False,
     workers: Workers = None,
     memory: Memory = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Build, sample, evaluate, map and report."""
-    close(ec.sample(study, out, workers=workers, memory=memory, scheduler=scheduler))
+    cluster = {"workers": workers, "memory": memory, "scheduler": scheduler}
+    close(ec.run(study, out, only=only, lightgbm=lightgbm, table_only=table_only, **cluster))
 
 
 def build(

@@ -1,0 +1,70 @@
+"""The last lines of a command that computes."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from embercube.cli.options import print_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from embercube.result import Result
+
+MOST_ROWS = 48
+ALWAYS = {"within_auc": "within", "held_out_auc": "held out"}
+IF_ANY = {"neighbour_auc": "neighbours", "forecast_auc": "forecast", "placebo_auc": "placebo", "p_value": "p"}
+
+
+def _number(value: Any) -> str:
+    return "-" if value is None or math.isnan(value) else f"{value:.3f}"
+
+
+def print_summary(summary: "pd.DataFrame", simulated: bool) -> None:
+    """Print each within-fire AUC beside its held-out and placebo values; for many fires, their means."""
+    shown = ALWAYS | {
+        key: name for key, name in IF_ANY.items() if key in summary and summary[key].notna().any()
+    }
+    title = "\nROC AUC" + " (SIMULATED data)" * simulated
+    if len(summary) <= MOST_ROWS:
+        rows = [
+            [row["fire"], row["descriptor"], *(_number(row[key]) for key in shown)]
+            for _, row in summary.iterrows()
+        ]
+        print_table(["fire", "descriptor", *shown.values()], rows, title)
+    else:
+        shown.pop("p_value", None)
+        rows = [
+            [name, len(own), *(f"{_number(own[key].mean())} ({own[key].count()})" for key in shown)]
+            for name, own in summary.groupby("descriptor", sort=False)
+        ]
+        title += ": means over the (number of) fires that have the score; results/summary.csv has each"
+        print_table(["descriptor", "fires", *shown.values()], rows, title)
+    notes = summary.assign(note=summary["notes"].str.split("; ")).explode("note")
+    reasons = list(notes[notes["note"] != ""].groupby("note", sort=False)["fire"].unique().items())
+    for note, fires in reasons[:6]:
+        who = ", ".join(fires) if len(fires) <= 3 else f"{len(fires)} fires"
+        print("".join(filter(str.isprintable, f"{who}: {note}")))
+    if reasons[6:]:
+        print("More notes are in results/summary.csv.")
+    if "p_value" in shown:
+        print(
+            "placebo: the mean AUC of made-up scars, which is chance for this design. A large p is inconclusive."
+        )
+
+
+def close(result: "Result") -> None:
+    """Print the scores and where the files are, and exit with 1 if anything failed."""
+    if len(result.get("summary", ())):
+        print_summary(result["summary"], result.simulated)
+    if len(skipped := result.get("skipped", ())):
+        names = ", ".join(dict.fromkeys(skipped["experiment"]))
+        print(f"Skipped in whole or part, with reasons in results/skipped.csv: {names}")
+    if result.out:
+        print(f"\n{len(result.fires)} {'simulated ' * result.simulated}fire(s) in {result.out}")
+    if result.problems:
+        print(
+            f"{len(result.problems)} failure(s): {', '.join(dict.fromkeys(p.fire for p in result.problems[:10]))}"
+        )
+        raise typer.Exit(1)

@@ -1,0 +1,28 @@
+"""`verify`."""
+
+from typing import Annotated
+
+import typer
+
+import embercube as ec
+from embercube.cli.options import Json, Memory, Scheduler, Workers, print_json, print_table
+
+
+def verify(
+    path: Annotated[str, typer.Argument(metavar="OUT_OR_CUBE", help="A run's output, or one cube.")],
+    as_json: Json = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Check every shard against its checksum, and mark damaged tiles for the next build."""
+    faults = ec.verify(path, workers=workers, memory=memory, scheduler=scheduler)
+    if as_json:
+        print_json({"ok": not faults, "faults": faults})
+    elif faults:
+        print_table(["cube", "file", "fault"], [list(fault.values()) for fault in faults])
+        print("Run `embercube build` to redo just these tiles.")
+    else:
+        print("Every shard matches its checksum.")
+    if faults:
+        raise typer.Exit(1)

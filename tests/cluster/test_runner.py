@@ -1,0 +1,112 @@
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+from distributed import Client
+
+from embercube.cluster.runner import MIN_WINDOW, ClusterError, Runner
+
+
+@pytest.fixture(scope="module")
+def runner():
+    with Runner(workers=2, progress=False) as runner:
+        yield runner
+
+
+def blas_threads():
+    def count(_):
+        from threadpoolctl import threadpool_info
+
+        return {pool["num_threads"] for pool in threadpool_info()}
+
+    return count
+
+
+def test_a_failing_task_spares_the_others(runner):
+    outcomes = {outcome.item: outcome for outcome in runner.map(lambda n: 6 // n, [3, 0, 2], label="")}
+    assert (outcomes[3].result(), outcomes[2].result()) == (2, 3)
+    assert isinstance(outcomes[0].error, ZeroDivisionError)
+
+
+def test_items_are_drawn_only_as_the_window_allows(runner):
+    drawn = []
+    items = (drawn.append(number) or number for number in range(100))
+    ahead = [len(drawn) - done for done, _ in enumerate(runner.map(abs, items, label=""))]
+    assert len(ahead) == 100
+    assert max(ahead) <= MIN_WINDOW
+
+
+def test_the_cluster_listens_on_loopback_only_and_leaves_the_environment_alone(runner):
+    assert [outcome.value for outcome in runner.map(blas_threads(), [0], label="")] == [{1}]
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    listening = {
+        c.laddr.ip
+        for p in processes
+        if p.status() != "zombie"
+        for c in p.net_connections()
+        if c.status == "LISTEN"
+    }
+    assert listening == {"127.0.0.1"}
+    assert "MALLOC_TRIM_THRESHOLD_" not in os.environ
+
+
+def test_no_work_starts_no_cluster(monkeypatch):
+    monkeypatch.setattr(Runner, "_connect", lambda self: pytest.fail("started"))
+    assert list(Runner(workers=1).map(abs, iter([]), label="")) == []
+
+
+def test_the_active_client_is_used_with_one_blas_thread_and_left_open():
+    import numpy  # noqa: F401
+
+    before = blas_threads()(0)
+    with Client(
+        processes=False,
+        threads_per_worker=2,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+    ) as client:
+        with Runner(progress=False) as runner:
+            assert runner.client is client
+            assert all(outcome.value == {1} for outcome in runner.map(blas_threads(), range(8), label=""))
+        assert client.status == "running"
+    assert blas_threads()(0) == before
+
+
+def test_a_refused_worker_stops_the_run():
+    def refuse():
+        raise ClusterError("another version")
+
+    with (
+        Runner(workers=1, progress=False, check=refuse) as runner,
+        pytest.raises(ClusterError, match="another"),
+    ):
+        list(runner.map(abs, [1], label=""))
+
+
+@pytest.mark.parametrize(
+    "options", [{"workers": 0}, {"memory": "4"}, {"memory": "lots"}, {"workers": 2, "scheduler": "x"}]
+)
+def test_a_bad_size_is_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        Runner(**options)
+
+
+def test_a_script_without_a_main_guard_runs_once_though_a_worker_restarts(tmp_path):
+    script = """
+import os, pathlib
+from embercube.cluster.runner import Runner
+print("started", flush=True)
+def die_once(number):
+    if not pathlib.Path("died").exists():
+        pathlib.Path("died").touch()
+        os._exit(9)
+    return number + 1
+with Runner(workers=1, progress=False) as runner:
+    print([outcome.result() for outcome in runner.map(die_once, [1], label="")])
+"""
+    (tmp_path / "script.py").write_text(script)
+    ended = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert (ended.stdout, ended.stderr) == ("started\n[2]\n", "")
