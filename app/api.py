@@ -1,6 +1,6 @@
 """The steps of a study as functions. Each first brings the steps before it up to date."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
