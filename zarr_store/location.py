@@ -1,21 +1,57 @@
 """A file or folder, on disk or behind a URL, read and written through obstore."""
 
+import math
+import os
+import random
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from obstore.exceptions import BaseError
+from obstore import exceptions
 from obstore.store import LocalStore, from_url
 
+T = TypeVar("T")
 REQUESTS_IN_FLIGHT = 64
+PASSING_STATUSES = (408, 429, *range(500, 600))
+"""HTTP answers after which a request is tried again."""
+_pool = ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="embercube-request")
+
+
+class Patience(NamedTuple):
+    """How long requests wait, from `EMBERCUBE_TIMEOUT`, `EMBERCUBE_RETRIES` and `EMBERCUBE_RETRY_WAIT`."""
+
+    timeout: float = 30
+    """Seconds without a byte after which a request counts as stalled."""
+    retries: float = 8
+    retry_wait: float = 0.5
+    """Seconds before the first retry. Later waits double, up to 32 times this."""
+
+    @classmethod
+    def from_environment(cls) -> "Patience":
+        values = []
+        for field, default in cls._field_defaults.items():
+            name = f"EMBERCUBE_{field.upper()}"
+            try:
+                values.append(float(os.environ.get(name) or default))
+            except ValueError:
+                values.append(math.nan)
+            if not 0 <= values[-1] < 1e6:
+                raise ValueError(f"{name} must be a number such as {default}, not {os.environ[name]!r}.")
+        return cls(*values)
+
+    def waits(self) -> Iterator[float]:
+        """Yield the pause before each retry, jittered so that threads do not return together."""
+        for retry in range(int(self.retries)):
+            yield self.retry_wait * 2 ** min(retry, 5) * random.uniform(1, 1.5)
 
 
 def redact(text: str) -> str:
@@ -23,26 +59,47 @@ def redact(text: str) -> str:
     return re.sub(r"(://[^\s?]*)\?[^\s\"')]*", r"\1", re.sub(r"://[^/\s@]*@", "://", text))
 
 
-@cache
 def request_pool() -> ThreadPoolExecutor:
     """Return the threads on which a process waits for its requests."""
-    return ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="embercube-request")
+    return _pool
 
 
 @lru_cache(maxsize=64)
-def _store(origin: str, public: bool) -> Any:
+def _store(origin: str, public: bool, timeout: float, endpoint: str | None) -> Any:
+    """Return a client with its open connections. It reads `endpoint` from the environment itself."""
     if not origin:
         return LocalStore()
-    options: dict[str, Any] = {
-        "client_options": {"allow_http": True, "timeout": timedelta(seconds=120)},
-        "retry_config": {"max_retries": 8, "retry_timeout": timedelta(seconds=120)},
+    client = {
+        "allow_http": True,
+        "user_agent": "embercube",
+        "connect_timeout": timedelta(seconds=timeout),
+        "read_timeout": timedelta(seconds=timeout),
+        "timeout": timedelta(hours=1),
     }
+    # Retries happen in `Location`, where they also cover a body that breaks off and can renew a token.
+    options: dict[str, Any] = {"client_options": client, "retry_config": {"max_retries": 0}}
     if public and not origin.startswith("http"):
         options["skip_signature"] = True
     return from_url(origin, **options)
 
 
-@dataclass(frozen=True)
+def _explain(error: Exception) -> tuple[str, bool]:
+    """Return why a request failed, without the server's own words, and whether it may work next time."""
+    text = str(error)
+    if status := re.search(r"status code: (\d{3})([\w ]*)", text):
+        return f"the server answered {status[1]}{status[2]}", int(status[1]) in PASSING_STATUSES
+    if re.search("non-partial response|RangeNotSupported|NotPartial", text):
+        return "the server does not serve byte ranges", False
+    if "incorrectly configured region" in text:
+        return "the bucket is in another region; set AWS_REGION", False
+    if re.search("TimedOut|timed out|Timeout", text):
+        return "the server stopped answering", True
+    if "HTTP error" in text or "HttpError" in text:
+        return "the connection failed", True
+    return redact(text).partition("\n")[0], False
+
+
+@dataclass(frozen=True, repr=False)
 class Location:
     """An absolute path or a URL. Failures are `OSError`s that name it, without any token.
 
@@ -67,6 +124,9 @@ class Location:
     def __str__(self) -> str:
         return redact(self.address)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
     def __truediv__(self, name: str) -> "Location":
         base, mark, query = (self.address, "", "") if self.is_local else self.address.partition("?")
         return replace(self, address=f"{base}/{name}{mark}{query}")
@@ -75,31 +135,73 @@ class Location:
     def is_local(self) -> bool:
         return "://" not in self.address
 
-    @contextmanager
-    def _open(self) -> Iterator[tuple[Any, str]]:
-        origin, key = "", self.address
-        if not self.is_local:
-            url = urlsplit(self.address)
-            origin, key = urlunsplit((url.scheme, url.netloc, "", url.query, "")), url.path
-            key = unquote(key) if url.scheme.startswith("http") else key
-        try:
-            yield _store(origin, self.public), key.lstrip("/")
-        except FileNotFoundError:
-            raise FileNotFoundError(f"{self} does not exist") from None
-        except BaseError as error:
-            raise OSError(f"{self}: {redact(str(error)).partition(chr(10))[0]}") from None
+    def _url(self) -> str:
+        """Return the address for one attempt. A subclass may sign it."""
+        return self.address
+
+    def _renew(self, refused: str) -> bool:
+        """Return whether a request that was refused at this URL is worth repeating."""
+        return False
+
+    def _request(self, action: Callable[[Any, str], T]) -> T:
+        """Call `action` with the store and key until it works, fails for good or runs out of retries."""
+        patience = Patience.from_environment()
+        waits = patience.waits()
+        while True:
+            address = self._url()
+            origin, key = "", address
+            if not self.is_local:
+                url = urlsplit(address)
+                origin, key = urlunsplit((url.scheme, url.netloc, "", url.query, "")), url.path
+                key = unquote(key) if url.scheme.startswith("http") else key
+            kind = OSError
+            try:
+                store = _store(origin, self.public, patience.timeout, os.environ.get("AWS_ENDPOINT_URL"))
+                return action(store, key.lstrip("/"))
+            except FileNotFoundError:
+                raise FileNotFoundError(f"{self} does not exist") from None
+            except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
+                kind, reason, passing = PermissionError, "access was refused", self._renew(address)
+            except (exceptions.BaseError, ValueError) as error:
+                reason, passing = _explain(error)
+            wait = next(waits, None) if passing else None
+            if wait is None:
+                raise kind(f"{self}: {reason}")
+            time.sleep(wait)
 
     def read(self) -> bytes:
-        with self._open() as (store, key):
-            return bytes(store.get(key).bytes())
+        return self._request(lambda store, key: bytes(store.get(key).bytes()))
+
+    def read_head(self, length: int) -> tuple[memoryview, int]:
+        """Return up to `length` first bytes and the file's size, in one request."""
+
+        def get(store: Any, key: str) -> tuple[memoryview, int]:
+            try:
+                answer = store.get(key, options={"range": (0, length)})
+            except exceptions.BaseError as error:
+                if "status code: 416" in str(error):
+                    return memoryview(b""), 0
+                raise
+            size = answer.meta["size"]
+            return memoryview(answer.bytes()), size
+
+        if self.is_local:
+            return self.read_range(0, length), Path(self.address).stat().st_size
+        return self._request(get)
 
     def read_tail(self, length: int) -> memoryview:
-        with self._open() as (store, key):
-            return memoryview(store.get(key, options={"range": {"suffix": length}}).bytes())
+        options = {"range": {"suffix": length}}
+        return self._request(lambda store, key: memoryview(store.get(key, options=options).bytes()))
 
     def read_range(self, start: int, end: int) -> memoryview:
-        with self._open() as (store, key):
-            return memoryview(store.get_range(key, start=start, end=end))
+        if not self.is_local:
+            return self._request(lambda store, key: memoryview(store.get_range(key, start=start, end=end)))
+        try:
+            with open(self.address, "rb") as file:  # noqa: PTH123
+                file.seek(start)
+                return memoryview(file.read(end - start))
+        except FileNotFoundError:
+            raise FileNotFoundError(f"{self} does not exist") from None
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]], longest: int = 4 << 20) -> list[memoryview]:
         """Fetch start, end byte ranges concurrently, adjacent ones in one request of up to `longest` bytes."""
@@ -121,17 +223,15 @@ class Location:
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         """Replace the file in one step, so that a reader sees the old content or the new."""
-        with self._open() as (store, key):
-            store.put(key, data, use_multipart=False)
+        self._request(lambda store, key: store.put(key, data, use_multipart=False))
 
     def version(self) -> str:
         """Return a text that changes when the file's content does."""
         if self.is_local:
             status = Path(self.address).stat()
             return f"{status.st_size}-{status.st_mtime_ns}"
-        with self._open() as (store, key):
-            meta = store.head(key)
-            return f"{meta['size']}-{meta['e_tag'] or meta['last_modified'].isoformat()}"
+        meta = self._request(lambda store, key: store.head(key))
+        return f"{meta['size']}-{meta['e_tag'] or meta['last_modified'].isoformat()}"
 
     def exists(self) -> bool:
         try:
@@ -141,18 +241,13 @@ class Location:
 
     def files(self) -> dict[str, int]:
         """Return the size of each file below this folder, by relative path."""
-        with self._open() as (store, key):
-            return {
-                meta["path"].removeprefix(key).lstrip("/"): meta["size"] for meta in store.list(key).collect()
-            }
+        key, listed = self._request(lambda store, key: (key, store.list(key).collect()))
+        return {meta["path"].removeprefix(key).lstrip("/"): meta["size"] for meta in listed}
 
     def delete(self) -> None:
         """Remove the file, if there is one."""
-        try:
-            with self._open() as (store, key):
-                store.delete(key)
-        except FileNotFoundError:
-            pass
+        with suppress(FileNotFoundError):
+            self._request(lambda store, key: store.delete(key))
 
     def delete_folder(self) -> None:
         if not self.is_local:

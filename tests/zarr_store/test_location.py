@@ -1,0 +1,118 @@
+import time
+import traceback
+
+import pytest
+
+from embercube.zarr_store.location import Location, Patience, redact
+from tests.servers.files import FileServer
+from tests.servers.s3 import S3Server
+
+CONTENT = bytes(range(256)) * 400
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setenv("EMBERCUBE_RETRY_WAIT", "0.005")
+    monkeypatch.setenv("EMBERCUBE_RETRIES", "3")
+    (tmp_path / "a b.bin").write_bytes(CONTENT)
+    with FileServer(tmp_path) as running:
+        running.file = Location.of(f"{running.url}/a%20b.bin")
+        yield running
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_ranges_heads_and_tails_are_the_files_bytes(server, tmp_path, remote):
+    file = server.file if remote else Location.of(tmp_path / "a b.bin")
+    assert file.read() == CONTENT
+    assert file.read_range(5, 300) == CONTENT[5:300]
+    assert file.read_tail(7) == CONTENT[-7:]
+    assert file.read_head(10**6) == (CONTENT, len(CONTENT))
+    ranges = [(9000, 9100), (0, 10), (10, 50)]
+    assert file.read_ranges(ranges) == [CONTENT[start:end] for start, end in ranges]
+
+
+def test_an_empty_file_has_an_empty_head(server, tmp_path):
+    (tmp_path / "empty").touch()
+    assert (Location.of(server.url) / "empty").read_head(100) == (b"", 0)
+
+
+def test_adjacent_ranges_share_a_request(server):
+    server.file.read_ranges([(0, 100), (100, 200), (5000, 5100)])
+    assert server.requests["/a b.bin"] == 2
+
+
+@pytest.mark.parametrize("fault", ["429", "503", "504", "525", "short", "stall", "stall-body", "down"])
+def test_passing_faults_are_retried(server, monkeypatch, fault):
+    monkeypatch.setenv("EMBERCUBE_TIMEOUT", "0.3" if "stall" in fault else "30")
+    server.fail(fault, times=2)
+    assert server.file.read_range(10, 90_000) == CONTENT[10:90_000]
+    assert server.requests["/a b.bin"] >= 3
+    server.fail(fault)
+    assert server.file.read() == CONTENT
+
+
+def test_waits_between_retries_grow(server, monkeypatch):
+    waits = []
+    monkeypatch.setattr(time, "sleep", lambda seconds: seconds and waits.append(seconds))
+    server.fail("429", times=3)
+    server.file.read()
+    assert len(waits) == 3
+    assert 0.005 <= waits[0] < waits[1] < waits[2]
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason", "attempts"),
+    [
+        ("503", "answered 503", 4),
+        ("down", "connection failed", 4),
+        ("short", "connection failed", 4),
+        ("400", "answered 400", 1),
+        ("403", "access was refused", 1),
+        ("whole", "does not serve byte ranges", 1),
+        ("404", "does not exist", 1),
+    ],
+)
+def test_a_lasting_fault_names_the_file_and_no_token(server, fault, reason, attempts):
+    server.fail(fault, times=None)
+    file = Location.of(server.file.address.replace("://", "://me:hunter2@") + "?sig=hunter2")
+    with pytest.raises(OSError, match=reason) as caught:
+        file.read_range(0, 1000)
+    assert "a%20b.bin" in str(caught.value)
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + repr(file)
+    assert isinstance(caught.value, FileNotFoundError) == (fault == "404")
+    assert server.requests["/a b.bin"] == attempts
+
+
+def test_a_query_string_reaches_the_server(server):
+    server.token_seconds = 60
+    assert (Location.of(f"{server.url}?{server.issue_token()['token']}") / "a%20b.bin").read() == CONTENT
+
+
+def test_redaction_keeps_the_rest_of_a_text():
+    assert redact("at https://u:p@host/x.tif?sig=1 (twice)") == "at https://host/x.tif (twice)"
+
+
+def test_a_bad_wait_names_its_variable(monkeypatch):
+    monkeypatch.setenv("EMBERCUBE_TIMEOUT", "soon")
+    with pytest.raises(ValueError, match="EMBERCUBE_TIMEOUT"):
+        Patience.from_environment()
+
+
+def test_public_buckets_need_no_credentials_and_private_ones_take_them(tmp_path, monkeypatch):
+    (tmp_path / "x.bin").write_bytes(CONTENT)
+    with S3Server() as s3:
+        root = s3.upload(tmp_path, "open-data", "v1")
+        for name, value in s3.environment().items():
+            monkeypatch.setenv(name, value)
+        # Any search for credentials ends at this counting server.
+        with FileServer(tmp_path) as metadata:
+            monkeypatch.setenv("AWS_METADATA_ENDPOINT", metadata.url)
+            assert (Location.of(root, public=True) / "x.bin").read_range(3, 9) == CONTENT[3:9]
+            assert not metadata.requests
+        for name, value in s3.environment(signed=True).items():
+            monkeypatch.setenv(name, value)
+        folder = Location.of(s3.bucket("own-data")) / "out"
+        (folder / "a/b").write(b"12345")
+        assert folder.files() == {"a/b": 5}
+        folder.delete_folder()
+        assert not (folder / "a/b").exists()
