@@ -204,7 +204,7 @@ class Location:
             raise FileNotFoundError(f"{self} does not exist") from None
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]], longest: int = 4 << 20) -> list[memoryview]:
-        """Fetch start, end byte ranges concurrently, adjacent ones in one request of up to `longest` bytes."""
+        """Fetch start, end byte ranges concurrently, joining adjacent ones up to `longest` bytes."""
         spans: list[list[int]] = []
         span_of = [0] * len(ranges)
         for index in sorted(range(len(ranges)), key=ranges.__getitem__):

@@ -1,0 +1,144 @@
+"""The second pass: stack the clear blocks strip by strip, reduce them, and hand out finished tiles."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from embercube.cube.grid import TILE, Window
+from embercube.cube.sources.base import Tile
+from embercube.cube.sources.cog import BlockReader, Part
+from embercube.cube.sources.sentinel2.bands import INDICES, Features
+from embercube.cube.sources.sentinel2.clouds import Survey, Use, cut
+from embercube.cube.sources.sentinel2.kernel import FLOAT32, RUN, summarise
+from embercube.cube.sources.sentinel2.placement import WARPED, View
+from embercube.cube.sources.shelf import Shelf, Ticket
+from embercube.zarr_store.layer import VALUES, Arrays
+
+STACK_BYTES = 400 << 20
+"""Memory for the scenes of one strip: a whole cell of 73 scenes, or half a cell of 146."""
+SLACK = 4 * RUN
+
+
+class Strip(NamedTuple):
+    window: Window
+    parts: list[Part]
+    """For each scene of the cell and each band."""
+
+
+def _length(view: View, window: Window) -> int:
+    """Return the uint16 elements that a band takes in the stack, rounded up to whole runs."""
+    height, width = window.shape
+    size = {WARPED: 2 * height * width, 1: height * width, 2: (height // 2 + 2) * (width // 2 + 2)}[view.step]
+    return size // RUN * RUN + SLACK
+
+
+def _stack_length(uses: Sequence[Use], window: Window) -> int:
+    return sum(_length(view, window) for use in uses for view in use.views)
+
+
+def _strips(cell: Window, uses: Sequence[Use], corner: tuple[int, int]) -> Iterator[Strip]:
+    """Halve a cell's height until its scenes fit in memory."""
+    height = TILE
+    while (
+        height > 1
+        and 2 * _stack_length(uses, cell._replace(bottom=min(cell.bottom, cell.top + height))) > STACK_BYTES
+    ):
+        height //= 2
+    for window in cut(cell, corner, height):
+        parts = []
+        for use in uses:
+            for view, needed in zip(use.views, use.blocks, strict=True):
+                box = view.box(window) or (slice(0, 1), slice(0, 1))
+                blocks = [block for block in view.image.blocks(*box, [view.band]) if block in needed]
+                parts.append(Part(view.image, *box, [view.band], 0, blocks))
+        yield Strip(window, parts)
+
+
+def _load(reader: BlockReader, strip: Strip, uses: Sequence[Use], stack: np.ndarray) -> np.ndarray:
+    """Read a strip's scenes into the stack, and return their layout."""
+    window, layout, start = strip.window, [], 0
+    for view, part in zip((view for use in uses for view in use.views), strip.parts, strict=True):
+        if view.step == WARPED:
+            source = reader.read()[0]
+            missing = (source == 0) | (source == view.image.fill)
+            source = (
+                np.where(missing, 0, source.clip(1))
+                if source.dtype.kind == "i" or view.image.fill
+                else source
+            )
+            if part.blocks:
+                blended = view.warp(window).bilinear(source, 0, (part.rows.start, part.columns.start))
+                stack[start : start + 2 * window.size].view(np.float32)[:] = blended.ravel()
+            layout.append((FLOAT32, start // 2, window.shape[1], 0, 0))
+        else:
+            _, height, width = part.shape
+            reader.read(stack[start : start + height * width].reshape(part.shape))
+            phases = (window.top - view.top - 1) % 2, (window.left - view.left - 1) % 2
+            layout.append((view.step, start, width, *phases))
+        start += _length(view, window)
+    return np.reshape(layout, (len(uses), -1, 5))
+
+
+def _cells(survey: Survey, features: Features, shelf: Shelf) -> Iterator[tuple[Window, Arrays]]:
+    strips = {cell: list(_strips(cell, uses, survey.corner)) for cell, uses in survey.uses.items()}
+    parts, owners, length = [], [], 0
+    for cell, uses in survey.uses.items():
+        for strip in strips[cell]:
+            parts += strip.parts
+            owners += [use.scene for use in uses for _ in use.views]
+            length = max(length, _stack_length(uses, strip.window))
+    stack = np.zeros(length, np.uint16)
+    number = features.bands.index
+    pairs = [[number(band) for band in INDICES[index]] for index in features.indices]
+    pairs += [[number(band), -1] for band in features.medians]
+    with closing(BlockReader(parts, lambda part, error: survey.damaged(owners[part], error))) as reader:
+        for cell, uses in survey.uses.items():
+            arrays = features.layer.empty(cell.shape)
+            masks = [shelf.take(use.mask).view(np.uint64) for use in uses]
+            offsets = np.array([use.offset for use in uses], np.float32)
+            for strip in strips[cell] if uses else ():
+                layout, (rows, _) = _load(reader, strip, uses, stack), strip.window.within(cell)
+                served = np.stack([mask[rows] for mask in masks])
+                summarise(
+                    stack,
+                    layout,
+                    served,
+                    offsets,
+                    np.array(pairs),
+                    rows.start,
+                    arrays[VALUES],
+                    arrays["clear_count"],
+                )
+            yield cell, arrays
+            del arrays
+
+
+def composite(survey: Survey, windows: Sequence[Window], features: Features, shelf: Shelf) -> Iterator[Tile]:
+    """Yield each window as soon as the last cell that covers it is reduced."""
+    last = {window: cell for cell in survey.uses for window in windows if window.overlap(cell).size}
+    waiting: dict[Window, list[tuple[Window, str, Ticket]]] = defaultdict(list)
+    for cell, arrays in _cells(survey, features, shelf):
+        for window in windows:
+            part = window.overlap(cell)
+            if not part.size:
+                continue
+            if last[window] != cell:
+                waiting[window] += [
+                    (part, name, shelf.put(arrays[name][..., *part.within(cell)])) for name in arrays
+                ]
+                continue
+            whole = {
+                name: np.empty((*array.shape[:-2], *window.shape), array.dtype)
+                for name, array in arrays.items()
+            }
+            for name in arrays:
+                whole[name][..., *part.within(window)] = arrays[name][..., *part.within(cell)]
+            for part, name, ticket in waiting.pop(window, ()):
+                shelf.take(ticket, whole[name][..., *part.within(window)])
+            counts = {"no clear observation": window.size - int(np.count_nonzero(whole["clear_count"]))}
+            yield Tile(window, whole, counts, dict(survey.notes), dict(survey.skipped))
+            del whole
+        del arrays
