@@ -36,7 +36,9 @@ class Batch:
             used = part.any(axis=1)
             if used.any():
                 whole = part.dtype == bool and bool(part[used].all())
-                self.chunks.append(_Chunk(design[start:end], used, None if whole else part.astype(np.float32)))
+                self.chunks.append(
+                    _Chunk(design[start:end], used, None if whole else part.astype(np.float32))
+                )
                 shares.append(used if whole else part.mean(axis=1))
         self.shares = np.array(shares, dtype=np.float32).T
 
@@ -44,7 +46,11 @@ class Batch:
         """Return each fit's weighted mean and mean square of every feature."""
         sums = np.zeros((2, len(self.weight), self.design.shape[1]))
         for chunk in self.chunks:
-            weight = np.ones((1, len(chunk.design)), np.float32) if chunk.weight is None else chunk.weight[chunk.used]
+            weight = (
+                np.ones((1, len(chunk.design)), np.float32)
+                if chunk.weight is None
+                else chunk.weight[chunk.used]
+            )
             sums[0, chunk.used] += (weight * chunk.design[:, -1]) @ chunk.design
             sums[1, chunk.used] += weight @ np.square(chunk.design)
         mean, square = sums[:, :, :-1] / sums[:, :, -1:]
@@ -95,7 +101,9 @@ class Batch:
         wanted = max(16 * self.design.shape[1], len(burned) // 16, 500)
         classes = [np.flatnonzero(burned), np.flatnonzero(~burned)]
         picked = [rows[:: max(1, len(rows) // wanted)] for rows in classes]
-        boost = np.repeat([len(a) / len(b) for a, b in zip(classes, picked, strict=True)], list(map(len, picked)))
+        boost = np.repeat(
+            [len(a) / len(b) for a, b in zip(classes, picked, strict=True)], list(map(len, picked))
+        )
         rows = np.concatenate(picked)
         weight = self.weight.take(rows, axis=1)[fits].mean(axis=0) * boost
         return newton(self.design[rows], weight, penalty, tolerance=1e-3 * weight.sum())[0]
@@ -109,7 +117,9 @@ class Batch:
         hessians = self.shares[fits] @ parts.reshape(len(parts), -1)
         hessians[:, :: width + 1] *= 1 + 2e-6
         hessians[:, :: width + 1] += penalty
-        found = (spotrf(h.reshape(width, width).T, lower=True, overwrite_a=True, clean=False) for h in hessians)
+        found = (
+            spotrf(h.reshape(width, width).T, lower=True, overwrite_a=True, clean=False) for h in hessians
+        )
         return [factor * np.nan if failed else factor for factor, failed in found]
 
     def _gradient(self, fits: np.ndarray, beta: np.ndarray) -> np.ndarray:

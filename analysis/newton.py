@@ -11,7 +11,9 @@ from scipy.linalg import get_lapack_funcs
 MAX_STEPS = 200
 
 
-def signed_design(x: np.ndarray, y: np.ndarray, centre: np.ndarray, scale: np.ndarray, dtype: type) -> np.ndarray:
+def signed_design(
+    x: np.ndarray, y: np.ndarray, centre: np.ndarray, scale: np.ndarray, dtype: type
+) -> np.ndarray:
     """Return the design of `(x - centre) / scale`."""
     design: np.ndarray = np.empty((len(x), x.shape[1] + 1), dtype=dtype)
     half = np.where(y, 0.5, -0.5).astype(dtype)
@@ -34,7 +36,11 @@ def curvature(design: np.ndarray, tanh: np.ndarray, weight: np.ndarray | float) 
 
 
 def newton(
-    design: np.ndarray, weight: np.ndarray, penalty: np.ndarray, tolerance: float, start: np.ndarray | None = None
+    design: np.ndarray,
+    weight: np.ndarray,
+    penalty: np.ndarray,
+    tolerance: float,
+    start: np.ndarray | None = None,
 ) -> tuple[np.ndarray, bool]:
     """Minimise the weighted loss plus `penalty @ beta**2 / 2`, in the design's precision.
 
@@ -58,7 +64,14 @@ def newton(
         if decrement <= tolerance:
             return beta + direction, True
         change = design @ direction
-        step = _line_search(margin, change, weight, float(penalty * beta @ direction), float(penalty @ direction**2), decrement)
+        step = _line_search(
+            margin,
+            change,
+            weight,
+            float(penalty * beta @ direction),
+            float(penalty @ direction**2),
+            decrement,
+        )
         beta += step * direction
         margin += step * change
     return beta, False

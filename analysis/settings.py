@@ -31,6 +31,11 @@ class Settings(BaseModel):
     max_neighbours: PositiveInt = 8
     max_detailed: PositiveInt = 24
 
+    @property
+    def experiments(self) -> list[str]:
+        """The experiments to run, in order."""
+        return choose([*choose(self.only), *["models"] * self.lightgbm])
+
     @field_validator("only", mode="before")
     @classmethod
     def _known_experiments(cls, names: object) -> object:

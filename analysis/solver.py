@@ -114,7 +114,13 @@ def _fit_together(
 
 
 def _fit_alone(
-    fits: LinearFits, k: int, x: np.ndarray, y: np.ndarray, weight: np.ndarray, loss_weight: np.ndarray, c: float
+    fits: LinearFits,
+    k: int,
+    x: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    loss_weight: np.ndarray,
+    c: float,
 ) -> None:
     """Solve one fit in its own scaling: in float32 where that converges, else in float64."""
     share = weight / weight.sum()

@@ -11,6 +11,8 @@ A module provides:
     Returns more tables, derived from the gathered ones.
 `ALONE = True`, optional
     The experiment is slow and shares no fits with the others, so it gets tasks of its own.
+`PAIRS = True`, optional
+    The experiment uses the whole-fire models of `Study.partners`.
 `DEFAULT = False`, optional
     The experiment runs only when it is named.
 """

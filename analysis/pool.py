@@ -1,0 +1,59 @@
+"""The pool: an equal, capped share of every fire's rows, on which models of many fires are trained."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from embercube.analysis.shelf import unpack
+
+if TYPE_CHECKING:
+    from embercube.analysis.study import Study
+
+
+def thin(burned: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
+    """Return the sorted indices of at most `limit` rows, keeping the burned share and both classes."""
+    if len(burned) <= max(limit, 2):
+        return np.arange(len(burned))
+    ones = max(1, min(round(limit * burned.mean()), limit - 1))
+    picks = [
+        rng.permutation(np.flatnonzero(burned == label))[:n]
+        for label, n in ((1, ones), (0, max(1, limit - ones)))
+    ]
+    return np.sort(np.concatenate(picks))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Training rows of one descriptor from several fires; `fire` is each row's index in `Study.sites`."""
+
+    x: np.ndarray
+    burned: np.ndarray
+    fire: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.burned)
+
+    def take(self, mask: np.ndarray) -> "Rows":
+        return self if mask.all() else Rows(self.x.compress(mask, axis=0), self.burned[mask], self.fire[mask])
+
+
+class Pool:
+    """The pooled rows, in the order of `Study.sites`."""
+
+    def __init__(self, study: "Study") -> None:
+        self._features = study.features
+        parts = [unpack(study.scratch.read(path)) for path in study.pool_files]
+        self._values, self.burned, self.position = (
+            np.concatenate([part[name] for part in parts]) for name in ("values", "burned", "position")
+        )
+        self.fire = np.repeat(np.arange(len(study.sites)), [site.pooled for site in study.sites])
+
+    def rows(self, descriptor: str, mask: np.ndarray) -> Rows:
+        """Return a descriptor's features on a mask of the pool's rows."""
+        columns = self._features.indices(descriptor)
+        if columns == list(range(columns[0], columns[-1] + 1)):
+            values = self._values[:, columns[0] : columns[-1] + 1][mask]
+        else:
+            values = self._values.compress(mask, axis=0).take(columns, axis=1)
+        return Rows(self._features.encode(descriptor, values), self.burned[mask], self.fire[mask])

@@ -1,0 +1,194 @@
+"""Run the experiments on a study's pixel tables, and write `results/`."""
+
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from pydantic import ValidationError
+
+import embercube
+from embercube.analysis import saved
+from embercube.analysis.experiments import NAMES
+from embercube.analysis.protocol import Evaluation, run_protocol
+from embercube.analysis.sample import Features, Fire
+from embercube.analysis.settings import Settings
+from embercube.analysis.tasks import FAILED, Report
+from embercube.cube.errors import InputError, nearest
+from embercube.job import Job, Problem
+from embercube.output import Output, fingerprint
+from embercube.zarr_store.location import Location, redact
+
+OVERVIEW = "results/overview"
+SCRATCH = "state/scratch"
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A `Shelf` on disk or in an object store."""
+
+    root: Location
+
+    def read(self, path: str) -> bytes:
+        return (self.root / path).read()
+
+    def write(self, path: str, data: bytes) -> None:
+        (self.root / path).write(data)
+
+
+def evaluate(
+    job: Job, only: str | Iterable[str] | None = None, lightgbm: bool = False
+) -> dict[str, pd.DataFrame]:
+    """Bring the experiments up to date. Those of earlier runs that still hold are kept, and returned too."""
+    settings = with_options(job.study.evaluate, only=only, lightgbm=lightgbm or None)
+    features, output = study_features(job), job.output
+    fires = [
+        Fire(
+            fire.name,
+            fire.slug,
+            partial(output.read_parquet, job.samples[fire.slug].path),
+            partial(output.read_parquet, job.samples[fire.slug].nodata_path),
+            fire.date,
+            fire.region,
+            fire.role,
+            fire.geometry,
+            job.study.labels.margin_m,
+        )
+        for fire in job.fires
+    ]
+    key = evaluation_key(job)
+    done = _still_valid(output, key, settings)
+    overview = output.fresh(OVERVIEW, fingerprint(key, sorted(done)))
+    if overview and done.keys() >= set(settings.experiments):
+        tables = _read(output, overview["facts"]["tables"])
+        return tables | {name: table for report in done.values() for name, table in report.tables.items()}
+
+    output.clear(OVERVIEW)
+    with scratch_in(output) as scratch:
+        evaluation = run_protocol(
+            fires,
+            features,
+            settings,
+            seed=job.study.seed,
+            runner=job.runner,
+            scratch=scratch,
+            keep=Folder(output.root),
+            done=done,
+        )
+    save(output, evaluation, key, settings, done)
+    job.problems += problems(evaluation)
+    return evaluation.tables
+
+
+def load_probes(output: Output, slug: str) -> dict[str, saved.Probes]:
+    """Return a fire's saved models by descriptor, once `within` and `transfer` have run."""
+    return saved.load_probes(Folder(output.root), slug)
+
+
+def study_features(job: Job) -> Features:
+    """Return the pixel-table columns of each descriptor and combination that some fire has."""
+    layers = {name: job.layers[name] for name in job.study.descriptors if name in job.layers}
+    columns = {name: [f"{name}_{band}" for band in layer.bands] for name, layer in layers.items()}
+    classes = {
+        column: () for name, layer in layers.items() if layer.encoding == "class" for column in columns[name]
+    }
+    combinations = dict(job.study.combinations)
+    sources = {job.study.descriptors[name].source: name for name in reversed(layers)}
+    both = [sources.get("tessera", ""), sources.get("alphaearth", "")]
+    if "both" not in {*job.study.descriptors, *combinations} and set(both) not in map(
+        set, combinations.values()
+    ):
+        combinations["both"] = both
+    for name, parts in combinations.items():
+        if layers.keys() >= set(parts):
+            columns[name] = [column for part in parts for column in columns[part]]
+    return Features(columns, classes, {name: job.study.descriptors[name].source for name in layers})
+
+
+def evaluation_key(job: Job) -> str:
+    """Return the fingerprint of everything on which the results and the saved models depend."""
+    fires = sorted(
+        (f.name, f.slug, job.samples[f.slug].key, str(f.date), f.region, f.role) for f in job.fires
+    )
+    settings = job.study.evaluate.model_dump(exclude={"only", "lightgbm"})
+    columns = list(study_features(job).columns.items())
+    return fingerprint(embercube.__version__, fires, columns, settings, job.study.seed)
+
+
+def with_options(settings: Settings, **options: Any) -> Settings:
+    """Return settings with those options that are not None."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - Settings.model_fields.keys():
+        raise InputError(f"There is no option {name!r}. {nearest(name, Settings.model_fields)}")
+    try:
+        return Settings.model_validate(settings.model_dump() | given)
+    except ValidationError as invalid:
+        faults = (f"{e['loc'][0]}: {e['msg'].removeprefix('Value error, ')}" for e in invalid.errors())
+        raise InputError("\n".join(faults)) from None
+
+
+def problems(evaluation: Evaluation) -> list[Problem]:
+    return [
+        Problem(fire, f"evaluate {experiment}", redact(reason.removeprefix(FAILED)))
+        for experiment, fire, reason in evaluation.failures.itertuples(index=False)
+    ]
+
+
+@contextmanager
+def scratch_in(output: Output) -> Iterator[Folder]:
+    """Lend a folder of the output, after removing what a killed run left there."""
+    (output / SCRATCH).delete_folder()
+    try:
+        yield Folder(output / f"{SCRATCH}/{uuid.uuid4().hex}")
+    finally:
+        (output / SCRATCH).delete_folder()
+
+
+def clear_experiment(output: Output, name: str) -> None:
+    """Remove an experiment's files, also those that workers wrote in a run that died before stamping them."""
+    output.clear(f"results/{name}")
+    for folder in saved.folders(name):
+        (output / folder).delete_folder()
+
+
+def _still_valid(output: Output, key: str, settings: Settings) -> dict[str, Report]:
+    """Return the reports of the experiments that need no redoing, and remove the others' files."""
+    done = {}
+    for name in NAMES:
+        stamp = output.fresh(f"results/{name}", key)
+        if stamp and (name != "models" or stamp["facts"]["lightgbm"] or not settings.lightgbm):
+            facts = stamp["facts"]
+            done[name] = Report(_read(output, facts["tables"]), list(map(tuple, facts["skipped"])))
+        else:
+            clear_experiment(output, name)
+    return done
+
+
+def _read(output: Output, names: Iterable[str]) -> dict[str, pd.DataFrame]:
+    return {name: output.read_parquet(f"results/{name}.parquet") for name in names}
+
+
+def save(
+    output: Output, evaluation: Evaluation, key: str, settings: Settings, done: Mapping[str, Report]
+) -> None:
+    """Write and stamp the new tables. Work in which something failed gets a stamp that never matches."""
+
+    def write(stamp: str, key: str, names: list[str], files: list[str], **facts: Any) -> None:
+        output.reserve(
+            stamp, [*files, *(f"results/{name}.{kind}" for name in names for kind in ("parquet", "csv"))]
+        )
+        written = [path for name in names for path in output.write_result(name, evaluation.tables[name])]
+        output.stamp(stamp, key, [*files, *written], {"tables": names, **facts})
+
+    failed = set(evaluation.failures["experiment"])
+    for name, report in evaluation.reports.items():
+        if name not in done:
+            own = "" if failed & {name, "all"} else key
+            facts = {"skipped": report.skipped, "lightgbm": settings.lightgbm}
+            write(f"results/{name}", own, list(report.tables), report.files, **facts)
+    claimed = {name for report in evaluation.reports.values() for name in report.tables}
+    rest = [name for name in evaluation.tables if name not in claimed]
+    write(OVERVIEW, "" if failed else fingerprint(key, sorted(evaluation.reports)), rest, [])

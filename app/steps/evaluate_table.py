@@ -1,0 +1,223 @@
+"""Run the experiments on anyone's labelled table, without cubes."""
+
+import datetime
+import io
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from embercube.analysis.errors import BadInput
+from embercube.analysis.experiments import NAMES
+from embercube.analysis.protocol import run_protocol
+from embercube.analysis.sample import Fire
+from embercube.analysis.settings import Settings
+from embercube.analysis.shelf import MemoryShelf, Shelf
+from embercube.analysis.table import match_features, per_fire, pixel_table
+from embercube.cluster.runner import InlineRunner, Runner
+from embercube.cube.errors import InputError, nearest
+from embercube.output import Output, fingerprint
+from embercube.result import Result
+from embercube.steps.evaluate import (
+    OVERVIEW,
+    Folder,
+    clear_experiment,
+    problems,
+    save,
+    scratch_in,
+    with_options,
+)
+from embercube.zarr_store.location import Location
+
+ALIASES = {
+    "fire": ("fire", "event", "fire_name", "fire_id", "event_name", "event_id"),
+    "lon": ("lon", "longitude", "long", "lng"),
+    "lat": ("lat", "latitude"),
+    "burned": ("burned", "burnt", "label"),
+    "block": ("block",),
+    "date": ("date", "fire_date", "ignition_date"),
+    "region": ("region",),
+    "role": ("role",),
+}
+REQUIRED = ("fire", "lon", "lat", "burned")
+
+
+def evaluate_table(
+    table: pd.DataFrame | str | Path,
+    features: Mapping[str, str | Sequence[str]],
+    *,
+    only: str | Iterable[str] | None = None,
+    runner: Runner,
+    out: str | Path | Output | None = None,
+    estimator: Any | None = None,
+    columns: Mapping[str, str] | None = None,
+    categorical: Sequence[str] = (),
+    block_m: float | None = None,
+    seed: int = 0,
+    **settings: Any,
+) -> Result:
+    """Evaluate sets of a table's columns.
+
+    Parameters
+    ----------
+    table
+        A DataFrame, or a Parquet or CSV file, with `fire, lon, lat, burned` and optionally `block, date,
+        region, role`.
+    features
+        For each descriptor, its column names or glob patterns.
+    out
+        A folder for `results/`. By default nothing is written.
+    estimator
+        A scikit-learn classifier to use in place of the probe.
+    columns
+        The table's own names for the columns above, such as `{"fire": "event", "burned": "y"}`.
+    categorical
+        Names or patterns of the features that hold classes. `worldcover_*` always does.
+    block_m
+        The side of the blocks, which then replace a `block` column. By default 5 km, if there is none.
+    settings
+        Any key of a study's `[evaluate]` table.
+    """
+    options = with_options(Settings(), only=only, **settings)
+    if estimator is not None and not _is_classifier(estimator):
+        raise InputError(
+            f"estimator is {estimator!r}; give a scikit-learn classifier, such as LogisticRegression()."
+        )
+    origin = "" if isinstance(table, pd.DataFrame) else f"{Location.of(table)}: "
+    frame = _load(table)
+    try:
+        roles = _roles(list(frame.columns), columns or {})
+        descriptors = match_features(features, list(frame.columns), roles)
+        used = [name for names in descriptors.values() for name in names]
+        classes = [name for name in used if name.startswith("worldcover_") and _whole(frame[name])]
+        if len(categorical):
+            classes += match_features({"categorical": categorical}, list(frame.columns), roles)["categorical"]
+        if block_m is not None:
+            roles.pop("block", None)
+        pixels, found = pixel_table(frame, roles, descriptors, classes, 5000 if block_m is None else block_m)
+        facts = {
+            name: per_fire(pixels["fire"], frame[roles[name]]) for name in ("region", "role") if name in roles
+        }
+        facts["date"] = _dates(pixels["fire"], frame[roles["date"]]) if "date" in roles else {}
+        facts["role"] = {name: role.lower() for name, role in facts.get("role", {}).items()}
+        if "role" not in (columns or {}):
+            facts["role"] = {
+                name: role for name, role in facts["role"].items() if role in ("benchmark", "pair")
+            }
+    except BadInput as error:
+        raise InputError(f"{origin}{error}") from None
+
+    output = None if out is None else Output.of(out)
+    with _scratch(output, runner) as scratch:
+        fires = []
+        for number, (name, rows) in enumerate(pixels.groupby("fire")):
+            scratch.write(
+                f"fire-{number}", rows.to_parquet(index=False, compression=None, use_dictionary=False)
+            )
+            own: dict[str, Any] = {fact: values.get(name) for fact, values in facts.items()}
+            fires.append(
+                Fire(str(name), _slug(str(name)), partial(_read_rows, scratch, f"fire-{number}"), **own)
+            )
+        keep = None if output is None else Folder(output.root)
+        evaluation = run_protocol(
+            fires, found, options, seed=seed, runner=runner, scratch=scratch, keep=keep, estimator=estimator
+        )
+        if output is not None:
+            save(output, evaluation, "table", options, {})
+    where = "" if output is None else str(output.root)
+    return Result(where, [fire.name for fire in fires], {}, problems(evaluation), False, evaluation.tables)
+
+
+def _is_classifier(estimator: Any) -> bool:
+    scores = hasattr(estimator, "decision_function") or hasattr(estimator, "predict_proba")
+    return scores and hasattr(estimator, "get_params") and not isinstance(estimator, type)
+
+
+def _whole(column: pd.Series) -> bool:
+    return not pd.api.types.is_numeric_dtype(column) or bool((column.dropna() % 1 == 0).all())
+
+
+def _slug(name: str) -> str:
+    from embercube.cube.fires.names import file_name
+
+    return f"{file_name(name)}-{fingerprint(name)[:6]}"
+
+
+def _load(table: pd.DataFrame | str | Path) -> pd.DataFrame:
+    if not isinstance(table, pd.DataFrame):
+        from embercube.tables import read_table
+
+        table = read_table(table)
+    frame = pd.DataFrame(table).rename(columns=str).reset_index(drop=True)
+    if frame.columns.has_duplicates:
+        raise InputError(f"The table has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
+    return frame
+
+
+def _roles(names: list[str], given: Mapping[str, str]) -> dict[str, str]:
+    """Return the table's column for each role that it fills."""
+    for role in given.keys() - ALIASES.keys():
+        raise BadInput(f"columns has the key {role!r}. {nearest(role, ALIASES)}")
+    roles = {}
+    for role, aliases in ALIASES.items():
+        free = names if role in given else [name for name in names if name not in given.values()]
+        for wanted in [given[role]] if role in given else aliases:
+            matches = (
+                [wanted] if wanted in free else [name for name in free if _plain(name) == _plain(wanted)]
+            )
+            if len(matches) > 1:
+                raise BadInput(
+                    f"Both {matches[0]!r} and {matches[1]!r} could be the {role} column. Name one."
+                )
+            if matches:
+                roles[role] = matches[0]
+                break
+        if role not in roles and (role in given or role in REQUIRED):
+            wanted = given.get(role, role)
+            raise BadInput(
+                f"The table has no column {wanted!r}. Name its {role} column with --{role}-column, or with "
+                f"columns={{{role!r}: ...}} in Python. {nearest(wanted, names)}"
+            )
+    return roles
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def _dates(fire: pd.Series, column: pd.Series) -> dict[str, Any]:
+    """Return each fire's earliest date."""
+    days = pd.to_datetime(column.astype(str), errors="coerce").groupby(fire).min().dropna()
+    return {str(name): datetime.date(day.year, day.month, day.day) for name, day in days.items()}
+
+
+def _read_rows(shelf: Shelf, path: str) -> pd.DataFrame:
+    return pd.read_parquet(io.BytesIO(shelf.read(path)), use_threads=False)
+
+
+@contextmanager
+def _scratch(output: Output | None, runner: Runner) -> Iterator[Shelf]:
+    """Lend a place through which the rows reach the workers, and empty the output of earlier results."""
+    if output is not None:
+        with output.claim():
+            if "study" in output.manifest():
+                raise InputError(f"{output.root} holds the results of a study. Choose another output folder.")
+            output.clear(OVERVIEW)
+            for name in NAMES:
+                clear_experiment(output, name)
+            with scratch_in(output) as scratch:
+                yield scratch
+    elif isinstance(runner, InlineRunner):
+        yield MemoryShelf()
+    else:
+        with tempfile.TemporaryDirectory(prefix="embercube-") as folder:
+            if not all(runner.on_each_worker(partial(os.path.isdir, folder)).values()):
+                raise InputError(
+                    "The workers are on other machines. Give `out`, a folder or URL that they all reach."
+                )
+            yield Folder(Location.of(folder))
