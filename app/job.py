@@ -146,7 +146,10 @@ def new_job(study: Study, output: Output, runner: Runner) -> Job:
     burns = load_fires(study.fires, unusable)
     job = Job(study, output, runner, burns)
     for problem in unusable:
-        job.report_problem("a perimeter row", "fires", InputError(str(problem)))
+        if problem.wanted:
+            job.report_problem(problem.name or f"row {problem.row}", "fires", InputError(str(problem)))
+    if ignored := sum(not problem.wanted for problem in unusable):
+        log.warning("%d unusable row(s) outside the filters do not count as burned land.", ignored)
     for row in burns[burns["studied"]].itertuples():
         try:
             area = study_area(row.name, row.geometry, study.labels.margin_m)

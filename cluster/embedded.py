@@ -1,5 +1,6 @@
 """A cluster of one-thread worker processes on this machine, reachable only from it."""
 
+import asyncio
 import logging
 import os
 import signal
@@ -11,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import dask
-from distributed import Client, LocalCluster, Nanny, Worker
+from distributed import Client, LocalCluster, Nanny, Status, Worker
 
 CONFIG = {
     # Tasks keep their data outside Dask's view, so spilling frees nothing and a paused worker never resumes.
@@ -62,8 +63,12 @@ class _Nanny(Nanny):
                         os.environ[name] = value
 
     async def kill(self, timeout: float = 5, reason: str = "nanny-kill") -> None:
-        # Every write is atomic, so there is no reason to wait for a worker to wind down.
-        await super().kill(timeout=timeout if self.status.name == "running" else 0.01, reason=reason)
+        """Stop at once: every write is atomic, so a task need not be waited for."""
+        if self.process is not None and self.process.status == Status.running:
+            await self.process.process.kill()
+            await self.process.stopped.wait()
+        else:
+            await super().kill(timeout, reason)
 
 
 @contextmanager
@@ -87,4 +92,12 @@ def embedded_client(workers: int, memory: int, dashboard: bool = False) -> Itera
         ) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):
-        yield client
+        try:
+            yield client
+        finally:
+            client.close()
+            cluster.sync(_close_all, list(cluster.workers.values()))
+
+
+async def _close_all(nannies: list[Nanny]) -> None:
+    await asyncio.gather(*(nanny.close() for nanny in nannies))

@@ -12,7 +12,10 @@ import typer
 from embercube.cube.errors import InputError
 
 COMMANDS = {
+    "init": "init:init",
+    "fires": "fires:fires",
     "run": "steps:run",
+    "demo": "demo:demo",
     "build": "steps:build",
     "sample": "steps:sample",
     "evaluate": "evaluate:evaluate",

@@ -49,9 +49,7 @@ def print_summary(summary: "pd.DataFrame", simulated: bool) -> None:
     if reasons[6:]:
         print("More notes are in results/summary.csv.")
     if "p_value" in shown:
-        print(
-            "placebo: the mean AUC of made-up scars, which is chance for this design. A large p is inconclusive."
-        )
+        print("placebo: mean AUC of made-up scars, the chance level here. A large p is inconclusive.")
 
 
 def close(result: "Result") -> None:
@@ -64,7 +62,6 @@ def close(result: "Result") -> None:
     if result.out:
         print(f"\n{len(result.fires)} {'simulated ' * result.simulated}fire(s) in {result.out}")
     if result.problems:
-        print(
-            f"{len(result.problems)} failure(s): {', '.join(dict.fromkeys(p.fire for p in result.problems[:10]))}"
-        )
+        names = ", ".join(dict.fromkeys(problem.fire for problem in result.problems[:10]))
+        print(f"{len(result.problems)} failure(s): {names}")
         raise typer.Exit(1)
