@@ -57,7 +57,7 @@ class Batch:
         return mean, square
 
     def solve(self, fits: np.ndarray, penalty: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the coefficients of some fits, given their diagonal penalties, and which of them converged."""
+        """Return the coefficients of some fits, given their diagonal penalties, and which converged."""
         start = self._start(fits, penalty.mean(axis=0))
         factors = self._factors(fits, penalty, start)
 

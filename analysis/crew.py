@@ -150,4 +150,4 @@ def _trained(fit: Fits, fire: np.ndarray, offered: int) -> Trained:
 
 
 def _nothing_left(study: Study) -> str:
-    return f"the other fires lack burned or control pixels more than {study.settings.gap_m:g} m from its study area"
+    return f"no burned pixel or no control is left {study.settings.gap_m:g} m beyond its study area"

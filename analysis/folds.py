@@ -10,7 +10,7 @@ from embercube.analysis.errors import Unsupported
 
 @dataclass(frozen=True)
 class Folds:
-    """Allocations of blocks to folds. A split is one fold of one allocation, numbered allocation by allocation.
+    """Allocations of blocks to folds. A split is one fold of one allocation; the fold varies fastest.
 
     Parameters
     ----------

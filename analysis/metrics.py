@@ -4,7 +4,7 @@ import numpy as np
 
 
 def auc(burned: np.ndarray, scores: np.ndarray) -> float:
-    """Return the chance that a burned row outscores a control; NaN without both classes or with NaN scores."""
+    """Return the chance that a burned row outscores a control; NaN if a class or score is missing."""
     burned = np.asarray(burned, dtype=bool)
     return _auc(scores[burned], scores[~burned])
 

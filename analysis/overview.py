@@ -16,7 +16,7 @@ SUMMARY_COLUMNS = [
 
 
 def mean_by(table: pd.DataFrame, keys: Sequence[str], column: str = "auc") -> pd.Series:
-    """Average a column by group. One missing value makes the mean missing, so that no fold drops out unseen."""
+    """Average a column by group. One missing value makes the mean missing: no fold drops out unseen."""
     groups = table[column].astype(float).groupby([table[key] for key in keys], sort=False)
     return groups.mean().where(groups.count() == groups.size())
 

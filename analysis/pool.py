@@ -42,12 +42,20 @@ class Pool:
     """The pooled rows, in the order of `Study.sites`."""
 
     def __init__(self, study: "Study") -> None:
-        self._features = study.features
+        self._study, self._features = study, study.features
+        self._spreads: dict[str, np.ndarray] = {}
         parts = [unpack(study.scratch.read(path)) for path in study.pool_files]
         self._values, self.burned, self.position = (
             np.concatenate([part[name] for part in parts]) for name in ("values", "burned", "position")
         )
         self.fire = np.repeat(np.arange(len(study.sites)), [site.pooled for site in study.sites])
+
+    def spread(self, descriptor: str) -> np.ndarray:
+        """Return each feature's standard deviation over the rows that have the descriptor."""
+        if descriptor not in self._spreads:
+            rows = self.rows(descriptor, self._study.having(descriptor)[self.fire])
+            self._spreads[descriptor] = rows.x.std(axis=0, dtype=float)
+        return self._spreads[descriptor]
 
     def rows(self, descriptor: str, mask: np.ndarray) -> Rows:
         """Return a descriptor's features on a mask of the pool's rows."""

@@ -96,7 +96,7 @@ class Study:
 
     @cached_property
     def detailed(self) -> frozenset[int]:
-        """The fires that get the costly extras: a seeded choice, benchmark fires and those with folds first."""
+        """The fires that get the costly extras: benchmark fires first, then those with folds, by lot."""
         luck = [stream(self.seed, "detailed", name).random() for name in self.names]
         order = np.lexsort((luck, [bool(site.no_folds) for site in self.sites], ~self.benchmark))
         return frozenset(order[: self.settings.max_detailed].tolist())
@@ -120,7 +120,7 @@ class Study:
         return kilometres(self.centres[target], self.centres)
 
     def region(self, target: int) -> np.ndarray:
-        """Return the mask of the target's region, itself included. Between two named regions, the names decide."""
+        """Return the mask of the target's region, itself included. Names, where both have one, decide."""
         inside = self.distances(target) <= self.settings.region_km
         if name := self._regions[target]:
             inside = np.where(self._regions == "", inside, self._regions == name)

@@ -21,7 +21,7 @@ _OURS = ("fire", "x", "y", "lon", "lat", "block", "burned", "date", "region", "r
 def match_features(
     patterns: Mapping[str, str | Sequence[str]], names: Sequence[str], roles: Mapping[str, str]
 ) -> dict[str, list[str]]:
-    """Return each descriptor's columns, given names and glob patterns. A pattern skips the `roles` columns."""
+    """Return each descriptor's columns, given names, and glob patterns that skip the `roles` columns."""
     if not isinstance(patterns, Mapping) or not patterns:
         raise BadInput('Give features as a name for each set of columns, such as {"embedding": ["A*"]}.')
     free = [name for name in names if name not in roles.values()]

@@ -1,6 +1,7 @@
 """Choosing a setting on training rows alone, in inner folds of whole blocks or whole fires."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,11 @@ class Tuned:
         """The strongest penalty among those with the best inner AUC."""
         return int(np.argmax(self.inner_auc >= self.inner_auc.max() - 1e-9))
 
+    def choice(self, x: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        """Return the chosen model's scores, and the table columns that describe it."""
+        columns = {"inner_auc": self.inner_auc[self.best], "setting": f"c={self.grid[self.best]:g}"}
+        return self.fits.take([self.best]).scores(x)[0], columns
+
 
 def tune_logistic(
     x: np.ndarray,
@@ -95,7 +101,6 @@ def tune_logistic(
 @shared
 def tune_held_out(case: Case, descriptor: str) -> Tuned:
     """Tune the held-out model's penalty on its source fires."""
-    case.require_probe()
     rows = case.held_out_rows(descriptor)
     everything = np.ones((1, len(rows)), dtype=bool)
     return tune_logistic(

@@ -25,7 +25,16 @@ from embercube.analysis.errors import BadInput, suggest
 
 NAMES = [
     "within",
+    "buffers",
+    "bootstrap",
+    "models",
+    "ablations",
     "transfer",
+    "adaptation",
+    "weights",
+    "rank",
+    "forecast",
+    "describe",
 ]
 
 

@@ -111,6 +111,7 @@ def _by_sources(case: Case, descriptor: str) -> None:
 
 
 def _by_regularisation(case: Case, descriptor: str) -> None:
+    case.require_probe()
     tuned = tune_held_out(case, descriptor)
     for k, scores in enumerate(tuned.fits.scores(case.x(descriptor))):
         labels = {"c": tuned.grid[k], "inner_auc": tuned.inner_auc[k], "chosen": k == tuned.best}

@@ -1,4 +1,4 @@
-"""How well each descriptor tells burned from control pixels in blocks of the same fire that it has not seen."""
+"""How well each descriptor tells burned pixels from controls in unseen blocks of the same fire."""
 
 from itertools import combinations
 

@@ -48,7 +48,7 @@ def far_apart(count, **options):
 def evaluate(
     tables, only, features=FEATURES, *, facts=None, runner=None, keep=None, estimator=None, **settings
 ):
-    """Run experiments on a table per fire; `facts` gives fields of `Fire` by name, with `year` for the date."""
+    """Run experiments on a table per fire; `facts` gives fields of `Fire`, with `year` for the date."""
     fires = []
     for name, table in tables.items():
         own = dict((facts or {}).get(name, {}))

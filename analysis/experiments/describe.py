@@ -1,0 +1,80 @@
+"""What burned and control pixels are like, with no model."""
+
+import numpy as np
+
+from embercube.analysis.case import Case
+from embercube.analysis.components import Components
+from embercube.analysis.pool import thin
+
+TABLES = {
+    "describe": ["fire", "descriptor", "cover", "burned", "controls", "separation", "cosine"],
+    "land_cover": ["fire", "descriptor", "cover", "burned_share", "control_share"],
+    "components": ["fire", "descriptor", "lon", "lat", "burned", "red", "green", "blue"],
+}
+FEWEST_IN_CLASS = 30
+COLOURED_ROWS = 2000
+
+
+def run(case: Case) -> None:
+    features = case.study.features
+    maps = [
+        name
+        for name in case.descriptors
+        if features.is_categorical(name) and len(features.columns[name]) == 1
+    ]
+    maps.sort(key=lambda name: features.sources.get(name) != "worldcover")
+    if not maps:
+        case.skip("land cover: it has no categorical descriptor")
+    subsets = {"all": np.ones(len(case.burned), dtype=bool)}
+    for name in maps:
+        codes = [str(code) for code in features.classes[features.columns[name][0]]]
+        member = case.x(name).astype(bool)
+        burned, controls = member[case.burned], member[~case.burned]
+        shares = {"burned_share": burned.mean(axis=0), "control_share": controls.mean(axis=0)}
+        case.add("land_cover", fire=case.name, descriptor=name, cover=codes, **shares)
+        if name == maps[0]:
+            enough = np.minimum(burned.sum(axis=0), controls.sum(axis=0)) >= FEWEST_IN_CLASS
+            subsets |= {codes[k]: member[:, k] for k in np.flatnonzero(enough)}
+    for descriptor in case.descriptors:
+        if not features.is_categorical(descriptor):
+            _separation(case, descriptor, subsets)
+            with case.part("components"):
+                case.require_detailed()
+                _colours(case, descriptor)
+
+
+def _separation(case: Case, descriptor: str, subsets: dict[str, np.ndarray]) -> None:
+    """Measure the gap between the class means, against the typical distance of a row from its own mean."""
+    x = case.x(descriptor)
+    variance = x.var(axis=0, dtype=float)
+    weight = np.divide(1, variance, out=np.zeros_like(variance), where=np.ptp(x, axis=0) > 0)
+    for cover, rows in subsets.items():
+        burned, controls = x[rows & case.burned].astype(float), x[rows & ~case.burned].astype(float)
+        first, second = burned.mean(axis=0), controls.mean(axis=0)
+        spread = weight @ (burned.var(axis=0) + controls.var(axis=0)) / 2
+        with np.errstate(divide="ignore", invalid="ignore"):
+            separation = np.sqrt(weight @ (first - second) ** 2 / spread)
+            cosine = first @ second / np.sqrt((first @ first) * (second @ second))
+        labels = {"fire": case.name, "descriptor": descriptor, "cover": cover}
+        case.add(
+            "describe",
+            **labels,
+            burned=len(burned),
+            controls=len(controls),
+            separation=separation,
+            cosine=cosine,
+        )
+
+
+def _colours(case: Case, descriptor: str) -> None:
+    """Stretch the first three components from their 2nd to their 98th percentile."""
+    rows = thin(case.burned, COLOURED_ROWS, case.rng("colours"))
+    values = Components.fit(case.x(descriptor), 3).transform(case.x(descriptor)[rows])
+    low, high = np.percentile(values, [2, 98], axis=0)
+    colours = np.zeros((3, len(rows)), dtype=int)
+    colours[: values.shape[1]] = np.rint(
+        255 * np.clip((values - low) / np.maximum(high - low, 1e-12), 0, 1)
+    ).T
+    columns = {name: case.sample.column(name)[rows] for name in ("lon", "lat", "burned")}
+    columns |= dict(zip(("red", "green", "blue"), colours, strict=True))
+    case.add("components", fire=case.name, descriptor=descriptor, **columns)
