@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -28,18 +29,29 @@ def _crc(data: bytes) -> bytes:
     return google_crc32c.value(data).to_bytes(4, "little")
 
 
+def _layout(metadata: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the sharding settings, and those of each codec within."""
+    sharding = metadata["codecs"][0].get("configuration", {})
+    return sharding, {codec["name"]: codec.get("configuration", {}) for codec in sharding.get("codecs", [])}
+
+
+def is_readable(metadata: Mapping[str, Any]) -> bool:
+    """Return whether `ShardedArray` reads the array that a `zarr.json` describes."""
+    sharding, codecs = _layout(metadata)
+    return (
+        list(codecs) in (["bytes"], ["bytes", "blosc"], ["bytes", "zstd"])
+        and codecs["bytes"].get("endian") != "big"
+        and sharding.get("index_location", "end") == "end"
+    )
+
+
 class ShardedArray:
     """One array, given its folder and, to save a request, its `zarr.json`."""
 
     def __init__(self, location: Location, metadata: Mapping[str, Any] | None = None) -> None:
         metadata = metadata or json.loads((location / "zarr.json").read())
-        sharding = metadata["codecs"][0].get("configuration", {})
-        codecs = {codec["name"]: codec.get("configuration", {}) for codec in sharding.get("codecs", [])}
-        if (
-            list(codecs) not in (["bytes"], ["bytes", "blosc"], ["bytes", "zstd"])
-            or codecs["bytes"].get("endian") == "big"
-            or sharding.get("index_location", "end") != "end"
-        ):
+        sharding, codecs = _layout(metadata)
+        if not is_readable(metadata):
             raise StoreError(f"{location} is not a sharded array with Blosc or Zstandard chunks.")
         self.location = location
         self.shape: Index = tuple(metadata["shape"])
@@ -130,23 +142,27 @@ class ShardedArray:
             raise StoreError(f"{self.location} is damaged: a chunk does not decompress.") from error
         return out
 
-    def chunks_in(self, box: Sequence[slice]) -> list[Index]:
-        """List the chunks that a box reaches. Parts of the box may lie outside the array."""
-        spans = [
-            range(max(part.start, 0) // side, -(-min(part.stop, size) // side))
+    def _spans(self, box: Sequence[slice]) -> list[range]:
+        return [
+            range(max(part.start, 0) // side, -(-min(part.stop, size) // side) if part.start < size else 0)
             for part, side, size in zip(box, self.chunk, self.shape, strict=True)
         ]
-        return list(itertools.product(*spans))
 
-    def _meeting(self, chunk: Index, box: Sequence[slice]) -> tuple[tuple[slice, ...], tuple[slice, ...]]:
-        """Return where a chunk and a box meet, within the chunk and within the box."""
-        in_chunk, in_box = [], []
-        for number, side, size, part in zip(chunk, self.chunk, self.shape, box, strict=True):
-            origin = number * side
-            start, stop = max(origin, part.start), min(origin + side, part.stop, size)
-            in_chunk.append(slice(start - origin, stop - origin))
-            in_box.append(slice(start - part.start, stop - part.start))
-        return tuple(in_chunk), tuple(in_box)
+    def chunks_in(self, box: Sequence[slice]) -> list[Index]:
+        """List the chunks that a box reaches. Parts of the box may lie outside the array."""
+        return list(itertools.product(*self._spans(box)))
+
+    def _meetings(self, box: Sequence[slice]) -> dict[Index, tuple[tuple[slice, ...], ...]]:
+        """Return where each chunk meets a box, within the chunk and within the box."""
+        axes: list[list[tuple[slice, slice]]] = []
+        for span, side, size, part in zip(self._spans(box), self.chunk, self.shape, box, strict=True):
+            axes.append([])
+            for origin in range(span.start * side, span.stop * side, side):
+                start, stop = max(origin, part.start), min(origin + side, part.stop, size)
+                in_chunk = slice(start - origin, stop - origin)
+                axes[-1].append((in_chunk, slice(start - part.start, stop - part.start)))
+        meetings = (tuple(zip(*sides, strict=True)) for sides in itertools.product(*axes))
+        return dict(zip(self.chunks_in(box), meetings, strict=True))
 
     def _whole_leading_axes(self, box: Sequence[slice]) -> tuple[slice, ...]:
         return (*(slice(0, size) for size in self.shape[: len(self.shape) - len(box)]), *box)
@@ -159,14 +175,20 @@ class ShardedArray:
     def assemble(self, fetched: Iterable[tuple[Index, memoryview]], *box: slice) -> np.ndarray:
         """Decode the chunks that `fetch` gave for a box."""
         box = self._whole_leading_axes(box)
-        out = np.full([part.stop - part.start for part in box], self.fill, self.dtype)
-        scratch = np.empty(self.chunk, self.dtype)
+        shape = [part.stop - part.start for part in box]
+        inside = all(
+            part.start >= 0 and part.stop <= size for part, size in zip(box, self.shape, strict=True)
+        )
+        out = np.empty(shape, self.dtype) if inside else np.full(shape, self.fill, self.dtype)
+        scratch, meetings = np.empty(self.chunk, self.dtype), self._meetings(box)
         for chunk, data in fetched:
-            in_chunk, in_box = self._meeting(chunk, box)
+            in_chunk, in_box = meetings.pop(chunk)
             out[in_box] = self.decode(data, scratch)[in_chunk]
+        for _, in_box in meetings.values():
+            out[in_box] = self.fill
         return out
 
-    def encode(self, values: np.ndarray, *box: slice) -> bytes:
+    def encode(self, values: np.ndarray, *box: slice) -> memoryview:
         """Return the shard that holds `values` in a box within it and fill elsewhere; empty if all fill."""
         box = self._whole_leading_axes(box)
         settings = self._codecs["blosc"]
@@ -174,15 +196,26 @@ class ShardedArray:
         index = np.full((*self.per_shard, 2), ABSENT, "<u8")
         blank = np.full(self.chunk, self.fill, self.dtype)
         blank_bytes, scratch = blank.tobytes(), blank.copy()
-        parts, offset = [], 0
-        for chunk in self.chunks_in(box):
-            in_chunk, in_box = self._meeting(chunk, box)
+        # One block per chunk: Blosc's automatic blocks of 32 KB are a third slower to compress.
+        options = (
+            settings["cname"].encode(),
+            settings["clevel"],
+            shuffle,
+            settings["blocksize"] or blank.nbytes,
+        )
+        meetings, offset = self._meetings(box), 0
+        room = len(meetings) * (blank.nbytes + blosc.MAX_OVERHEAD) + index.nbytes + 4
+        content = np.empty(room, np.uint8).data
+        for chunk, (in_chunk, in_box) in meetings.items():
             if values[in_box].shape != self.chunk:
                 scratch[...] = blank
             scratch[in_chunk] = values[in_box]
             if blank_bytes.startswith(scratch.data):
                 continue
-            parts.append(blosc.compress(scratch, settings["cname"].encode(), settings["clevel"], shuffle))
-            index[tuple(np.mod(chunk, self.per_shard))] = offset, len(parts[-1])
-            offset += len(parts[-1])
-        return b"".join([*parts, index.tobytes(), _crc(index.tobytes())]) if parts else b""
+            data = blosc.compress(scratch, *options)
+            content[offset : offset + len(data)] = data
+            index[tuple(map(operator.mod, chunk, self.per_shard))] = offset, len(data)
+            offset += len(data)
+        tail = index.tobytes() + _crc(index.tobytes()) if offset else b""
+        content[offset : offset + len(tail)] = tail
+        return content[: offset + len(tail)]

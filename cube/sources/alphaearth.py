@@ -11,7 +11,7 @@ from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.sources import mosaic
 from embercube.cube.sources.base import Address, Found, Request, Source, Tile
 from embercube.cube.sources.cog import Image
-from embercube.cube.sources.common import ground, missing_year, nominal_zones, per_version, service
+from embercube.cube.sources.common import ground, missing_year, nominal_zones, per_version, service, zones_in
 from embercube.cube.sources.mosaic import Piece
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
@@ -115,8 +115,7 @@ def _bounding(window: Window, pixels: np.ndarray) -> Window:
 
 def _own_pieces(images: Iterable[Image], window: Window) -> list[Piece]:
     """Return the pieces of the images in whose nominal zone some of the window lies."""
-    zones = nominal_zones(window)
-    present = range(zones.min(), zones.max() + 1)
+    present = zones_in(window)
     return mosaic.pieces_of([image for image in images if _zone(image) in present], window, "nearest")
 
 

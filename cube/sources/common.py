@@ -16,7 +16,7 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import Window, reproject
-from embercube.cube.resample import Warp
+from embercube.cube.resample import Box, Warp
 from embercube.zarr_store.location import Location
 
 T = TypeVar("T")
@@ -107,18 +107,28 @@ def coverage(tiles: Sequence[Window], outlines: Iterable[tuple[int | str, BaseGe
     return round(min(shapely.union_all(parts).area / ground(tiles, epsg).area, 1.0), 3)
 
 
-def graticule(window: Window, degrees: float) -> np.ndarray:
-    """Number each pixel's cell in a grid of so many degrees, row by row from 90°N, 180°W."""
+def _degree_grid(window: Window, degrees: float) -> tuple[Warp, Box]:
     shape = round(180 / degrees), round(360 / degrees)
     warp = Warp(window, 4326, Affine(degrees, 0, -180, 0, -degrees, 90), shape)
-    rows, columns = np.ogrid[warp.needs("nearest") or (slice(0, 0), slice(0, 0))]
-    cells = (rows * shape[1] + columns).astype(np.int32)
-    return np.broadcast_to(cells, window.shape) if cells.size == 1 else warp.nearest(cells)
+    return warp, warp.needs("nearest") or (slice(0, 0), slice(0, 0))
+
+
+def graticule(window: Window, degrees: float) -> np.ndarray:
+    """Return each pixel's row and column in a grid of so many degrees, counted from 90°N and 180°W."""
+    warp, box = _degree_grid(window, degrees)
+    return warp.nearest(np.mgrid[box].astype(np.int16))
+
+
+def zones_in(window: Window) -> range:
+    """Return the numbers, from 1 to 60, of the 6° zones that a window's pixels lie in."""
+    _, (_, columns) = _degree_grid(window, 6)
+    return range(columns.start + 1, columns.stop + 1)
 
 
 def nominal_zones(window: Window) -> np.ndarray:
-    """Return the number, 1 to 60, of the 6° zone in which each pixel lies."""
-    return (graticule(window, 6) % 60 + 1).astype(np.uint8)
+    """Return the zone of each pixel, or a single number if they all share one."""
+    zones = zones_in(window)
+    return np.array(zones[0]) if len(zones) == 1 else graticule(window, 6)[1] + 1
 
 
 def at_once(function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -14,7 +14,7 @@ JUMP = 4
 
 def find_seam(window: Window, codes: np.ndarray, scale: np.ndarray) -> str | None:
     """Describe a seam along a row, a column or a line of the 0.1° grid, if the window has one."""
-    parallels, meridians = np.divmod(graticule(window, 0.1), 3600)
+    parallels, meridians = graticule(window, 0.1)
     views = {
         "easting": (codes, scale, meridians, window.x),
         "northing": (codes.transpose(0, 2, 1), scale.T, parallels.T, window.y),

@@ -23,11 +23,12 @@ from embercube.cube.sources.common import (
     per_version,
     service,
     version_of,
+    zones_in,
 )
 from embercube.cube.sources.seams import find_seam
 from embercube.zarr_store.layer import VALUES, Arrays, Layer
 from embercube.zarr_store.location import Location
-from embercube.zarr_store.shards import Index, ShardedArray
+from embercube.zarr_store.shards import Index, ShardedArray, is_readable
 
 SERVICE = "https://s3.us-west-2.amazonaws.com/us-west-2.opendata.source.coop/tessera/tessera"
 CREDIT = "TESSERA embeddings (CC0): Feng et al., arXiv:2506.20380."
@@ -108,6 +109,9 @@ class Zone:
             north = self.transform
             return Warp(window, window.epsg, Affine(*north[:5], north.f + 10_000_000), (height, width))
         return Warp(window, 32600 + self.number, self.transform, (height, width))
+
+    def input_id(self, year: int, shard: Index) -> str:
+        return f"utm{self.number:02d}/{year}/{shard[-2]}/{shard[-1]}"
 
     def box(self, name: str, pixels: Box) -> tuple[slice, ...]:
         bands = [slice(0, size) for size in self.arrays[name].shape[1:-2]]
@@ -216,7 +220,8 @@ class Tessera(Source):
         present = dict(zip(files, at_once(version_of, files.values()), strict=True))
         if not present[VALUES]:
             return None
-        wanted = [name for name in files if present[name] or name == "scale"]
+        counts = [name for name in COUNTS if present[name] and is_readable(_metadata(files[name]))]
+        wanted = [VALUES, "scale", *counts]
         years = years_in(group)
         if year not in years:
             raise missing_year(name, year, years)
@@ -244,7 +249,7 @@ class Tessera(Source):
             if versions[0]:
                 sizes = _chunk_bytes(array.location, shard, versions[0])[chunks[-2:]]
                 stored, size = stored + np.count_nonzero(sizes), size + int(sizes.sum())
-                key = f"utm{zone.number:02d}/{year}/{shard[-2]}/{shard[-1]}"
+                key = zone.input_id(year, shard)
                 paths = (files[0].address,) if files[0].is_local else ()
                 inputs[key] = Input(key, " ".join(map(str, versions)), paths, layout)
         total = sum(np.prod([side.stop - side.start for side in chunks[-2:]]) for chunks in parts.values())
@@ -257,9 +262,10 @@ class Tessera(Source):
 
         def fetch(window: Window) -> tuple[np.ndarray, list[Piece]]:
             nominal, pieces = nominal_zones(window), []
-            for number in range(nominal.min(), nominal.max() + 1):
+            for number in zones_in(window):
                 if number in zones and (pixels := (warp := zones[number].warp(window)).needs("nearest")):
                     pieces.append((zones[number], warp, pixels, _fetch(zones[number], pixels)))
+                    _require_listed_shards(zones[number], pixels, found)
             return nominal, pieces
 
         with service("TESSERA"):
@@ -273,7 +279,7 @@ class Tessera(Source):
 
 def _zone_shares(tile: Window) -> dict[int, float]:
     zones = nominal_zones(tile)
-    return {number: float(np.mean(zones == number)) for number in range(zones.min(), zones.max() + 1)}
+    return {number: float(np.mean(zones == number)) for number in zones_in(tile)}
 
 
 def _fetch(zone: Zone, pixels: Box) -> dict[str, list[tuple[Index, memoryview]]]:
@@ -282,6 +288,14 @@ def _fetch(zone: Zone, pixels: Box) -> dict[str, list[tuple[Index, memoryview]]]
         return list(array.fetch(array.chunks_in(zone.box(name, pixels))))
 
     return dict(zip(zone.arrays, at_once(chunks, zone.arrays), strict=True))
+
+
+def _require_listed_shards(zone: Zone, pixels: Box, found: Found) -> None:
+    """An absent shard reads as no data, which is wrong for one that `find` saw."""
+    listed, array = {item.id for item in found.inputs}, zone.arrays[VALUES]
+    for shard in array.shards_in(zone.box(VALUES, pixels)):
+        if zone.input_id(found.year, shard) in listed and array.index(shard) is None:
+            raise SourceError(f"TESSERA could not be read: {array.file(shard)} has gone. Run again.")
 
 
 def _assemble(layer: Layer, window: Window, nominal: np.ndarray, pieces: list[Piece]) -> Arrays:

@@ -152,11 +152,12 @@ def test_http_faults_are_retried_and_metadata_is_fetched_once(root):
         assert not server.requests
 
 
-def test_a_failed_request_is_no_hole(root):
+@pytest.mark.parametrize("status", ["400", "404"])
+def test_a_failed_request_is_no_hole(root, status):
     with FileServer(root) as server:
         source = tessera(server.url)
         found = source.find(Request(GREECE.tiles(), 2022))
-        server.fail("403", times=None, match="embeddings/c")
+        server.fail(status, times=None, match="embeddings/c")
         with pytest.raises(SourceError, match="TESSERA could not be read"):
             list(source.read(found, GREECE.tiles()))
 

@@ -1,0 +1,23 @@
+"""`demo`: a simulated study, run offline."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from embercube.cli.options import Memory, Scheduler, Workers
+from embercube.cli.steps import run
+
+
+def demo(
+    out: Annotated[Path, typer.Option("--out", "-o", help="Output folder.")] = Path("simulated-demo"),
+    workers: Workers = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Simulate six fires in the services' own formats, and run the whole study on them offline."""
+    from embercube.demo.study import write_demo
+
+    print(f"Simulating six fires and their data in {out / 'inputs'}. None of it is real.", file=sys.stderr)
+    run(write_demo(out / "inputs"), str(out), workers=workers, memory=memory, scheduler=scheduler)
