@@ -1,0 +1,120 @@
+"""One `[[fires]]` table of the study file."""
+
+import datetime as dt
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from embercube.cube.sources.base import Address, beside_study
+
+ACTIVATION = re.compile(r"EMSR\d{3,4}", re.IGNORECASE)
+BOX = re.compile(r"[\s\d.,;+\-\[\]()]+")
+DateOrder = Literal["dmy", "mdy", "ymd"]
+Value = bool | int | float | str
+
+
+def _calendar_day(value: Any) -> Any:
+    if isinstance(value, dt.datetime):
+        return value.date()
+    if isinstance(value, int | float) or (isinstance(value, str) and value.isdigit()):
+        raise ValueError(f"{value} is not a date; write year-month-day, such as 2023-07-18")
+    return value
+
+
+Day = Annotated[dt.date, BeforeValidator(_calendar_day)]
+
+
+class Expectation(BaseModel):
+    """Where and when an entry's fire should be. Its other fires are not studied."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    lon: float = Field(ge=-180, le=180)
+    lat: float = Field(ge=-90, le=90)
+    within_km: float = Field(25, gt=0)
+    date: Day | None = None
+    within_days: int = Field(7, ge=0)
+
+
+class FireEntry(BaseModel):
+    """A perimeter file or a Copernicus EMS activation, and which of its fires to study."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    path: Address | None = None
+    cems: str | None = None
+    root: Address | None = None
+    """A URL or folder laid out like the Copernicus EMS service."""
+    layer: str | None = None
+    crs: str | int | None = None
+    """For a file that does not state its own."""
+
+    name: str | None = Field(None, min_length=1)
+    name_column: str | None = None
+    date: Day | None = None
+    date_column: str | None = None
+    date_order: DateOrder | None = None
+    region: str | None = None
+    region_column: str | None = None
+    role: Literal["benchmark", "pair"] | None = None
+
+    since: Day | None = None
+    until: Day | None = None
+    min_ha: float | None = Field(None, ge=0)
+    max_ha: float | None = Field(None, ge=0)
+    area: tuple[float, float, float, float] | str | None = None
+    """West, south, east and north in degrees, or a file of polygons."""
+    names: tuple[str, ...] | None = None
+    where: dict[str, Value | list[Value]] = Field(default_factory=dict)
+    """The value, or values, that a column must hold."""
+    prescribed: bool = False
+    """Whether to study prescribed burns too."""
+    expect: Expectation | None = None
+
+    @property
+    def origin(self) -> str:
+        """The file or activation."""
+        return self.cems or self.path or ""
+
+    @field_validator("cems")
+    @classmethod
+    def _activation_code(cls, code: str | None) -> str | None:
+        if code is not None and not ACTIVATION.fullmatch(code.strip()):
+            raise ValueError(f"{code!r} is not an activation code such as EMSR675")
+        return code and code.strip().upper()
+
+    @field_validator("area")
+    @classmethod
+    def _area_beside_study(cls, area: Any, info: ValidationInfo) -> Any:
+        return beside_study(area, info) if isinstance(area, str) and not BOX.fullmatch(area) else area
+
+    @field_validator("names", mode="before")
+    @classmethod
+    def _one_name(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.path is None) == (self.cems is None):
+            raise ValueError("give either path (a perimeter file) or cems (an activation code)")
+        for key in ("name", "date", "region"):
+            if getattr(self, key) is not None and getattr(self, f"{key}_column") is not None:
+                raise ValueError(f"give either {key} or {key}_column, not both")
+        foreign = ("layer", "crs", "name_column", "date_column", "date_order", "region_column")
+        for key in foreign if self.cems else ("root",):
+            if getattr(self, key) is not None:
+                raise ValueError(f"{key} goes with {'path' if self.cems else 'cems'}; remove it")
+        for low, high in (("since", "until"), ("min_ha", "max_ha")):
+            first, last = getattr(self, low), getattr(self, high)
+            if first is not None and last is not None and first > last:
+                raise ValueError(f"{low} ({first}) is beyond {high} ({last}); swap them")
+        return self

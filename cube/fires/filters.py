@@ -1,0 +1,66 @@
+"""Decide which of an entry's fires are studied."""
+
+import numpy as np
+import pandas as pd
+import shapely
+
+from embercube.cube.errors import InputError, nearest
+from embercube.cube.fires.entry import Expectation, FireEntry
+from embercube.cube.fires.geometry import within_distance
+from embercube.cube.fires.vectors import read_areas
+
+
+def exclusions(fires: pd.DataFrame, entry: FireEntry) -> np.ndarray:
+    """Return the key of the first filter that leaves each fire out, or an empty text.
+
+    What is not known about a fire, such as its date, does not leave it out.
+    """
+    shapes, year = fires["geometry"].to_numpy(), fires["year"].where(fires["year"] >= 1800)
+    undated = fires["date"].isna()
+    fails = {"where": ~fires["matches"]}
+    if entry.names is not None:
+        wanted = [name.strip().lower() for name in entry.names]
+        fails["names"] = ~(fires["name"].str.lower().isin(wanted) | fires["given"].str.lower().isin(wanted))
+    if entry.since:
+        fails["since"] = (fires["date"] < pd.Timestamp(entry.since)) | (undated & (year < entry.since.year))
+    if entry.until:
+        fails["until"] = (fires["date"] > pd.Timestamp(entry.until)) | (undated & (year > entry.until.year))
+    if entry.min_ha is not None:
+        fails["min_ha"] = fires["area_ha"] < entry.min_ha
+    if entry.max_ha is not None:
+        fails["max_ha"] = fires["area_ha"] > entry.max_ha
+    if entry.area is not None:
+        area = read_areas(entry.area).union_all()
+        shapely.prepare(area)
+        fails["area"] = ~shapely.intersects(area, shapes) & ~shapely.is_missing(shapes)
+    if not entry.prescribed:
+        fails["prescribed"] = fires["prescribed"]
+    return np.select([np.asarray(fail, bool) for fail in fails.values()], list(fails), "").astype(object)
+
+
+def check_names(entry: FireEntry, known: pd.Series, label: str) -> None:
+    """Refuse a name in `names` that no row has."""
+    present = set(known.str.lower()) if entry.names else set()
+    for name in entry.names or ():
+        if name.strip().lower() not in present:
+            raise InputError(
+                f"{label} has no fire named {name!r}. {nearest(name, known[known != ''].unique())}"
+            )
+
+
+def expected_fire(fires: pd.DataFrame, expect: Expectation, label: str) -> int:
+    """Return the index of the largest fire at the expected place and date."""
+    spot = np.full(len(fires), shapely.Point(expect.lon, expect.lat))
+    fits = within_distance(spot, fires["geometry"].to_numpy(), expect.within_km * 1000)
+    wanted = f"within {expect.within_km:g} km of lon {expect.lon:g}, lat {expect.lat:g}"
+    if expect.date:
+        fits &= ((fires["date"] - pd.Timestamp(expect.date)).dt.days.abs() <= expect.within_days).to_numpy()
+        wanted += f" and {expect.within_days} days of {expect.date}"
+    if not fits.any():
+        largest = fires.loc[fires["area_ha"].idxmax()]
+        centre = largest["geometry"].centroid
+        raise InputError(
+            f"{label} has no fire {wanted}. Its largest is of {largest['date']:%Y-%m-%d}, at lon {centre.x:.2f}, "
+            f"lat {centre.y:.2f}. Check the code or file, or correct expect."
+        )
+    return fires["area_ha"][fits].idxmax()

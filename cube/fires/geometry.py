@@ -1,0 +1,77 @@
+"""Repair and measure polygons given in longitude and latitude."""
+
+import numpy as np
+import shapely
+
+RADIUS_M = 6378137.0
+ECCENTRICITY = 0.0818191908426215
+METRES_PER_DEGREE = RADIUS_M * np.pi / 180
+POLYGON, MULTIPOLYGON = 3, 6
+
+
+def _polygons(shapes: np.ndarray | shapely.Geometry) -> np.ndarray:
+    parts = shapely.get_parts(shapely.get_parts(shapes))
+    return parts[(shapely.get_type_id(parts) == POLYGON) & ~shapely.is_empty(parts)]
+
+
+def _repaired(shape: shapely.Geometry) -> shapely.Geometry:
+    parts = _polygons(shape)
+    # Exporters write islands as holes, which only the even-odd rule of "linework" sorts out. Separate
+    # parts, and loops of one ring, add up where they overlap.
+    holed = shapely.get_num_interior_rings(parts) > 0
+    parts[holed] = shapely.make_valid(parts[holed], method="linework")
+    parts[~holed] = shapely.make_valid(parts[~holed], method="structure", keep_collapsed=False)
+    return (
+        parts[0] if len(parts) == 1 and parts[0].geom_type == "MultiPolygon" else dissolve(_polygons(parts))
+    )
+
+
+def repair(shapes: np.ndarray) -> np.ndarray:
+    """Return valid, flat polygons, and None where a shape encloses nothing."""
+    shapes = shapes.copy()
+    raised = shapely.has_z(shapes)
+    shapes[raised] = shapely.force_2d(shapes[raised])
+    shapes[shapely.get_dimensions(shapes) != 2] = None
+    sound = np.isin(shapely.get_type_id(shapes), (POLYGON, MULTIPOLYGON)) & shapely.is_valid(shapes)
+    for row in np.flatnonzero(~sound & ~shapely.is_missing(shapes)):
+        shapes[row] = _repaired(shapes[row])
+    shapes[shapely.is_empty(shapes)] = None
+    return shapes
+
+
+def dissolve(shapes: np.ndarray) -> shapely.Geometry:
+    """Return the union of valid polygons."""
+    together = shapely.multipolygons(_polygons(shapes)) if len(shapes) > 1 else None
+    return together if shapely.is_valid(together) else shapely.union_all(shapes)
+
+
+def _equal_area(points: np.ndarray) -> np.ndarray:
+    sine = ECCENTRICITY * np.sin(np.radians(points[:, 1]))
+    height = (1 - ECCENTRICITY**2) / (2 * ECCENTRICITY) * (sine / (1 - sine**2) + np.arctanh(sine))
+    return np.column_stack([points[:, 0] * METRES_PER_DEGREE, height * RADIUS_M])
+
+
+def hectares(shapes: np.ndarray) -> np.ndarray:
+    """Return areas on the WGS84 ellipsoid."""
+    return shapely.area(shapely.transform(shapes, _equal_area)) / 1e4
+
+
+def _mercator(points: np.ndarray) -> np.ndarray:
+    height = np.arcsinh(np.tan(np.radians(points[:, 1])))
+    return np.column_stack([points[:, 0] * METRES_PER_DEGREE, height * RADIUS_M])
+
+
+def within_distance(first: np.ndarray, second: np.ndarray, metres: float) -> np.ndarray:
+    """Say which pairs lie within a distance that is small beside the Earth."""
+    latitude = shapely.bounds(first)[:, 1::2].mean(axis=1)
+    first, second = shapely.transform(first, _mercator), shapely.transform(second, _mercator)
+    shapely.prepare(first)
+    return shapely.dwithin(first, second, metres / np.cos(np.radians(latitude)))
+
+
+def grown_bounds(shapes: np.ndarray, metres: float) -> np.ndarray:
+    """Return each shape's bounds, in degrees, moved outwards."""
+    bounds = shapely.bounds(shapes)
+    north = np.full(len(bounds), metres / METRES_PER_DEGREE)
+    east = north / np.cos(np.radians(np.minimum(np.abs(bounds[:, 1::2]).max(axis=1), 85)))
+    return bounds + np.column_stack([-east, -north, east, north])

@@ -1,0 +1,63 @@
+"""Unique names for fires, and file names for them."""
+
+import hashlib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+import shapely
+
+LONGEST = 80
+SAFE = re.compile(rf"[A-Za-z0-9]([A-Za-z0-9._-]{{0,{LONGEST - 2}}}[A-Za-z0-9_-])?")
+WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def slug(name: str) -> str:
+    """Return a file name that is safe on every system and depends on this name alone."""
+    text = name.replace(" ", "_")
+    if SAFE.fullmatch(text) and not WINDOWS_DEVICE.fullmatch(text):
+        return text
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    readable = re.sub(r"[^A-Za-z0-9]+", "_", letters)[: LONGEST - 9].strip("_") or "fire"
+    return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def _key(name: str) -> str:
+    return slug(name.lower()).lower()
+
+
+def unique_names(fires: pd.DataFrame, taken: Iterable[str] = ()) -> list[str]:
+    """Return names that differ from each other and from `taken`, also as files on a case-blind disk.
+
+    Namesakes get their year, failing that their date, then their position, then a number.
+    """
+    plain = fires["name"].tolist()
+    names, keys = list(plain), [_key(name) for name in plain]
+    reserved = [_key(name) for name in taken]
+    days = np.datetime_as_string(fires["date"].to_numpy("datetime64[D]")).tolist()
+    bounds = shapely.bounds(fires["geometry"].to_numpy())
+    level = [0] * len(names)
+    while True:
+        counts = Counter([*keys, *reserved])
+        clashes = [row for row, key in enumerate(keys) if counts[key] > 1]
+        if not clashes:
+            return names
+        # A fire that the file itself calls "Creek-2020" keeps that name.
+        deepest: dict[str, int] = {}
+        for row in clashes:
+            deepest[keys[row]] = max(level[row], deepest.get(keys[row], 0))
+        for row in [row for row in clashes if level[row] == deepest[keys[row]]]:
+            level[row] += 1
+            base, day = plain[row].removesuffix(f"-{days[row]}"), days[row]
+            if level[row] <= 2:
+                names[row] = f"{base}-{day[:4] if level[row] == 1 and base == plain[row] else day}"
+            elif level[row] == 3:
+                lon, lat = bounds[row].reshape(2, 2).mean(axis=0)
+                place = f"{abs(lat):.2f}{'N' if lat >= 0 else 'S'}{abs(lon):.2f}{'E' if lon >= 0 else 'W'}"
+                names[row] = f"{base}-{day}-{place}"
+            else:
+                names[row] = f"{names[row]}-{row + 1}"
+            keys[row] = _key(names[row])

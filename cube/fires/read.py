@@ -1,0 +1,152 @@
+"""Read the fires of one file or activation."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+from pydantic import ValidationError
+
+from embercube.cube.errors import InputError, nearest
+from embercube.cube.fires.cems import activation_rows
+from embercube.cube.fires.entry import ACTIVATION, FireEntry
+from embercube.cube.fires.events import join_events
+from embercube.cube.fires.filters import check_names, exclusions, expected_fire
+from embercube.cube.fires.geometry import hectares
+from embercube.cube.fires.names import unique_names
+from embercube.cube.fires.rows import Problem, file_rows
+from embercube.zarr_store.location import redact
+
+COLUMNS = ["name", "date", "area_ha", "geometry"]
+SHOWN = 10
+
+
+class UnusableRows(UserWarning):
+    """Some rows of a perimeter file were left out."""
+
+
+def describe(problems: Sequence[Problem]) -> str:
+    """Return the first few problems, one a line, and a count of the rest."""
+    more = [f"... and {len(problems) - SHOWN:,} more rows."] if len(problems) > SHOWN else []
+    return "\n".join([*map(str, problems[:SHOWN]), *more])
+
+
+def summary(fires: pd.DataFrame) -> str:
+    """Say how many of `read_entry`'s fires are studied, and what left out the others."""
+    studied, agencies = fires[fires["studied"]], ", ".join(sorted(set(fires["agency"]) - {""}))
+    text = f"{len(studied):,} fire{'s' * (len(studied) != 1)}, {studied['area_ha'].sum():,.0f} ha"
+    text += f" ({agencies})." if agencies else "."
+    counts = fires["excluded_by"][~fires["studied"]].value_counts()
+    left_out = ", ".join(f"{count:,} by {key}" for key, count in counts.items())
+    return f"{text} Not studied: {left_out.replace('by prescribed', 'prescribed')}." if left_out else text
+
+
+def hand_over(found: Sequence[Problem], problems: list[Problem] | None) -> None:
+    """Add problems to the caller's list, or warn a caller who keeps none."""
+    if problems is not None:
+        problems.extend(found)
+    elif wanted := [problem for problem in found if problem.wanted]:
+        warnings.warn(f"Rows were left out:\n{describe(wanted)}", UnusableRows, stacklevel=3)
+
+
+def make_entry(source: str | Path, **options: Any) -> FireEntry:
+    """Return the entry for a path or activation code; options that are None are left out."""
+    is_code = ACTIVATION.fullmatch(str(source)) and not Path(source).exists()
+    options = {key: value for key, value in options.items() if value is not None}
+    options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
+    try:
+        return FireEntry.model_validate({"cems" if is_code else "path": str(source), **options})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, cause = "".join(map(str, first["loc"][:1])), first["msg"].removeprefix("Value error, ") + "."
+        if first["type"] == "extra_forbidden":
+            cause = f"there is no such option. {nearest(key, FireEntry.model_fields)}"
+        raise InputError(": ".join(filter(None, [redact(str(source)), key, cause]))) from None
+
+
+def _problems(rows: pd.DataFrame, entry: FireEntry) -> list[Problem]:
+    if rows.empty:
+        return []
+    rows = rows.assign(given=rows["name"], area_ha=hectares(rows["geometry"].to_numpy()))
+    rows["wanted"] = exclusions(rows, entry) == ""
+    fields = rows[["file", "row", "field", "problem", "name", "wanted"]]
+    return [Problem(*values) for values in fields.itertuples(index=False)]
+
+
+def _rename(fires: pd.DataFrame, name: str) -> None:
+    """Give the studied fires the entry's own name, ahead of any other fire that has it."""
+    studied = fires["studied"]
+    fires.loc[studied, "name"] = unique_names(fires[studied].assign(name=name))
+    fires.loc[~studied, "name"] = unique_names(fires[~studied], fires["name"][studied])
+
+
+def read_entry(entry: FireEntry) -> tuple[gpd.GeoDataFrame, list[Problem]]:
+    """Return all the fires of an entry, studied or not, and the rows that could not be used.
+
+    `excluded_by` is the key of the filter that left a fire out.
+    """
+    label = redact(entry.origin)
+    rows = activation_rows(entry) if entry.cems else file_rows(entry)
+    if entry.name and not (entry.names or entry.where):
+        rows["name"] = entry.name
+    usable = rows["problem"] == ""
+    problems = _problems(rows[~usable], entry)
+    if not usable.any():
+        raise InputError(f"{label} has no usable fire:\n{describe(problems)}")
+
+    fires = join_events(rows[usable])
+    fires["given"] = fires["name"]
+    unnamed = fires[fires["name"] == ""]
+    days = np.datetime_as_string(unnamed["date"].to_numpy("datetime64[D]"))
+    fires.loc[unnamed.index, "name"] = [f"{a}-{b}" for a, b in zip(unnamed["place"], days, strict=True)]
+    fires["name"] = unique_names(fires)
+    check_names(entry, pd.concat([fires["name"], rows["name"]]), label)
+    fires["excluded_by"] = exclusions(fires, entry)
+    passed = fires["excluded_by"] == ""
+    if entry.expect and passed.any():
+        chosen = expected_fire(fires[passed], entry.expect, label)
+        fires.loc[passed & (fires.index != chosen), "excluded_by"] = "expect"
+    fires["studied"] = fires["excluded_by"] == ""
+    if entry.name:
+        _rename(fires, entry.name)
+    fires["date"] = fires["date"].astype("datetime64[ns]")
+    fires["name"] = fires["name"].astype(str)
+    fires["region"] = pd.Series([region or None for region in fires["region"]], dtype=object)
+    fires["role"] = pd.Series([entry.role] * len(fires), dtype=object)
+    extra = ["region", "role", "studied", "prescribed", "excluded_by", "agency", "rows"]
+    return gpd.GeoDataFrame(fires[COLUMNS + extra], crs=4326), problems
+
+
+def read_fires(
+    path: str | Path,
+    name_column: str | None = None,
+    date_column: str | None = None,
+    *,
+    problems: list[Problem] | None = None,
+    **options: Any,
+) -> gpd.GeoDataFrame:
+    """Read the fires that a study would take from a perimeter file.
+
+    Parameters
+    ----------
+    path
+        GeoJSON, a shapefile, GeoPackage, GeoParquet, KML or KMZ, a zip or folder of these, in any CRS; or a
+        Copernicus EMS code such as ``"EMSR675"``.
+    name_column, date_column
+        Needed only where the columns are not recognised.
+    problems
+        A list that receives the rows that could not be used. Without it they raise a warning.
+    **options
+        Any other key of a study's ``[[fires]]`` table, such as ``date``, ``min_ha`` or ``prescribed``.
+
+    Returns
+    -------
+    geopandas.GeoDataFrame
+        One row per fire, in EPSG:4326: ``name, date, area_ha, geometry``.
+    """
+    fires, found = read_entry(make_entry(path, name_column=name_column, date_column=date_column, **options))
+    hand_over(found, problems)
+    return fires.loc[fires["studied"], COLUMNS].reset_index(drop=True)
