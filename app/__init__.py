@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from embercube.analysis.estimators import BlockKFold, Probe
     from embercube.api import build, evaluate, map, report, run, sample
     from embercube.cube.errors import InputError, SourceError
     from embercube.cube.fires.read import read_fires
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 
 __version__: str
 __all__ = [
+    "BlockKFold",
     "InputError",
+    "Probe",
     "Result",
     "SourceError",
     "build",
@@ -32,6 +35,8 @@ __all__ = [
     "verify",
 ]
 _HOMES = {
+    "BlockKFold": "analysis.estimators",
+    "Probe": "analysis.estimators",
     "InputError": "cube.errors",
     "Result": "result",
     "verify": "steps.verify",

@@ -3,6 +3,8 @@
 import hashlib
 import io
 import json
+import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MANIFEST = "embercube.json"
+STAGING = re.compile(r"([\d.]+|c|.*\.(parquet|csv|json|tif|png|pdf|npz))#\d+")
 OUR_NAMES = (
     *("cubes", "pixels.parquet", "nodata.parquet", "fires.parquet", "results", "maps", "models", "figures"),
     *("stac", "state", "report.html"),
@@ -88,7 +91,19 @@ class Output:
             self.write_manifest()
         self.manifest()
         with lock(self.root):
-            yield
+            try:
+                yield
+            finally:
+                self._sweep()
+
+    def _sweep(self) -> None:
+        """Remove the staging files, `NAME#1`, of local writes that a killed process never finished."""
+        if not self.root.is_local:
+            return
+        for name in OUR_NAMES:
+            for folder, _, files in os.walk((self / name).address):
+                for file in filter(STAGING.fullmatch, files):
+                    Path(folder, file).unlink(missing_ok=True)
 
     def _holds(self, name: str) -> bool:
         entry = self / name

@@ -92,7 +92,7 @@ class Labelling:
         """Store `label` and `block` for some tiles."""
         if self.water is None:
             for tile in tiles:
-                self._fill_tile(cube, tile, None)
+                self._fill_tile(cube, tile, np.zeros(tile.shape, bool))
             return
         source, found = self.water
         for read in source.read(found, tiles):
@@ -100,7 +100,8 @@ class Labelling:
             wet = np.isin(values, WORLDCOVER_WATER) if source.source == "worldcover" else values != 0
             self._fill_tile(cube, read.window, wet)
 
-    def _fill_tile(self, cube: Cube, tile: Window, water: np.ndarray | None) -> None:
+    def _fill_tile(self, cube: Cube, tile: Window, water: np.ndarray) -> None:
         grid = cube_window(cube)
-        cube.write_tile("label", *tile.within(grid), {VALUES: self.scar.labels(tile, self.settings, water)})
+        labels = self.scar.labels(tile, self.settings, water)
+        cube.write_tile("label", *tile.within(grid), {VALUES: labels, "water": water.view(np.uint8)})
         cube.write_tile("block", *tile.within(grid), {VALUES: blocks(tile, grid, self.settings.block_m)})

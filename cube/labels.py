@@ -32,7 +32,9 @@ class Label(IntEnum):
 
 
 LAYERS = {
-    "label": Layer((), "int8", "class", -1, classes={label.value: label.name.lower() for label in Label}),
+    "label": Layer(
+        (), "int8", "class", -1, {"water": "uint8"}, {code.value: code.name.lower() for code in Label}
+    ),
     "block": Layer((), "int32", "class", -1),
 }
 

@@ -14,7 +14,13 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 48
 ALWAYS = {"within_auc": "within", "held_out_auc": "held out"}
-IF_ANY = {"neighbour_auc": "neighbours", "forecast_auc": "forecast", "placebo_auc": "placebo", "p_value": "p"}
+IF_ANY = {
+    "neighbour_auc": "neighbours",
+    "forecast_auc": "forecast",
+    "placebo_real_auc": "real scar",
+    "placebo_auc": "placebo",
+    "p_value": "p",
+}
 
 
 def _number(value: Any) -> str:
@@ -49,7 +55,10 @@ def print_summary(summary: "pd.DataFrame", simulated: bool) -> None:
     if reasons[6:]:
         print("More notes are in results/summary.csv.")
     if "p_value" in shown:
-        print("placebo: mean AUC of made-up scars, the chance level here. A large p is inconclusive.")
+        print(
+            "placebo: the mean AUC of made-up scars, which is the chance level here; real scar: the fire\n"
+            "scored as they were. A large p is inconclusive."
+        )
 
 
 def close(result: "Result") -> None:
