@@ -24,7 +24,7 @@ def write_band(path: Path, values: np.ndarray, window: Window, step: int, block:
     west, _, _, north = window.bounds
     keys = (1, 1, 0, 3, 1024, 0, 1, 1, 1025, 0, 1, 1, 3072, 0, 1, window.epsg)
     size = float(step * PIXEL_M)
-    place = [
+    place: list[Any] = [
         (33550, "d", 3, (size, size, 0)),
         (33922, "d", 6, (0, 0, 0, west, north, 0)),
         (34735, "H", 16, keys),
@@ -38,7 +38,7 @@ def write_band(path: Path, values: np.ndarray, window: Window, step: int, block:
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     with tifffile.TiffWriter(path) as file:
-        file.write(values, description=SIMULATED, extratags=[*place, (42113, "s", 0, "0")], **options)
+        file.write(values, description=SIMULATED, extratags=[*place, (42113, "s", 0, "0", True)], **options)
         if max(values.shape) > block:
             shrink = -(-max(values.shape) // (block * 2 // 3))
             file.write(values[::shrink, ::shrink], subfiletype=1, **options)
@@ -121,7 +121,7 @@ def write_scene(
     ----------
     pixels
         By band (`B04`, ..., `SCL`), at the band's own resolution or at 10 m. Floats are reflectances, NaN
-        where missing, and get the offset that the baseline and layout call for. Integers are written as given.
+        where missing, and get the offset that the baseline and layout call for. Integers stay as they are.
     item_options
         As for `scene_item`.
     """

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any, cast
 
 import numpy as np
 import tifffile
@@ -91,6 +91,10 @@ class _File(io.RawIOBase):
         view[: len(data)] = data
         self._position += len(data)
         return len(data)
+
+
+def _parse(content: _Bytes) -> tifffile.TiffFile:
+    return tifffile.TiffFile(cast(IO[bytes], _File(content)))
 
 
 class Image(ABC):
@@ -208,7 +212,7 @@ class TiledTiff(Image):
         content = self._content
         content.failure = None
         # A parser of its own, since tifffile reads further directories lazily and not safely for threads.
-        with content.parsing(), tifffile.TiffFile(_File(content)) as tiff:
+        with content.parsing(), _parse(content) as tiff:
             pages: list[Any] = list(tiff.pages)
             overviews = [page for page in pages if page.subfiletype == 1 and page.is_tiled]
             if not overviews:
@@ -308,7 +312,7 @@ def open_image(location: Location) -> Image:
     head, size = location.read_head(HEAD_BYTES)
     content = _Bytes(location, bytes(head), size)
     if head[:4] in TIFF_MAGIC:
-        with content.parsing(), tifffile.TiffFile(_File(content)) as tiff:
+        with content.parsing(), _parse(content) as tiff:
             page = tiff.pages.first
             place = _georeference(page)
             if place and page.is_tiled and page.compression in PLAIN_CODECS:

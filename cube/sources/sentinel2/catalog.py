@@ -65,7 +65,8 @@ def _parse_all(items: Iterable[Any], catalog: str) -> list[Listed]:
         except (KeyError, TypeError, ValueError, AttributeError, shapely.errors.ShapelyError) as error:
             problem = f"it has no {error}" if isinstance(error, KeyError) else redact(str(error))
             raise InputError(
-                f"Item {number} of {redact(catalog)} is not a valid STAC item: {problem}. Repair or remove it."
+                f"Item {number} of {redact(catalog)} is not a valid STAC item: {problem}. "
+                "Repair or remove it."
             ) from None
     return [entry for entry in listed if entry]
 
@@ -160,7 +161,7 @@ def search(
     else:
         items = _ask(
             catalog,
-            collections=list(collections or COLLECTIONS.get(catalog, ["sentinel-2-l2a"])),
+            collections=list(collections or COLLECTIONS.get(catalog, ("sentinel-2-l2a",))),
             bbox=area.bounds,
             datetime=f"{year}-01-01T00:00:00Z/{year}-12-31T23:59:59.999Z",
         )

@@ -130,8 +130,8 @@ class Survey:
             )
         if (number is None and image.count > 1) or (number or 0) >= image.count:
             raise InputError(
-                f"{image.location} has {image.count} bands, and item {scene.id} does not say which is {band}. "
-                "Name them all, in order, in the asset's `eo:bands`."
+                f"{image.location} has {image.count} bands, and item {scene.id} does not say which is "
+                f"{band}. Name them all, in order, in the asset's `eo:bands`."
             )
         return View.of(image, number or 0, self._epsg)
 

@@ -47,7 +47,7 @@ def _sort(values: np.ndarray, start: int, count: int) -> None:
         while True:
             for first in range(wanted, count - distance, 2 * bit):
                 for i in range(first, min(first + bit, count - distance)):
-                    _exchange(values, start + i * RUN, start + (i + distance) * RUN)
+                    _exchange(values, start + i * RUN, start + (i + distance) * RUN)  # type: ignore[call-arg]
             if span == bit:
                 break
             span, wanted, distance = span // 2, bit, span - bit

@@ -64,7 +64,7 @@ def judge(scene: Scene, red: np.ndarray, classes: np.ndarray) -> tuple[int, str]
             )
     elif len(green) >= max(ENOUGH, 0.1 * len(red)) and np.mean(red < -OFFSET) < 0.001:
         return OFFSET, (
-            "its metadata implies no reflectance offset, but even its vegetation has no red value below 1000; "
-            "1000 was subtracted"
+            "its metadata implies no reflectance offset, but even its vegetation has no red value below "
+            "1000; 1000 was subtracted"
         )
     return scene.offset, ""

@@ -100,7 +100,8 @@ class View(NamedTuple):
             boxes = filter(None, (self.box(patch, blend) for patch in patches))
             return {block for box in boxes for block in self.image.blocks(*box, [self.band])}
         halo, needed = int(blend and self.step == 2), set()
-        for block in self.image.blocks(*self.box(window, blend), [self.band]):  # type: ignore[misc]
+        box = self.box(window, blend)
+        for block in self.image.blocks(*box, [self.band]) if box else ():
             _, rows, columns = self.image.box(block)
             reach = Window(
                 window.epsg,

@@ -67,7 +67,7 @@ class Scene:
 
     def to_detail(self) -> dict[str, Any]:
         """Return compact JSON values. The addresses of a scene's files differ only in their ends."""
-        base = os.path.commonprefix([address for address, _ in self.assets.values()])
+        base = os.path.commonprefix([address for address, _ in self.assets.values()])  # noqa: RUF071
         assets = {band: [address[len(base) :], number] for band, (address, number) in self.assets.items()}
         detail = asdict(replace(self, assets={})) | {
             "bounds": list(self.bounds),

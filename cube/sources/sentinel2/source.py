@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import shapely
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -13,8 +13,8 @@ from shapely.geometry.base import BaseGeometry
 from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.grid import Window
 from embercube.cube.sources.base import Found, Input, Request, Source, Tile, beside_study
-from embercube.cube.sources.sentinel2 import catalog
 from embercube.cube.sources.sentinel2.bands import BANDS, INDICES, RED, SCL, Features, band_named
+from embercube.cube.sources.sentinel2.catalog import SERVICES, Listed, is_file, search
 from embercube.cube.sources.sentinel2.coverage import Coverage, outlines
 from embercube.cube.sources.sentinel2.scenes import FOOTPRINT_ERROR, Scene, overpasses
 from embercube.cube.sources.sentinel2.signing import Signed, issuer_for
@@ -74,11 +74,13 @@ class Sentinel2(Source):
     token_url: str | None = None
     anonymous: bool = True
 
+    task_tiles: ClassVar[int] = 6
+
     @field_validator("catalog")
     @classmethod
     def _service_or_address(cls, text: str, info: ValidationInfo) -> str:
         name = text.strip().lower().replace("_", "-").replace(" ", "-")
-        return name if name in catalog.SERVICES else beside_study(text, info).rstrip("/")
+        return name if name in SERVICES else beside_study(text, info).rstrip("/")
 
     @field_validator("collection", "indices", "bands", mode="before")
     @classmethod
@@ -111,8 +113,8 @@ class Sentinel2(Source):
     def features(self) -> Features:
         return Features(self.indices, self.bands)
 
-    def _search(self, area: BaseGeometry, year: int) -> list["catalog.Listed"]:
-        return catalog.search(self.catalog, self.collection, self.anonymous, area, year)
+    def _search(self, area: BaseGeometry, year: int) -> list[Listed]:
+        return search(self.catalog, self.collection, self.anonymous, area, year)
 
     def _issuer(self, address: str) -> str | None:
         return issuer_for(address, self.token_url, always=self.catalog == "planetary-computer")
@@ -169,12 +171,12 @@ class Sentinel2(Source):
         }
         if gap := coverage.gap():
             counts = coverage.scenes_per_month
-            selection = catalog.is_file(self.catalog) and sum(map(bool, counts)) <= SELECTION_MONTHS
+            selection = is_file(self.catalog) and sum(map(bool, counts)) <= SELECTION_MONTHS
             if self.require_seasons or (self.require_seasons is None and not selection):
                 raise InputError(
-                    f"A season of {year} is missing from {name}: no Sentinel-2 scene in {', '.join(gap[0])} at "
-                    f"{gap[1]} (scenes per month: {' '.join(map(str, counts))}). Its summaries would not compare "
-                    "with a whole year's. Choose another `catalog`, or set require_seasons = false."
+                    f"A season of {year} is missing from {name}: no Sentinel-2 scene in {', '.join(gap[0])} "
+                    f"at {gap[1]} (scenes per month: {' '.join(map(str, counts))}). Its summaries would not "
+                    "compare with a whole year's. Choose another `catalog`, or set require_seasons = false."
                 )
             facts["missing_months"] = gap[0]
         layer = self.features.layer
@@ -221,6 +223,7 @@ class Sentinel2(Source):
         allowed = max(self.max_skipped * len(found.inputs), 1) if self.max_skipped else 0
         if lost and (len(lost) > allowed or len(lost) == len(found.inputs)):
             raise SourceError(
-                f"{len(lost)} of {len(found.inputs)} Sentinel-2 scenes of {found.year} cannot be read, such as "
-                f"{lost[0]}: {skipped[lost[0]].rstrip('.')}. Repair them, choose another `catalog` or raise `max_skipped`."
+                f"{len(lost)} of {len(found.inputs)} Sentinel-2 scenes of {found.year} cannot be read, "
+                f"such as {lost[0]}: {skipped[lost[0]].rstrip('.')}. Repair them, choose another `catalog` "
+                "or raise `max_skipped`."
             )
