@@ -113,7 +113,9 @@ class Batch:
         width = len(beta)
         parts = np.empty((len(self.chunks), width, width), dtype=np.float32)
         for part, chunk in zip(parts, self.chunks, strict=True):
-            part[:] = curvature(chunk.design, np.tanh(chunk.design @ beta), 1.0)
+            # An outlying row would overstate the curvature for some fits, and so feign their convergence.
+            damping = np.minimum(1, 16 * width / np.vecdot(chunk.design, chunk.design))
+            part[:] = curvature(chunk.design, np.tanh(chunk.design @ beta), damping)
         hessians = self.shares[fits] @ parts.reshape(len(parts), -1)
         hessians[:, :: width + 1] *= 1 + 2e-6
         hessians[:, :: width + 1] += penalty

@@ -60,9 +60,8 @@ class Probe(ClassifierMixin, BaseEstimator):
             factors = totals.mean() / totals
         elif self.class_weight is not None:
             factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
-        fits = fit_logistic(
-            X, codes, None if sample_weight is None else weight, c=self.C, class_weight=factors
-        )
+        train = None if sample_weight is None else weight
+        fits = fit_logistic(X, codes, train, c=self.C, class_weight=factors, precise=X.dtype == np.float64)
         self.coef_, self.intercept_, self.converged_ = fits.weights, fits.intercept, bool(fits.converged[0])
         return self
 

@@ -28,7 +28,7 @@ def signed_design(
     return design
 
 
-def curvature(design: np.ndarray, tanh: np.ndarray, weight: np.ndarray | float) -> np.ndarray:
+def curvature(design: np.ndarray, tanh: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return the Hessian of the loss, without the penalty."""
     # The floor keeps rows that are far from the boundary out of the slow subnormal range.
     rooted = design * np.sqrt(weight * np.maximum(1 - tanh * tanh, 1e-12)).astype(design.dtype)[:, None]

@@ -25,6 +25,8 @@ class Settings(BaseModel):
     draws: int = Field(10, ge=1, le=200)
     region_km: float = Field(50.0, ge=0)
     gap_m: float = Field(1000.0, ge=0)
+    placebos: int = Field(99, ge=19, le=999)
+    placebo_rows: int = Field(2000, ge=100, le=100_000)
 
     max_pooled_rows: int = Field(200_000, ge=100)
     max_pairs: PositiveInt = 5000

@@ -23,6 +23,8 @@ class MemoryShelf:
     files: dict[str, bytes] = field(default_factory=dict)
 
     def read(self, path: str) -> bytes:
+        if path not in self.files:
+            raise FileNotFoundError(path)
         return self.files[path]
 
     def write(self, path: str, data: bytes) -> None:

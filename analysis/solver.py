@@ -19,6 +19,7 @@ def fit_logistic(
     c: float | np.ndarray = 1.0,
     groups: np.ndarray | None = None,
     class_weight: tuple[float, float] | np.ndarray | None = None,
+    precise: bool = False,
 ) -> LinearFits:
     """Fit one model per row of `train`, each as `StandardScaler` and `LogisticRegression(C=c)` would.
 
@@ -34,6 +35,8 @@ def fit_logistic(
         A label per row. It only affects speed: runs of equal labels should enter or leave fits together.
     class_weight
         Factors on the loss of controls and of burned rows, for all fits or as (fits, 2).
+    precise
+        Solve each fit alone in float64, to rounding error.
     """
     y = np.asarray(y, dtype=bool)
     x = x if x.dtype in (np.float32, np.float64) else x.astype(float)
@@ -52,11 +55,11 @@ def fit_logistic(
     rows = _row_sums(train if train.dtype == bool else train > 0)
     together = np.flatnonzero(fittable & (rows >= 0.3 * len(y)) & (rows > 4 * x.shape[1]))
     with np.errstate(all="ignore"):
-        if len(together):
+        if len(together) and not precise:
             _fit_together(fits, together, x, y, train, loss_weight, strengths, groups)
         for k in np.flatnonzero(fittable & ~fits.converged):
             own = np.flatnonzero(train[k])
-            _fit_alone(fits, k, x[own], y[own], train[k, own], loss_weight[k, own], strengths[k])
+            _fit_alone(fits, k, x[own], y[own], train[k, own], loss_weight[k, own], strengths[k], precise)
     return fits
 
 
@@ -121,6 +124,7 @@ def _fit_alone(
     weight: np.ndarray,
     loss_weight: np.ndarray,
     c: float,
+    precise: bool,
 ) -> None:
     """Solve one fit in its own scaling: in float32 where that converges, else in float64."""
     share = weight / weight.sum()
@@ -131,8 +135,8 @@ def _fit_alone(
     flat = scale == 0
     scale[flat] = 1
     penalty = np.append(np.full(len(scale), 1 / c), 0)
-    tolerance = TOLERANCE * min(1, c * 100) * min(1, loss_weight.mean())
-    for dtype in (np.float32, np.float64) if c * loss_weight.sum() < 1e5 else (np.float64,):
+    tolerance = (1e-14 if precise else TOLERANCE) * min(1, c * 100) * min(1, loss_weight.mean())
+    for dtype in (np.float32, np.float64) if c * loss_weight.sum() < 1e5 and not precise else (np.float64,):
         design = signed_design(centred, y, np.zeros_like(scale), scale, dtype)
         beta, converged = newton(design, loss_weight, penalty, tolerance)
         if converged:

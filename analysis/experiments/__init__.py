@@ -35,6 +35,9 @@ NAMES = [
     "rank",
     "forecast",
     "describe",
+    "baselines",
+    "matched",
+    "decay",
 ]
 
 

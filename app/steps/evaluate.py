@@ -18,6 +18,7 @@ from embercube.analysis.sample import Features, Fire
 from embercube.analysis.settings import Settings
 from embercube.analysis.tasks import FAILED, Report
 from embercube.cube.errors import InputError, nearest
+from embercube.cube.sample import feature_columns
 from embercube.job import Job, Problem
 from embercube.output import Output, fingerprint
 from embercube.zarr_store.location import Location, redact
@@ -91,7 +92,7 @@ def load_probes(output: Output, slug: str) -> dict[str, saved.Probes]:
 def study_features(job: Job) -> Features:
     """Return the pixel-table columns of each descriptor and combination that some fire has."""
     layers = {name: job.layers[name] for name in job.study.descriptors if name in job.layers}
-    columns = {name: [f"{name}_{band}" for band in layer.bands] for name, layer in layers.items()}
+    columns = {name: feature_columns(name, layer) for name, layer in layers.items()}
     classes = {
         column: () for name, layer in layers.items() if layer.encoding == "class" for column in columns[name]
     }

@@ -1,6 +1,5 @@
 """Run the experiments on anyone's labelled table, without cubes."""
 
-import datetime
 import io
 import os
 import tempfile
@@ -10,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from embercube.analysis.errors import BadInput
@@ -18,10 +18,12 @@ from embercube.analysis.protocol import run_protocol
 from embercube.analysis.sample import Fire
 from embercube.analysis.settings import Settings
 from embercube.analysis.shelf import MemoryShelf, Shelf
-from embercube.analysis.table import match_features, per_fire, pixel_table
+from embercube.analysis.table import labels, match_features, per_fire, pixel_table
 from embercube.cluster.runner import InlineRunner, Runner
 from embercube.cube.errors import InputError, nearest
-from embercube.output import Output, fingerprint
+from embercube.cube.fires.dates import read_dates
+from embercube.cube.fires.names import slug
+from embercube.output import Output
 from embercube.result import Result
 from embercube.steps.evaluate import (
     OVERVIEW,
@@ -32,6 +34,7 @@ from embercube.steps.evaluate import (
     scratch_in,
     with_options,
 )
+from embercube.tables import find_column, read_table
 from embercube.zarr_store.location import Location
 
 ALIASES = {
@@ -40,7 +43,7 @@ ALIASES = {
     "lat": ("lat", "latitude"),
     "burned": ("burned", "burnt", "label"),
     "block": ("block",),
-    "date": ("date", "fire_date", "ignition_date"),
+    "date": ("date", "fire_date", "ignition_date", "fire_year"),
     "region": ("region",),
     "role": ("role",),
 }
@@ -58,6 +61,7 @@ def evaluate_table(
     columns: Mapping[str, str] | None = None,
     categorical: Sequence[str] = (),
     block_m: float | None = None,
+    date_order: str | None = None,
     seed: int = 0,
     **settings: Any,
 ) -> Result:
@@ -80,6 +84,8 @@ def evaluate_table(
         Names or patterns of the features that hold classes. `worldcover_*` always does.
     block_m
         The side of the blocks, which then replace a `block` column. By default 5 km, if there is none.
+    date_order
+        "dmy" or "mdy", for dates such as 03/04/2021.
     settings
         Any key of a study's `[evaluate]` table.
     """
@@ -100,15 +106,7 @@ def evaluate_table(
         if block_m is not None:
             roles.pop("block", None)
         pixels, found = pixel_table(frame, roles, descriptors, classes, 5000 if block_m is None else block_m)
-        facts = {
-            name: per_fire(pixels["fire"], frame[roles[name]]) for name in ("region", "role") if name in roles
-        }
-        facts["date"] = _dates(pixels["fire"], frame[roles["date"]]) if "date" in roles else {}
-        facts["role"] = {name: role.lower() for name, role in facts.get("role", {}).items()}
-        if "role" not in (columns or {}):
-            facts["role"] = {
-                name: role for name, role in facts["role"].items() if role in ("benchmark", "pair")
-            }
+        facts = _facts(frame, pixels, roles, date_order)
     except BadInput as error:
         raise InputError(f"{origin}{error}") from None
 
@@ -121,7 +119,7 @@ def evaluate_table(
             )
             own: dict[str, Any] = {fact: values.get(name) for fact, values in facts.items()}
             fires.append(
-                Fire(str(name), _slug(str(name)), partial(_read_rows, scratch, f"fire-{number}"), **own)
+                Fire(str(name), slug(str(name)), partial(_read_rows, scratch, f"fire-{number}"), **own)
             )
         keep = None if output is None else Folder(output.root)
         evaluation = run_protocol(
@@ -142,16 +140,8 @@ def _whole(column: pd.Series) -> bool:
     return not pd.api.types.is_numeric_dtype(column) or bool((column.dropna() % 1 == 0).all())
 
 
-def _slug(name: str) -> str:
-    from embercube.cube.fires.names import file_name
-
-    return f"{file_name(name)}-{fingerprint(name)[:6]}"
-
-
 def _load(table: pd.DataFrame | str | Path) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame):
-        from embercube.tables import read_table
-
         table = read_table(table)
     frame = pd.DataFrame(table).rename(columns=str).reset_index(drop=True)
     if frame.columns.has_duplicates:
@@ -163,21 +153,16 @@ def _roles(names: list[str], given: Mapping[str, str]) -> dict[str, str]:
     """Return the table's column for each role that it fills."""
     for role in given.keys() - ALIASES.keys():
         raise BadInput(f"columns has the key {role!r}. {nearest(role, ALIASES)}")
+    taken = {find_column(names, name) for name in given.values()}
     roles = {}
     for role, aliases in ALIASES.items():
-        free = names if role in given else [name for name in names if name not in given.values()]
-        for wanted in [given[role]] if role in given else aliases:
-            matches = (
-                [wanted] if wanted in free else [name for name in free if _plain(name) == _plain(wanted)]
-            )
-            if len(matches) > 1:
-                raise BadInput(
-                    f"Both {matches[0]!r} and {matches[1]!r} could be the {role} column. Name one."
-                )
-            if matches:
-                roles[role] = matches[0]
-                break
-        if role not in roles and (role in given or role in REQUIRED):
+        if role in given:
+            found = find_column(names, given[role])
+        else:
+            found = find_column([name for name in names if name not in taken], *aliases)
+        if found is not None:
+            roles[role] = found
+        elif role in given or role in REQUIRED:
             wanted = given.get(role, role)
             raise BadInput(
                 f"The table has no column {wanted!r}. Name its {role} column with --{role}-column, or with "
@@ -186,14 +171,29 @@ def _roles(names: list[str], given: Mapping[str, str]) -> dict[str, str]:
     return roles
 
 
-def _plain(name: str) -> str:
-    return "".join(filter(str.isalnum, name.lower()))
-
-
-def _dates(fire: pd.Series, column: pd.Series) -> dict[str, Any]:
-    """Return each fire's earliest date."""
-    days = pd.to_datetime(column.astype(str), errors="coerce").groupby(fire).min().dropna()
-    return {str(name): datetime.date(day.year, day.month, day.day) for name, day in days.items()}
+def _facts(
+    frame: pd.DataFrame, pixels: pd.DataFrame, roles: Mapping[str, str], date_order: str | None
+) -> dict[str, Mapping[str, Any]]:
+    """Return the `date`, `region` and `role` of the fires that have one."""
+    facts: dict[str, Mapping[str, Any]] = {}
+    if "region" in roles:
+        facts["region"] = per_fire(pixels["fire"], frame[roles["region"]])
+    if "role" in roles:
+        given = labels(frame[roles["role"]]).str.lower()
+        facts["role"] = per_fire(pixels["fire"], given.where(given.isin(["benchmark", "pair"])))
+    if "date" in roles:
+        if date_order not in (None, "dmy", "mdy"):
+            raise BadInput(f'date_order is {date_order!r}; give "dmy" or "mdy".')
+        column = frame[roles["date"]]
+        written = labels(column)
+        # Only the year decides what is earlier, so a year alone will do.
+        dated = written.str.replace(r"^(\d{4})$", r"\1-01-01", regex=True)
+        days, reasons = read_dates(dated, pixels["lon"].to_numpy(), date_order)
+        for row in np.flatnonzero(np.isnat(days) & (written != ""))[:1]:
+            raise BadInput(f"Column {column.name!r}, data row {row + 1}: {reasons[row]}.")
+        first = pd.Series(days).groupby(pixels["fire"]).min().dropna()
+        facts["date"] = {str(name): day.date() for name, day in first.items()}
+    return facts
 
 
 def _read_rows(shelf: Shelf, path: str) -> pd.DataFrame:

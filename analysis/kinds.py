@@ -1,0 +1,20 @@
+"""Tell which of a fire's descriptors is Sentinel-2, terrain or land cover."""
+
+from embercube.analysis.case import Case
+
+_NAMES = {"sentinel2": ("sentinel2", "sentinel-2", "s2"), "terrain": ("terrain",)}
+
+
+def from_source(case: Case, source: str) -> str | None:
+    """Return the first descriptor of a source. Columns of a table and rasters go by their descriptor's name."""
+    sources = case.study.features.sources
+    found = [name for name in case.descriptors if sources.get(name) == source]
+    found += [name for name in case.descriptors if name.lower() in _NAMES[source]]
+    return found[0] if found else None
+
+
+def land_cover(case: Case) -> str | None:
+    """Return the WorldCover descriptor, or else the first that is one column of classes."""
+    features = case.study.features
+    maps = [n for n in case.descriptors if features.is_categorical(n) and len(features.columns[n]) == 1]
+    return min(maps, key=lambda name: features.sources.get(name) != "worldcover", default=None)

@@ -1,0 +1,51 @@
+"""Made-up scars in a table of labelled rows, for the placebo test of a fire that has no cube."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.spatial import KDTree
+
+TRIES = 20
+"""Rows tried as a centre for each patch wanted."""
+CONTROLS_KEPT = 0.75
+"""The most of a table's controls that a patch must be able to muster, since its gap takes some."""
+
+
+def draw_patches(
+    xy: np.ndarray, burned: np.ndarray, sizes: tuple[int, int], count: int, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield the centre, sorted rows and their labels of the real scar, then of patches, as many as are taken.
+
+    A patch is the rows nearest to a random row, as many as really burned. Its controls keep the gap that the
+    real controls keep from the real scar. Every scar gives the same numbers of rows, at most `sizes`.
+    """
+    ones, zeros = np.flatnonzero(burned), np.flatnonzero(~burned)
+    gap = KDTree(xy[ones]).query(xy[zeros])[0].min()
+    sizes = min(sizes[0], len(ones)), min(sizes[1], max(1, int(CONTROLS_KEPT * len(zeros))))
+
+    def chosen(inside: np.ndarray, outside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        picks = [
+            rng.choice(rows, size, replace=False) for rows, size in zip((inside, outside), sizes, strict=True)
+        ]
+        rows = np.concatenate(picks)
+        order = np.argsort(rows)
+        return rows[order], order < sizes[0]
+
+    yield xy[ones].mean(axis=0), *chosen(ones, zeros)
+    for centre in xy[rng.integers(len(xy), size=TRIES * count)]:
+        inside, outside = patch(xy, centre, len(ones), gap)
+        if len(outside) >= sizes[1]:
+            yield centre, *chosen(inside, outside)
+
+
+def patch(xy: np.ndarray, centre: np.ndarray, size: int, gap: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `size` rows nearest to a point, and the other rows that are at least `gap` from them all."""
+    distance = np.hypot(*(xy - centre).T)
+    order = np.argpartition(distance, size - 1)
+    inside, outside = np.sort(order[:size]), np.sort(order[size:])
+    radius = distance[order[size - 1]]
+    near = distance[outside] < radius + gap
+    if near.any():
+        rim = inside[distance[inside] >= radius - gap]
+        near[near] = KDTree(xy[rim]).query(xy[outside[near]])[0] < gap
+    return inside, outside[~near]

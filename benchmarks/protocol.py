@@ -1,0 +1,128 @@
+"""All the paper's linear experiments at its size, against the same fits by scikit-learn under joblib.
+
+The data is simulated. Our time covers everything from the cluster's start to the tables. The peer's covers
+fits alone: a random share of them is timed, and scaled up.
+"""
+
+import argparse
+import datetime
+import os
+import pickle
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import joblib
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from benchmarks.harness import report, scratch, timed
+from benchmarks.probes import peer_fit
+from benchmarks.simulated_fires import FEATURES, simulated_fire
+from embercube.analysis import learner, tuning
+from embercube.analysis.metrics import auc
+from embercube.analysis.protocol import Evaluation, run_protocol
+from embercube.analysis.sample import Fire
+from embercube.analysis.settings import Settings
+from embercube.analysis.solver import fit_logistic
+from embercube.cluster.runner import InlineRunner, Runner
+from embercube.steps.evaluate import Folder
+from embercube.zarr_store.location import Location
+
+EXPERIMENTS = "within buffers bootstrap models ablations transfer adaptation weights rank forecast describe"
+SHARE = 0.01
+SOLVERS = ("newton-cholesky", "lbfgs")
+FOLDER = scratch("protocol")
+
+
+def fires() -> list[Fire]:
+    """Return four fires far apart, and two that are neighbours a year apart."""
+    found = []
+    for number, lon in enumerate((0, 5, 10, 15, 20, 20.45)):
+        path = FOLDER / f"fire-{number}.parquet"
+        if not path.exists():
+            simulated_fire(number, lon).to_parquet(path, use_dictionary=False)
+        date = datetime.date(2023 + (number == 5), 8, 1)
+        found.append(Fire(path.stem, path.stem, partial(pd.read_parquet, path, use_threads=False), date=date))
+    return found
+
+
+def evaluate(runner: Runner) -> Evaluation:
+    shelf = Folder(Location.of(FOLDER / "out"))
+    with runner:
+        settings = Settings.model_validate({"only": EXPERIMENTS})
+        return run_protocol(fires(), FEATURES, settings, seed=0, runner=runner, scratch=shelf, keep=shelf)
+
+
+def record_fits() -> dict[str, Any]:
+    """Run the protocol once in this process, count its fits, and save a random share for the peer."""
+    index = FOLDER / "fits.pickle"
+    if index.exists():
+        return pickle.loads(index.read_bytes())
+    record: dict[str, Any] = {"count": 0, "work": 0, "fits": []}
+    rng = np.random.default_rng(0)
+
+    def recording(x, y, train=None, *, c=1.0, groups=None):
+        fits = fit_logistic(x, y, train, c=c, groups=groups)
+        for k, rows in enumerate(np.ones((1, len(y)), bool) if train is None else train):
+            work = int(rows.sum()) * (x.shape[1] + 1)
+            record["count"] += 1
+            record["work"] += work
+            if rng.random() < SHARE:
+                path = FOLDER / f"fit-{record['count']}.joblib"
+                joblib.dump((x[rows], y[rows]), path)
+                ours = auc(y[rows], fits.take([k]).scores(x[rows])[0])
+                strength = float(np.broadcast_to(c, len(fits))[k])
+                record["fits"].append({"path": path, "c": strength, "auc": ours, "work": work})
+        return fits
+
+    with patch.object(learner, "fit_logistic", recording), patch.object(tuning, "fit_logistic", recording):
+        evaluate(InlineRunner())
+    index.write_bytes(pickle.dumps(record))
+    return record
+
+
+def peer(path: Path, c: float) -> tuple[float, float]:
+    """Return the time of whichever solver is faster on this fit, and its training AUC."""
+    x, y = joblib.load(path)
+    results = []
+    with threadpool_limits(1):
+        for solver in SOLVERS:
+            own = x.copy()
+            start = time.perf_counter()
+            score = peer_fit(own, y, solver, c)
+            results.append((time.perf_counter() - start, auc(y, score(x))))
+    return min(results)
+
+
+def main(prepare: bool = False) -> None:
+    record = record_fits()
+    if prepare:
+        return
+    cores = os.cpu_count() or 1
+    ours, result = timed(lambda: evaluate(Runner(workers=cores, progress=False)))
+    if len(result.failures):
+        raise SystemExit(str(result.failures))
+    sample = record["fits"]
+    times, aucs = np.transpose(
+        joblib.Parallel(cores)(joblib.delayed(peer)(f["path"], f["c"]) for f in sample)
+    )
+    if (gap := np.quantile(np.abs(aucs - [fit["auc"] for fit in sample]), 0.9)) > 2e-3:
+        raise SystemExit(f"The answers differ: a tenth of the AUCs are over {gap:.1e} apart.")
+    theirs = times.sum() / cores * record["work"] / sum(fit["work"] for fit in sample)
+    detail = (
+        f"{ours:.0f} s against {theirs:.0f} s on {cores} cores; {record['count']:,} fits, of which the peer "
+        f"ran a random {len(sample)}, scaled by rows × features"
+    )
+    report(
+        "All linear experiments, against scikit-learn's fits", theirs / ours, "×", detail=detail, at_least=15
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--prepare", action="store_true", help="only make the inputs")
+    main(parser.parse_args().prepare)
