@@ -1,4 +1,4 @@
-"""Run every benchmark, or those named, each in a process of its own, and print the table of docs/benchmarks.md."""
+"""Run every benchmark, or those named, and print the table of docs/benchmarks.md."""
 
 import json
 import subprocess

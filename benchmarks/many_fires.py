@@ -1,4 +1,4 @@
-"""10, 100 and 1,000 small simulated fires end to end; a second worker; and a projection to many workers."""
+"""10, 100 and 1,000 small simulated fires end to end, and a projection to many workers."""
 
 import shutil
 import sys
@@ -97,12 +97,12 @@ class Stopwatch(Runner):
 
 
 def projection():
-    """A stage lasts at least its work shared evenly, its longest task, and the client's and scheduler's time."""
+    """A stage lasts at least its work shared evenly, its longest task, and the scheduling of its tasks."""
     study, runner = write_study(1000), Stopwatch()
     total, _ = timed(lambda: ec.run(study, fresh(study), runner=runner))
     serial, tasks = total - runner.inside, sum(len(seconds) for seconds, _ in runner.stages)
     work, overhead = sum(sum(s) for s, _ in runner.stages), sum(busy for _, busy in runner.stages)
-    basis = f"{tasks:,} tasks, {work:.0f} s of work, {overhead / tasks * 1000:.0f} ms a task in client and scheduler"
+    basis = f"{tasks:,} tasks, {work:.0f} s of work, {overhead / tasks * 1000:.0f} ms to schedule each"
     for workers in (100, 1000):
         stages = (max(sum(seconds) / workers, max(seconds), busy) for seconds, busy in runner.stages)
         detail = f"not run; from {basis}, {serial:.0f} s between stages"

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from multiprocessing import resource_tracker
 from types import ModuleType
 from typing import Any
 
@@ -71,9 +72,20 @@ class _Nanny(Nanny):
             await super().kill(timeout, reason)
 
 
+def _start_quiet_tracker() -> None:
+    """Have multiprocessing remove the semaphores of stopped workers without calling them leaked."""
+    if os.name == "posix":
+        sys.warnoptions.append("ignore:resource_tracker")  # becomes a -W option of the tracker's process
+        try:
+            resource_tracker.ensure_running()
+        finally:
+            sys.warnoptions.pop()
+
+
 @contextmanager
 def embedded_client(workers: int, memory: int, dashboard: bool = False) -> Iterator[Client]:
     """Start the cluster, with a memory limit per worker in bytes, and stop it afterwards."""
+    _start_quiet_tracker()
     config = {key: value for key, value in CONFIG.items() if not (dashboard and "http" in key)}
     with (
         dask.config.set(config),

@@ -39,7 +39,12 @@ def _common(
 
     Exit status: 0 complete, 2 bad input, 1 anything else, partial results included.
     """
-    logging.getLogger("embercube").setLevel(logging.DEBUG if debug else logging.WARNING)
+    log, handler = logging.getLogger("embercube"), logging.StreamHandler()
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.DEBUG if debug else logging.WARNING)
+    if not debug:  # Dask logs a traceback for each lost connection, and sets its own levels on import.
+        for name in ("distributed.client", "distributed.utils", "tornado.application", "asyncio"):
+            logging.getLogger(name).disabled = True
 
 
 def application() -> typer.Typer:
@@ -58,9 +63,6 @@ def application() -> typer.Typer:
 
 
 def main() -> None:
-    log, handler = logging.getLogger("embercube"), logging.StreamHandler()
-    log.addHandler(handler)
-    log.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         application()(prog_name="embercube")
@@ -74,6 +76,6 @@ def main() -> None:
     except (InputError, OSError, MemoryError) as error:
         from embercube.zarr_store.location import redact
 
-        log.debug("Traceback", exc_info=error)
+        logging.getLogger("embercube").debug("Traceback", exc_info=error)
         print(f"Error: {redact(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

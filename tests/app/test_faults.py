@@ -267,7 +267,10 @@ def test_a_worker_with_another_version_is_refused(study, out, tmp_path):
 
 def test_inputs_that_workers_cannot_read_are_refused_up_front(tmp_path, bucket):
     study = simulated.write_study(tmp_path / "client")
-    blind = f"import pathlib; seen = pathlib.Path.exists; pathlib.Path.exists = lambda p, **k: {str(study.parent)!r} not in str(p) and seen(p, **k)"
+    blind = (
+        "from pathlib import Path\n"
+        f"Path.exists = lambda path, seen=Path.exists: {str(study.parent)!r} not in str(path) and seen(path)"
+    )
     with dask_cluster(tmp_path / "cluster", 1, worker_options=("--preload", blind)) as (address, _):
         refused = embercube("build", study, "--out", bucket, "--scheduler", address)
     assert refused.returncode == 2
