@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 StudyLike = str | Path | Mapping[str, Any] | Study
 Out = str | Path | None
+MAP_NEEDS = ("within", "transfer")
+"""The experiments whose models draw the maps."""
 CLUSTER_OPTIONS = ("workers", "memory", "scheduler", "progress", "dashboard", "runner")
 
 
@@ -32,6 +34,23 @@ def _sample(job: Job, search: bool = False) -> None:
 
     _build(job, search)
     sample(job)
+
+
+def _map(job: Job, search: bool = False, lightgbm: bool = False) -> "dict[str, pd.DataFrame]":
+    from embercube.steps.evaluate import evaluate
+    from embercube.steps.map_common import main_descriptor
+    from embercube.steps.map_fires import map_fires
+
+    main_descriptor(job.study)
+    _sample(job, search)
+    needed = () if job.study.table_only else MAP_NEEDS
+    tables = evaluate(job, [*job.study.evaluate.experiments, *needed], lightgbm)
+    return tables | {"maps": map_fires(job)}
+
+
+def _report(job: Job, tables: "dict[str, pd.DataFrame]") -> Result:
+    # The page is written here.
+    return _result(job, tables)
 
 
 def _result(job: Job, tables: "Mapping[str, pd.DataFrame] | None" = None) -> Result:
@@ -137,9 +156,23 @@ def run(
         A mapping from result name to DataFrame. A fire that fails is logged and listed in `problems`; if
         all do, the error is raised.
     """
-    from embercube.steps.evaluate import evaluate
-
     with open_job(study, out, only=only, **options) as job:
-        _sample(job, search=True)
-        tables = evaluate(job, lightgbm=lightgbm)
-        return _result(job, tables)
+        return _report(job, _map(job, search=True, lightgbm=lightgbm))
+
+
+def map(study: StudyLike, out: Out = None, **options: Any) -> Result:
+    """Score every pixel of each fire's cube into `out/maps`. Takes the options of `run`."""
+    with open_job(study, out, only=MAP_NEEDS, **options) as job:
+        if job.study.table_only:
+            raise InputError(
+                "A table-only study has no cubes to map. Name an area and a year to map instead."
+            )
+        return _result(job, _map(job))
+
+
+def report(
+    study: StudyLike, out: Out = None, *, only: str | Sequence[str] | None = None, **options: Any
+) -> Result:
+    """Write `out/report.html`. Takes the options of `run`, but does not search the services again."""
+    with open_job(study, out, only=only, **options) as job:
+        return _report(job, _map(job))

@@ -12,6 +12,7 @@ from embercube.analysis.settings import Settings
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.entry import FireEntry
 from embercube.cube.label_settings import LabelSettings
+from embercube.cube.maps.settings import MapSettings
 from embercube.cube.sources.base import Source
 from embercube.cube.sources.registry import source_class
 from embercube.zarr_store.location import redact
@@ -37,6 +38,7 @@ class Study(BaseModel):
     descriptors: dict[str, SerializeAsAny[Source]] = Field(min_length=1)
     combinations: dict[str, list[str]] = {}
     evaluate: Settings = Settings()
+    map: MapSettings = MapSettings()
 
     @model_validator(mode="after")
     def _usable_names(self) -> Self:

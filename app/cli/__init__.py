@@ -14,11 +14,15 @@ from embercube.cube.errors import InputError
 COMMANDS = {
     "init": "init:init",
     "fires": "fires:fires",
+    "plan": "plan:plan",
     "run": "steps:run",
     "demo": "demo:demo",
     "build": "steps:build",
     "sample": "steps:sample",
     "evaluate": "evaluate:evaluate",
+    "query": "query:query",
+    "info": "info:info",
+    "report": "steps:report",
     "verify": "verify:verify",
 }
 

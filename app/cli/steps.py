@@ -42,3 +42,17 @@ def sample(
 ) -> None:
     """Draw each fire's burned and control pixels into pixels.parquet."""
     close(ec.sample(study, out, table_only=table_only, workers=workers, memory=memory, scheduler=scheduler))
+
+
+def report(
+    study: StudyFile,
+    out: Out = None,
+    only: Only = None,
+    table_only: TableOnly = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Write report.html and its figures."""
+    cluster = {"workers": workers, "memory": memory, "scheduler": scheduler}
+    close(ec.report(study, out, only=only, table_only=table_only, **cluster))
