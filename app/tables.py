@@ -27,6 +27,8 @@ HEAD_LINES = 60
 MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"])
 LON, LAT = ("lon", "longitude", "long", "lng"), ("lat", "latitude")
 X, Y = ("x", "easting"), ("y", "northing")
+Row = tuple[int, list[str]]
+"""The number of a row's last line, and its cells."""
 
 
 def _number(mark: str, grouping: str) -> str:
@@ -49,6 +51,23 @@ def _text(path: Path) -> str:
     return text
 
 
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?[\d.,]+", cell))
+
+
+def _header(rows: list[Row]) -> tuple[Row, int]:
+    """Return the header among a file's first rows, and how many rows are as wide as most."""
+    widths = Counter(len(row) for _, row in rows if len(row) > 1) or Counter({1: len(rows)})
+    width = max(widths, key=lambda width: (widths[width], width))
+    filled = [sum(map(bool, row)) * (len(row) == width) for _, row in rows]
+    # A title that a spreadsheet has padded with separators fills few cells.
+    first = next(n for n, count in enumerate(filled) if count >= max(max(filled) - 1, min(max(filled), 2)))
+    above = rows[first - 1][1] if first else []
+    if sum(map(bool, above)) > 1 and any(map(_is_number, rows[first][1])):
+        first -= 1  # That row was data, under a header that does not fit it.
+    return rows[first], widths[width] * (width > 1)
+
+
 def _layout(text: str, path: Path) -> tuple[str, int, list[str]]:
     """Return the separator, the number of lines up to the end of the header, and the header."""
     lines = text[: 1 << 22].split("\n", HEAD_LINES)[:HEAD_LINES]
@@ -59,19 +78,10 @@ def _layout(text: str, path: Path) -> tuple[str, int, list[str]]:
         rows = [(end, row) for end, row in rows if any(row) and not row[0].lower().startswith("sep=")]
         if not rows:
             raise InputError(f"{path} is empty. Give a table with a header row.")
-        widths = Counter(len(row) for _, row in rows if len(row) > 1) or Counter({1: len(rows)})
-        width = max(widths, key=lambda width: (widths[width], width))
-        rows = [(end, row) for end, row in rows if len(row) == width]
-        # A title that a spreadsheet has padded with separators fills few cells.
-        fullest = max(sum(map(bool, row)) for _, row in rows)
-        end, header = next(
-            (end, row)
-            for end, row in rows
-            if sum(map(bool, row)) >= max(fullest - 1, min(fullest, 2)) and not row[0].startswith("# ")
-        )
-        worded = sum(not re.fullmatch(r"[-+\d.,]*", cell) and ";" not in cell for cell in header)
-        candidates.append(((width > 1, len(rows), worded), separator, end, header))
-    (_, _, worded), separator, end, header = max(candidates, key=lambda candidate: candidate[0])
+        (end, header), regular = _header(rows)
+        worded = sum(bool(cell) and not _is_number(cell) and ";" not in cell for cell in header)
+        candidates.append(((regular, worded), separator, end, header))
+    (_, worded), separator, end, header = max(candidates, key=lambda candidate: candidate[0])
     if not worded:
         raise InputError(
             f"{path}, line {end}: expected a header that names each column. Add one, and if the numbers have "
@@ -129,6 +139,9 @@ def _cells(path: Path) -> tuple[dict[str, pa.ChunkedArray], str]:
     for index, (name, column) in enumerate(zip(header, columns, strict=True)):
         if name or pc.any(pc.not_equal(column, "")).as_py():
             cells[name or f"column_{index + 1}"] = column if filled.all() else column.filter(filled)
+    last = next((column[-1].as_py() for column in cells.values() if len(column)), "")
+    if last.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+        raise InputError(f"{path}: the last row ({last!r}) is a total, not data. Remove it.")
     return cells, separator
 
 
@@ -181,12 +194,14 @@ def _typed(cells: dict[str, pa.ChunkedArray], separator: str, text: set[str], pa
         marked = column.filter(pc.match_substring_regex(column, "[.,]")) if marks else []
         if len(marks) == 2 and len(marked):
             pointed = "." in marked[0].as_py()
-            marks = list(proven or ("." if separator != ";" and pointed else ""))
+            marks = list(proven)
+            if pointed and separator != ";":
+                marks = [] if proven == {","} else ["."]
             if len(marks) != 1:
                 raise InputError(
                     f"{path}, column {name!r}: {marked[0].as_py()!r} is ambiguous, as its mark may set off "
-                    "thousands or decimals. Save the numbers without thousands separators, with decimal points "
-                    "and commas between the columns."
+                    "thousands or decimals. Save the numbers without thousands separators, with "
+                    "decimal points and with commas between the columns."
                 )
         if marks:
             bare = pc.replace_substring_regex(column, rf"[^-+−\deE{marks[0]}]", "")
@@ -204,7 +219,7 @@ def read_table(path: str | Path, *, text: Iterable[str] = ()) -> pd.DataFrame:
     Parameters
     ----------
     text
-        CSV columns to keep as text even if they look like numbers. One that holds a value such as 007 always is.
+        CSV columns to keep as text even if they look like numbers. A column that holds 007 always is.
     """
     path = Path(path).expanduser()
     if not path.exists():
@@ -228,10 +243,11 @@ def numeric_column(table: pd.DataFrame, column: str, label: object) -> np.ndarra
         values = pd.to_numeric(as_text(values).str.replace(",", "."), errors="coerce")
     numbers = values.to_numpy(float, na_value=np.nan)
     if (bad := np.flatnonzero(~np.isfinite(numbers))).size:
-        found = as_text(table[column].iloc[bad[:1]]).iloc[0]
+        text = as_text(table[column].iloc[bad[:1]]).iloc[0]
+        found = repr(text) if text else "an empty cell"
         raise InputError(
-            f"{label}, data row {bad[0] + 1}, column {column!r}: {repr(found) if found else 'an empty cell'} is "
-            "not a number. Write a plain decimal number, or remove the row."
+            f"{label}, data row {bad[0] + 1}, column {column!r}: {found} is not a number. "
+            "Write a plain decimal number, or remove the row."
         )
     return numbers
 
@@ -301,8 +317,9 @@ def read_points(path: str | Path, *, crs: Crs = None, layer: str | None = None) 
     if (crs is None or parse_crs(crs).is_geographic) and (off := (abs(x) > 180) | (abs(y) > 90)).any():
         row = int(off.argmax())
         raise InputError(
-            f"{file}, data row {row + 1}: {columns[0]} {x[row]:g}, {columns[1]} {y[row]:g} is out of range for "
-            "longitude and latitude. Check that they are not swapped; for metres, name them x and y and set crs."
+            f"{file}, data row {row + 1}: {columns[0]} {x[row]:g}, {columns[1]} {y[row]:g} is out of range "
+            "for longitude and latitude. Check that they are not swapped; for metres, name them x and y and "
+            "set crs."
         )
     table = table.assign(**{columns[0]: x, columns[1]: y}).drop(columns="geometry", errors="ignore")
     return to_lonlat(gpd.GeoDataFrame(table, geometry=shapely.points(x, y)), crs or 4326, str(file))

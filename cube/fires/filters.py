@@ -60,7 +60,7 @@ def expected_fire(fires: pd.DataFrame, expect: Expectation, label: str) -> int:
         largest = fires.loc[fires["area_ha"].idxmax()]
         centre = largest["geometry"].centroid
         raise InputError(
-            f"{label} has no fire {wanted}. Its largest is of {largest['date']:%Y-%m-%d}, at lon {centre.x:.2f}, "
-            f"lat {centre.y:.2f}. Check the code or file, or correct expect."
+            f"{label} has no fire {wanted}. Its largest is of {largest['date']:%Y-%m-%d}, at "
+            f"lon {centre.x:.2f}, lat {centre.y:.2f}. Check the code or file, or correct expect."
         )
     return fires["area_ha"][fits].idxmax()

@@ -71,8 +71,8 @@ def _date_column(frame: pd.DataFrame, schema: Schema, entry: FireEntry, label: s
 def _no_date(frame: pd.DataFrame, label: str) -> InputError:
     columns = ", ".join([str(column) for column in frame if column != "geometry"][:30]) or "none"
     return InputError(
-        f"{label} has no ignition date. Set date, such as 2023-07-18, or date_column to the column that holds "
-        f"it (--date and --date-column on the command line). Its columns: {columns}."
+        f"{label} has no ignition date. Set date, such as 2023-07-18, or date_column to the column that "
+        f"holds it (--date and --date-column on the command line). Its columns: {columns}."
     )
 
 

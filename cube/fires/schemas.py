@@ -122,7 +122,7 @@ def first_name(frame: pd.DataFrame, aliases: Iterable[str]) -> pd.Series:
     """Return each row's first real name among some columns, or an empty text."""
     names = pd.Series("", frame.index, "string")
     for column in filter(None, (find_column(frame, alias) for alias in aliases)):
-        text = as_text(frame[column]).str.replace(r"\s+", " ", regex=True)
+        text = as_text(frame[column]).str.replace(r"\s+", " ", regex=True).str.normalize("NFC")
         names = names.where((names != "") | text.str.lower().isin(NO_NAME), text)
     return names
 

@@ -236,12 +236,12 @@ def _box(area: str | Sequence[float]) -> shapely.Geometry:
         west, south, east, north = map(float, numbers)
     except ValueError:
         raise InputError(
-            f"The area {area!r} is not four numbers. Write west,south,east,north, such as 23.5,37.9,24.1,38.3."
+            f"The area {area!r} is not four numbers. Write west,south,east,north, like 23.5,37.9,24.1,38.3."
         ) from None
     if not (-180 <= west < east <= 180 and -90 <= south < north <= 90):
         raise InputError(
-            f"The area {area!r} is not west,south,east,north in degrees, with west below east and south below "
-            "north. For another CRS, or across the antimeridian, give a file of polygons."
+            f"The area {area!r} is not west,south,east,north in degrees, with west below east and south "
+            "below north. For another CRS, or across the antimeridian, give a file of polygons."
         )
     # Parallels curve in most projections, so the edges carry vertices.
     return shapely.segmentize(shapely.box(west, south, east, north), 0.01)

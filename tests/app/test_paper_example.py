@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import pytest
+
+from embercube.cube.errors import InputError
+from embercube.cube.fires.load import load_fires
+from embercube.study import load_study
+from tests.cube.fires.cems_service import CemsService
+from tests.cube.fires.perimeters import square
+
+PAPER = Path(__file__).parents[2] / "examples" / "paper.toml"
+ACTIVATIONS = {
+    "EMSR675": (27.9, 36.1, "2023-07-18"),
+    "EMSR686": (26.0, 40.95, "2023-08-19"),
+    "EMSR685": (-16.5, 28.35, "2023-08-15"),
+    "EMSR667": (-6.5, 40.25, "2023-05-17"),
+    "EMSR690": (23.65, 38.1, "2023-08-22"),
+    "EMSR746": (23.87, 38.1, "2024-08-11"),
+}
+
+
+def test_the_example_holds_the_papers_settings():
+    study = load_study(PAPER)
+    assert {source.source for source in study.descriptors.values()} == {
+        *("worldcover", "sentinel2", "tessera", "alphaearth")
+    }
+    assert study.descriptors["tessera"].variant == "vultr" and study.water is None
+    assert (study.labels.burned, study.labels.controls, study.labels.block_m) == (5000, 15000, 5000)
+
+
+def test_each_activation_is_checked_against_its_place_and_date(tmp_path):
+    with CemsService(tmp_path) as service:
+        for code, (lon, lat, day) in ACTIVATIONS.items():
+            service.activate(code, [service.product([square(lon, lat, 0.08)])], eventTime=f"{day}T12:00:00")
+        entries = [entry.model_copy(update={"root": service.root}) for entry in load_study(PAPER).fires]
+        fires = load_fires(entries)
+        assert list(fires["name"]) == ["rhodes", "evros", "tenerife", "caceres", "parnitha", "varnavas"]
+        assert list(fires["role"]) == ["benchmark"] * 4 + ["pair"] * 2
+        assert fires["region"].nunique() == 5
+
+        service.activate("EMSR690", [service.product([square(22.9, 38.3)])], eventTime="2023-08-22T12:00:00")
+        with pytest.raises(InputError, match="EMSR690 has no fire within"):
+            load_fires(entries)
