@@ -8,7 +8,8 @@ import numpy as np
 import zarr
 
 from embercube.cube.grid import PIXEL_M, Window
-from embercube.cube.sources.tessera import COUNTS, VARIANTS
+from embercube.cube.sources.tessera import VARIANTS
+from embercube.cube.sources.tessera_store import COUNTS
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.shards import ShardedArray
 

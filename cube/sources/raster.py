@@ -1,6 +1,5 @@
 """The user's own rasters, in any CRS and format that GDAL reads."""
 
-import glob
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,15 +13,15 @@ from embercube.cube.fires.names import slug
 from embercube.cube.grid import TILE, Window
 from embercube.cube.resample import Box, Method, Warp
 from embercube.cube.sources.base import Address, Found, Input, Request, Source, Tile
-from embercube.cube.sources.common import coverage, ground, outline, version_of
+from embercube.cube.sources.common import coverage, outline, version_of
 from embercube.cube.sources.raster_file import RasterFile, read_header
+from embercube.cube.sources.raster_listing import Listing, list_files
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
 
 NO_CLASS = -(2**31)
 MOST_VALUES = 8_000_000
 """Source values held at once. A window that needs more is read in parts."""
-SIDECARS = (".aux.xml", ".ovr", ".msk", ".prj", ".tfw", ".hdr")
 
 
 class Raster(Source):
@@ -54,22 +53,18 @@ class Raster(Source):
         return "{fire}" in self.path
 
     def find(self, request: Request) -> Found:
-        files = {location: read_header(location) for location in self._locations(request)}
-        grounds = {crs: ground(request.tiles, crs, 100) for crs in {file.crs for file in files.values()}}
-        near = {
-            location: file
-            for location, file in files.items()
-            if any(grounds[file.crs].intersects(outline(place, file.shape)) for place in file.transforms)
-        }
+        listing = self._listing(request)
+        near = {file.location: read_header(file.location) for file in listing.near(request.tiles)}
         covered = coverage(
             request.tiles,
             [(file.crs, outline(place, file.shape)) for file in near.values() for place in file.transforms],
         )
         if not near:
-            location, file = next(iter(files.items()))
+            location, file = listing.files[0].location, listing.files[0]
+            given = location if len(listing.files) == 1 else Location(self.path)
             centre = request.window.footprint().centroid
             raise InputError(
-                f"{location if len(files) == 1 else Location(self.path)} does not overlap the study area"
+                f"{given} does not overlap the study area"
                 f"{f' of {request.fire}' if request.fire else ''} around longitude {centre.x:.2f}, latitude "
                 f"{centre.y:.2f}. {Path(str(location)).name} lies {file.whereabouts()}. Check its CRS, or "
                 "point `path` at a raster of this area."
@@ -83,7 +78,7 @@ class Raster(Source):
             facts={"coverage": covered, "download_bytes": 0},
         )
 
-    def _locations(self, request: Request) -> list[Location]:
+    def _listing(self, request: Request) -> Listing:
         """Return the files that `path` names for a request."""
         if self.per_fire and request.fire is None:
             raise InputError(
@@ -100,8 +95,8 @@ class Raster(Source):
             names.insert(0, fire)
         template = self.path.replace("{year}", str(request.year))
         for name in names:
-            if matches := _matches(template, name):
-                return matches
+            if listing := list_files(template, name):
+                return listing
         tried = " or ".join(dict.fromkeys(str(Location(template.replace("{fire}", name))) for name in names))
         year = f" {{year}} is the year before the fire, {request.year}." if "{year}" in self.path else ""
         raise InputError(f"There is no raster at {tried}. Check `path`, or add the file.{year}")
@@ -135,16 +130,10 @@ class Raster(Source):
         return read_header(Location(f"{origin}/{item.id.split('/', 3)[3]}{mark}{query}"))
 
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:
-        files = [self._open(item) for item in sorted(found.inputs, key=lambda item: item.id)]
+        listing = Listing([self._open(item) for item in sorted(found.inputs, key=lambda item: item.id)])
         for window in windows:
             tile = Tile(window, found.layer.empty(window.shape))
-            grounds = {crs: ground([window], crs, 100) for crs in {file.crs for file in files}}
-            near = [
-                file.placed(place)
-                for file in files
-                for place in file.transforms
-                if grounds[file.crs].intersects(outline(place, file.shape))
-            ]
+            near = listing.near([window])
             for file in near:
                 neighbours = [other for other in near if other is not file and file.offset_of(other)]
                 self._paint(tile, found.layer, window, file, neighbours)
@@ -229,20 +218,3 @@ def _halves(window: Window) -> tuple[Window, Window]:
     if height >= width:
         return window._replace(bottom=window.top + height // 2), window._replace(top=window.top + height // 2)
     return window._replace(right=window.left + width // 2), window._replace(left=window.left + width // 2)
-
-
-def _matches(template: str, fire: str) -> list[Location]:
-    """Expand a glob, in which the fire's name and the folders that exist are taken literally."""
-    literal = Location(template.replace("{fire}", fire))
-    if not literal.is_local:
-        return [literal] if version_of(literal) else []
-    if len(Path(literal.address).name.encode()) > 255:
-        return []
-    if Path(literal.address).exists():
-        return [literal]
-    folder = next(parent for parent in Path(template).parents if parent.is_dir())
-    pattern = str(Path(template).relative_to(folder)).replace("{fire}", glob.escape(fire))
-    paths = sorted(map(str, folder.glob(pattern)))
-    return [
-        Location(path) for path in paths if not (path.endswith(SIDECARS) or Path(path).name.startswith("."))
-    ]

@@ -1,11 +1,14 @@
 """One file of the `raster` source: its header, and its pixels as numbers with NaN where missing."""
 
+import itertools
+import math
+import time
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from threading import Lock
+from typing import TypeVar
 
 import numpy as np
 import rasterio
@@ -17,27 +20,44 @@ from rasterio.windows import Window as GdalWindow
 from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.grid import transformer
 from embercube.cube.resample import Box
-from embercube.cube.sources.common import outline, version_of
-from embercube.zarr_store.location import Location, redact
+from embercube.cube.sources.common import outline, service, version_of
+from embercube.zarr_store.location import Location, Patience, redact
 
+T = TypeVar("T")
+REMOTE_RETRIES = 4
+"""Further tries of a read that fails although the server answers."""
 _warning_filters = Lock()
 
 
-@contextmanager
-def _opened(location: Location) -> Iterator[rasterio.DatasetReader]:
-    remote = {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR", "GDAL_HTTP_MAX_RETRY": 5, "GDAL_HTTP_TIMEOUT": 120}
-    try:
-        with rasterio.Env(GDAL_CACHEMAX=128 << 20, **({} if location.is_local else remote)):
-            with _warning_filters, warnings.catch_warnings():
-                warnings.simplefilter("ignore", NotGeoreferencedWarning)
-                dataset = rasterio.open(location.address)
-            with dataset:
-                yield dataset
-    except RasterioError as error:
-        reason = redact(str(error.__cause__ or error))
-        if not location.is_local:
-            raise SourceError(f"{location} could not be read: {reason}") from None
-        raise InputError(f"{location} is damaged or no raster. Export it again. ({reason})") from None
+def _using(location: Location, action: Callable[[rasterio.DatasetReader], T]) -> T:
+    """Call `action` with the open file. After a remote failure, wait for the server and try again."""
+    patience = Patience.from_environment()
+    remote = {
+        "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
+        "GDAL_HTTP_CONNECTTIMEOUT": math.ceil(patience.timeout),
+        "GDAL_HTTP_LOW_SPEED_TIME": math.ceil(patience.timeout),
+        "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
+        "CPL_VSIL_CURL_NON_CACHED": "/vsi",  # GDAL would remember a failure, and a file's old content.
+    }
+    waits = itertools.islice(patience.waits(), REMOTE_RETRIES)
+    while True:
+        try:
+            with rasterio.Env(GDAL_CACHEMAX=128 << 20, **({} if location.is_local else remote)):
+                with _warning_filters, warnings.catch_warnings():
+                    warnings.simplefilter("ignore", NotGeoreferencedWarning)
+                    dataset = rasterio.open(location.address)
+                with dataset:
+                    return action(dataset)
+        except RasterioError as error:
+            reason = redact(str(error.__cause__ or error))
+        if location.is_local:
+            raise InputError(f"{location} is damaged or no raster. Export it again. ({reason})")
+        wait = next(waits, None)
+        if wait is None:
+            raise SourceError(f"{location} could not be read: {reason}")
+        time.sleep(wait)
+        with service("The raster"):
+            location.read_head(1)
 
 
 @dataclass(frozen=True)
@@ -99,7 +119,9 @@ class RasterFile:
         """Read a box. Scale and offset tags are applied, except to class codes."""
         window = GdalWindow.from_slices(*[(int(side.start), int(side.stop)) for side in box])
         values = np.empty((len(bands), window.height, window.width), np.float64 if codes else np.float32)
-        with _opened(self.location) as dataset, np.errstate(over="ignore", invalid="ignore"):
+
+        @np.errstate(over="ignore", invalid="ignore")
+        def fill(dataset: rasterio.DatasetReader) -> None:
             if len({dataset.dtypes[band] for band in bands}) == 1:
                 stored = dataset.read([band + 1 for band in bands], window=window)
             else:
@@ -111,6 +133,8 @@ class RasterFile:
                     out[dataset.read_masks(band + 1, window=window) == 0] = np.nan
                 if nodata is not None:
                     out[image == nodata] = np.nan
+
+        _using(self.location, fill)
         return values
 
 
@@ -125,32 +149,35 @@ def read_header(location: Location) -> RasterFile:
 
 @lru_cache(maxsize=32768)
 def _header(location: Location, *versions: str | None) -> RasterFile:
-    with _opened(location) as dataset:
-        crs, transform = dataset.crs, dataset.transform
-        if not dataset.count:
-            raise InputError(f"{location} holds no band of its own. Export the variable wanted as a GeoTIFF.")
-        if not crs or not (crs.is_projected or crs.is_geographic):
-            raise InputError(
-                f"{location} has no CRS, so its pixels cannot be placed. Export it with one, or assign it: "
-                "`rio edit-info FILE --crs EPSG:CODE`."
-            )
-        if transform.is_identity or transform.is_degenerate:
-            raise InputError(f"{location} has a CRS but no position. Export it again with georeferencing.")
-        if any("complex" in dtype for dtype in dataset.dtypes):
-            raise InputError(f"{location} holds complex numbers. Export their amplitude or phase.")
-        transforms = [transform]
-        if crs.is_geographic and outline(transform, dataset.shape).bounds[2] > 181:
-            transforms.append(Affine(*transform[:2], transform.c - 360, *transform[3:6]))
-        names = [(text or "").strip() or f"b{number}" for number, text in enumerate(dataset.descriptions, 1)]
-        if len(set(names)) < len(names):
-            names = [f"b{number}" for number in dataset.indexes]
-        parts = [path for path in dataset.files if not path.startswith("/vsi")]
-        return RasterFile(
-            location,
-            tuple(parts) if location.is_local else (),
-            crs.to_epsg(confidence_threshold=100) or crs.to_wkt(),
-            tuple(transforms),
-            dataset.shape,
-            tuple(names),
-            tuple(dataset.count > 1 and colour == ColorInterp.alpha for colour in dataset.colorinterp),
+    return _using(location, partial(_describe, location))
+
+
+def _describe(location: Location, dataset: rasterio.DatasetReader) -> RasterFile:
+    crs, transform = dataset.crs, dataset.transform
+    if not dataset.count:
+        raise InputError(f"{location} holds no band of its own. Export the variable wanted as a GeoTIFF.")
+    if not crs or not (crs.is_projected or crs.is_geographic):
+        raise InputError(
+            f"{location} has no CRS, so its pixels cannot be placed. Export it with one, or assign it: "
+            "`rio edit-info FILE --crs EPSG:CODE`."
         )
+    if transform.is_identity or transform.is_degenerate:
+        raise InputError(f"{location} has a CRS but no position. Export it again with georeferencing.")
+    if any("complex" in dtype for dtype in dataset.dtypes):
+        raise InputError(f"{location} holds complex numbers. Export their amplitude or phase.")
+    transforms = [transform]
+    if crs.is_geographic and outline(transform, dataset.shape).bounds[2] > 181:
+        transforms.append(Affine(*transform[:2], transform.c - 360, *transform[3:6]))
+    names = [(text or "").strip() or f"b{number}" for number, text in enumerate(dataset.descriptions, 1)]
+    if len(set(names)) < len(names):
+        names = [f"b{number}" for number in dataset.indexes]
+    parts = [path for path in dataset.files if not path.startswith("/vsi")]
+    return RasterFile(
+        location,
+        tuple(parts) if location.is_local else (),
+        crs.to_epsg(confidence_threshold=100) or crs.to_wkt(),
+        tuple(transforms),
+        dataset.shape,
+        tuple(names),
+        tuple(dataset.count > 1 and colour == ColorInterp.alpha for colour in dataset.colorinterp),
+    )

@@ -1,13 +1,17 @@
+import threading
+
 import numpy as np
 import pytest
 import rasterio
 from affine import Affine
 from rasterio.warp import Resampling, reproject
 
-from embercube.cube.errors import InputError
+from embercube.cube.errors import InputError, SourceError
 from embercube.cube.fires.names import slug
 from embercube.cube.grid import transformer
 from embercube.cube.sources import raster as module
+from embercube.cube.sources import raster_listing
+from embercube.cube.sources.base import Request
 from embercube.cube.sources.raster import Raster
 from tests.cube.sources.stand_ins import CHILE, GREECE, around, read
 from tests.servers.files import FileServer
@@ -180,3 +184,30 @@ def test_a_real_export_reads_as_rasterio_warps_it(shared_data):
     found, arrays, _ = read(raster(shared_data / "california/before/{fire}.tif"), window, fire="hurst")
     assert found.layer.bands == ("B2", "B3", "B4", "B8", "B12")
     np.testing.assert_allclose(arrays["values"], expected, rtol=0.01)
+
+
+def test_a_large_mosaic_is_scanned_once_until_its_folder_changes(tmp_path, monkeypatch):
+    for number in range(20):
+        write(tmp_path / f"{number}.tif", NOISE[:1], GREECE.transform @ Affine.translation(500 * number, 0))
+    seen, original = [], raster_listing.read_header
+    monkeypatch.setattr(raster_listing, "RESCAN_AFTER", 1e9)
+    monkeypatch.setattr(raster_listing, "read_header", lambda file: seen.append(file) or original(file))
+    source, request = raster(tmp_path / "*.tif"), Request(GREECE.tiles(), 2022)
+    assert [len(source.find(request).inputs) for _ in range(5)] == [1] * 5 and len(seen) == 20
+    write(tmp_path / "new.tif", NOISE[:1])
+    assert len(source.find(request).inputs) == 2
+
+
+def test_a_passing_outage_is_waited_out_and_a_lasting_one_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("EMBERCUBE_RETRY_WAIT", "0.02")
+    write(tmp_path / "a.tif")
+    with FileServer(tmp_path) as server:
+        source = raster(f"{server.url}/a.tif")
+        found, expected, _ = read(source, GREECE)
+        server.down = True
+        threading.Timer(0.3, setattr, (server, "down", False)).start()
+        np.testing.assert_array_equal(read(source, GREECE)[1]["values"], expected["values"])
+        server.down = True
+        monkeypatch.setenv("EMBERCUBE_RETRIES", "2")
+        with pytest.raises(SourceError, match=r"a\.tif"):
+            list(source.read(found, GREECE.tiles()))
