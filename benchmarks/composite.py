@@ -12,6 +12,7 @@ import shutil
 import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import dask
@@ -21,13 +22,14 @@ import pystac
 import rasterio
 import shapely
 import xarray as xr
-from distributed import Client
 from scipy import ndimage
 
 import embercube as ec
 from benchmarks.harness import report, scratch, timed
+from embercube.cluster.embedded import embedded_client
 from embercube.cube.grid import TILE, Window, reproject
 from embercube.cube.sources.cog import open_image
+from embercube.cube.sources.image import Buffer
 from embercube.demo.sentinel2_files import scene_item, write_items, write_scene
 from embercube.zarr_store.location import Location
 from tests.servers.files import FileServerProcess
@@ -105,7 +107,7 @@ def ours(catalog, side):
         "descriptors": {"s2": {"source": "sentinel2", "catalog": str(catalog)}},
     }
     shutil.rmtree(FOLDER / "ours", ignore_errors=True)
-    return timed(lambda: ec.build(study, out=FOLDER / "ours"))[0]
+    return timed(lambda: ec.build(study, out=FOLDER / "ours", progress=False))[0]
 
 
 def summaries(values):
@@ -153,7 +155,7 @@ def theirs(catalog, side):
 
 
 def blocks_needed(catalog, side):
-    """Return the blocks under the square, as (image, block): first those with a clear pixel, then the rest."""
+    """Return the blocks under the square, as (image, block): those needed, and the clouded ones."""
     needed, clouded, (rows, columns) = [], [], area(side).within(extent(side))
     items, clear = json.loads(catalog.read_text())["features"], {}
     for number, item in enumerate(items):
@@ -182,8 +184,9 @@ def blocks_needed(catalog, side):
 
 def decode(blocks):
     def some(share):
+        fetched, decoded = Buffer(), Buffer()
         for image, block in blocks[share::CORES]:
-            image.decode(block, image.fetch(*image.span(block)))
+            image.decode(block, image.fetch(*image.span(block), fetched), decoded)
 
     with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(some, range(CORES)))
@@ -195,13 +198,12 @@ def peak_gigabytes():
     )
 
 
+@contextmanager
 def workers():
-    """Start the workers and let them load their code, as the peer's is loaded."""
-    client = Client(
-        n_workers=CORES, threads_per_worker=1, dashboard_address=None, host="127.0.0.1", memory_limit=0
-    )
-    ours(prepare(2048, 6), 2048)
-    return client
+    """Start the default cluster and let it load its code, as the peer's is loaded."""
+    with embedded_client(CORES, 4 << 30) as client, client.as_current():
+        ours(prepare(2048, 6), 2048)
+        yield client
 
 
 def speed(count, peer):

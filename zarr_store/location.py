@@ -225,6 +225,10 @@ class Location:
         """Replace the file in one step, so that a reader sees the old content or the new."""
         self._request(lambda store, key: store.put(key, data, use_multipart=False))
 
+    def upload(self, path: Path) -> None:
+        """Replace the file with a local one, in one step and without holding it in memory."""
+        self._request(lambda store, key: store.put(key, path, max_concurrency=4))
+
     def version(self) -> str:
         """Return a text that changes when the file's content does."""
         if self.is_local:

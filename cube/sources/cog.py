@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embercube.cube.sources.image import Block, CorruptFile, Image, open_image
+from embercube.cube.sources.image import Block, Buffer, CorruptFile, Image, open_image
 from embercube.cube.sources.shelf import Shelf, Ticket
 from embercube.zarr_store.location import request_pool
 
@@ -95,6 +95,7 @@ class BlockReader:
         )
         self._sent: deque[Future[memoryview]] = deque()
         self._bytes_ahead = 0
+        self._fetched, self._decoded = Buffer(), Buffer()
         self._shelf = Shelf(KEPT_IN_MEMORY)
         self._kept: dict[int, list[tuple[tuple[slice, ...], Ticket | CorruptFile]]] = defaultdict(list)
         self._send()
@@ -120,7 +121,7 @@ class BlockReader:
         if request.end == request.start:
             return memoryview(b"")
         if request.image.location.is_local:
-            return request.image.fetch(request.start, request.end)
+            return request.image.fetch(request.start, request.end, self._fetched)
         body = self._sent.popleft().result()
         self._bytes_ahead -= request.end - request.start
         self._send()
@@ -149,7 +150,9 @@ class BlockReader:
                 start, end = image.span(block)
                 values: np.ndarray | CorruptFile
                 try:
-                    values = image.decode(block, body[start - request.start : end - request.start])
+                    values = image.decode(
+                        block, body[start - request.start : end - request.start], self._decoded
+                    )
                 except CorruptFile as error:
                     values = error
                 for user in self._users.pop((image, block)):

@@ -3,13 +3,16 @@
 import copy
 import io
 import logging
+import math
+import sys
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import IO, Any, cast
 
+import imagecodecs
 import numpy as np
 import tifffile
 from affine import Affine
@@ -23,6 +26,12 @@ Block = tuple[int, int, int]
 HEAD_BYTES = 32 << 10
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PLAIN_CODECS = {1, 5, 8, 32946, 50000}  # none, LZW, Deflate under both codes, Zstandard
+INFLATERS: dict[int, Callable[..., Any]] = {
+    8: imagecodecs.deflate_decode,
+    32946: imagecodecs.deflate_decode,
+    50000: imagecodecs.zstd_decode,
+}
+NATIVE = "<" if sys.byteorder == "little" else ">"
 USER_DEFINED = 32767
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Damage is reported as CorruptFile.
@@ -30,6 +39,18 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Damage is rep
 
 class CorruptFile(SourceError):
     """The file arrived, but its content is unusable. Asking again will not help."""
+
+
+class Buffer:
+    """Memory that serves one block after another, since fresh pages can cost a third of the decoding."""
+
+    def __init__(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+
+    def of(self, size: int) -> np.ndarray:
+        if size > len(self._memory):
+            self._memory = np.empty(2 * size, np.uint8)
+        return self._memory[:size]
 
 
 class _Bytes:
@@ -148,8 +169,15 @@ class Image(ABC):
             slice(column * width, min((column + 1) * width, self.shape[1])),
         )
 
-    def fetch(self, start: int, end: int) -> memoryview:
-        body = self.location.read_range(start, end)
+    def fetch(self, start: int, end: int, buffer: Buffer | None = None) -> memoryview:
+        """Return a byte range, which for a local file may lie in the buffer."""
+        if buffer and self.location.is_local:
+            body = buffer.of(end - start).data
+            with open(self.location.address, "rb", buffering=0) as file:  # noqa: PTH123
+                file.seek(start)
+                body = body[: file.readinto(body)]
+        else:
+            body = self.location.read_range(start, end)
         if len(body) != end - start:
             raise SourceError(f"{self.location} changed while it was being read.")
         return body
@@ -159,8 +187,8 @@ class Image(ABC):
         """Return the byte range that `decode` needs, which is 0, 0 if it needs none."""
 
     @abstractmethod
-    def decode(self, block: Block, data: memoryview) -> np.ndarray:
-        """Return a block's pixels as (band, row, column)."""
+    def decode(self, block: Block, data: memoryview, buffer: Buffer | None = None) -> np.ndarray:
+        """Return a block's pixels as (band, row, column), which may lie in the buffer."""
 
     @abstractmethod
     def coarsest(self) -> "Image":
@@ -190,19 +218,31 @@ class TiledTiff(Image):
             raise CorruptFile(
                 f"{self.location} is truncated: it has {self._size:,} of {self._ends.max():,} bytes."
             )
-        self._decode = page.decode
+        self._decode, self._differenced = page.decode, page.predictor == 2
+        simple = page.bitspersample == 8 * self.dtype.itemsize and page.parent.byteorder == NATIVE
+        simple &= page.predictor == 1 or (self._differenced and self.dtype.kind in "iu")
+        self._inflate = INFLATERS.get(page.compression) if simple else None
+
+    def _unpack(self, data: memoryview, buffer: Buffer | None) -> np.ndarray:
+        """Return a block as (row, column, band). tifffile handles every layout, but only into new memory."""
+        if not (buffer and self._inflate):
+            return self._decode(data, 0)[0][0]
+        shape = (*self.block_shape, self.bands_per_block)
+        raw = self._inflate(data, out=buffer.of(math.prod(shape) * self.dtype.itemsize))
+        values = np.frombuffer(raw, self.dtype).reshape(shape)
+        return imagecodecs.delta_decode(values, axis=1, out=values) if self._differenced else values
 
     def span(self, block: Block) -> tuple[int, int]:
         start, end = self._starts.item(block), self._ends.item(block)
         return (start, end) if end > start else (0, 0)
 
-    def decode(self, block: Block, data: memoryview) -> np.ndarray:
+    def decode(self, block: Block, data: memoryview, buffer: Buffer | None = None) -> np.ndarray:
         _, rows, columns = self.box(block)
         height, width = rows.stop - rows.start, columns.stop - columns.start
         if not data:
             return np.full((self.bands_per_block, height, width), self.fill, self.dtype)
         try:
-            values = self._decode(data, 0)[0][0, :height, :width].transpose(2, 0, 1)
+            values = self._unpack(data, buffer)[:height, :width].transpose(2, 0, 1)
             values = values.reshape(self.bands_per_block, height, width)
         except (RuntimeError, ValueError, IndexError):
             raise CorruptFile(f"{self.location} is damaged: a block does not decompress.") from None
@@ -273,7 +313,7 @@ class GdalImage(Image):
     def span(self, block: Block) -> tuple[int, int]:
         return 0, 0
 
-    def decode(self, block: Block, data: memoryview) -> np.ndarray:
+    def decode(self, block: Block, data: memoryview, buffer: Buffer | None = None) -> np.ndarray:
         _, rows, columns = self.box(block)
         rows = self._flipped(rows)
         with self._dataset() as file:

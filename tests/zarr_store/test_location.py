@@ -113,6 +113,7 @@ def test_public_buckets_need_no_credentials_and_private_ones_take_them(tmp_path,
             monkeypatch.setenv(name, value)
         folder = Location.of(s3.bucket("own-data")) / "out"
         (folder / "a/b").write(b"12345")
-        assert folder.files() == {"a/b": 5}
+        (folder / "c").upload(tmp_path / "x.bin")
+        assert folder.files() == {"a/b": 5, "c": len(CONTENT)}
         folder.delete_folder()
         assert not (folder / "a/b").exists()

@@ -63,22 +63,28 @@ def _reflectance(source: np.ndarray, start: int, offset: float, out: np.ndarray)
 
 
 @compiled
-def _double(stack: np.ndarray, near: int, far: int, count: int, work: np.ndarray) -> None:
-    """Interpolate between two 20 m rows into `work[2]`, leaving out missing neighbours.
+def _double(
+    near: np.ndarray, far: np.ndarray, total: np.ndarray, weight: np.ndarray, out: np.ndarray
+) -> None:
+    """Interpolate a 10 m row between two 20 m rows, leaving out missing neighbours.
 
     Elements 2j and 2j + 1 lie between source pixels j and j + 1. The sums are exact in float32.
     """
-    total, weight, out = work[0], work[1], work[2]
-    for j in range(count + 1):
-        own, other = f32(stack[u64(near + j)]), f32(stack[u64(far + j)])
-        total[j] = f32(3) * own + other
-        weight[j] = (f32(3) if own > 0 else f32(0)) + (f32(1) if other > 0 else f32(0))
-    for j in range(count):
-        here, after = u64(j), u64(j + 1)
-        a, b, wa, wb = total[here], total[after], weight[here], weight[after]
+    gaps = 0
+    for j in range(len(near)):
+        total[j] = f32(3) * f32(near[j]) + f32(far[j])
+        gaps |= (near[j] == 0) | (far[j] == 0)
+    if not gaps:
+        for j in range(len(near) - 1):
+            a, b = total[u64(j)], total[u64(j + 1)]
+            out[u64(2 * j)], out[u64(2 * j + 1)] = (f32(3) * a + b) / f32(16), (a + f32(3) * b) / f32(16)
+        return
+    for j in range(len(near)):
+        weight[j] = (f32(3) if near[j] else f32(0)) + (f32(1) if far[j] else f32(0))
+    for j in range(len(near) - 1):
+        a, b, wa, wb = total[u64(j)], total[u64(j + 1)], weight[u64(j)], weight[u64(j + 1)]
         west, east = (f32(3) * a + b) / (f32(3) * wa + wb), (a + f32(3) * b) / (wa + f32(3) * wb)
-        out[u64(2 * j)] = west if wa >= 3 else f32(0)
-        out[u64(2 * j + 1)] = east if wb >= 3 else f32(0)
+        out[u64(2 * j)], out[u64(2 * j + 1)] = west if wa >= 3 else f32(0), east if wb >= 3 else f32(0)
 
 
 @compiled
@@ -148,7 +154,8 @@ def summarise(
                     half = y + layout[scene, band, 3]
                     upper = start + half // 2 * stride + left // 2
                     near, far = (upper + stride, upper) if half % 2 else (upper, upper + stride)
-                    _double(stack, near, far, len(row) // 2 + 1, work)
+                    span = len(row) // 2 + 2
+                    _double(stack[near : near + span], stack[far : far + span], work[0], work[1], work[2])
                     _reflectance(work[2], layout[scene, band, 4], offsets[scene], row)
             for run in range(first, last):
                 word = masks[scene, y, run]
