@@ -123,7 +123,7 @@ def _entry_table(entry: FireEntry, folder: Path, problems: list[Problem]) -> str
 
 
 def _labels_table() -> str:
-    defaults = LabelSettings()
+    defaults = LabelSettings.model_validate({})
     lines = [f"# {key} = {getattr(defaults, key):g}".ljust(22) + f"# {text}" for key, text in LABELS.items()]
     return "\n".join(["[labels]  # defaults shown", *lines]) + "\n"
 

@@ -19,7 +19,15 @@ from embercube.cube.errors import InputError
 from embercube.cube.fires.schemas import as_text, find_column, require_column
 from embercube.cube.fires.vectors import Crs, check_size, parse_crs, read_areas, read_vector, to_lonlat
 
-__all__ = ["find_column", "read_areas", "read_points", "read_table", "require_column"]
+__all__ = [
+    "coordinate_columns",
+    "find_column",
+    "numeric_column",
+    "read_areas",
+    "read_points",
+    "read_table",
+    "require_column",
+]
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 SEPARATORS = "\t;,|"
@@ -252,7 +260,8 @@ def numeric_column(table: pd.DataFrame, column: str, label: object) -> np.ndarra
     return numbers
 
 
-def _coordinate_columns(table: pd.DataFrame, crs: Crs, path: Path) -> tuple[str, str]:
+def coordinate_columns(table: pd.DataFrame, crs: Crs, path: object) -> tuple[str, str]:
+    """Return the names of the x and y columns; `path` is what messages call the table."""
     pairs = {}
     for kind, axes in {"degrees": (LON, LAT), "plane": (X, Y)}.items():
         found = [[name for name in table if find_column([name], *aliases)] for aliases in axes]
@@ -312,7 +321,7 @@ def read_points(path: str | Path, *, crs: Crs = None, layer: str | None = None) 
             drop=True
         )
     table = read_table(file)
-    columns = _coordinate_columns(table, crs, file)
+    columns = coordinate_columns(table, crs, file)
     x, y = (numeric_column(table, column, file) for column in columns)
     if (crs is None or parse_crs(crs).is_geographic) and (off := (abs(x) > 180) | (abs(y) > 90)).any():
         row = int(off.argmax())
@@ -321,5 +330,9 @@ def read_points(path: str | Path, *, crs: Crs = None, layer: str | None = None) 
             "for longitude and latitude. Check that they are not swapped; for metres, name them x and y and "
             "set crs."
         )
-    table = table.assign(**{columns[0]: x, columns[1]: y}).drop(columns="geometry", errors="ignore")
-    return to_lonlat(gpd.GeoDataFrame(table, geometry=shapely.points(x, y)), crs or 4326, str(file))
+    table = table.assign(**{columns[0]: x, columns[1]: y})
+    name = "geometry"
+    while name in table:
+        name = f"_{name}"
+    table[name] = shapely.points(x, y)
+    return to_lonlat(gpd.GeoDataFrame(table, geometry=name), crs or 4326, str(file))

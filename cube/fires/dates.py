@@ -13,6 +13,7 @@ from embercube.cube.fires.schemas import as_text
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 THIS_YEAR = dt.date.today().year
+LAST_YEAR = 2100
 SPREADSHEET_ZERO = dt.date(1899, 12, 30)
 MISSING = {"", "0", "na", "n/a", "nan", "nat", "none", "null", "<null>", "unknown", "-"}
 THREE_NUMBERS = re.compile(r"(\d{1,4})[-/. ] ?(\d{1,2})[-/. ] ?(\d{1,4})\.?(?:,?[ T]+\d{1,2}:\d\d.*)?")
@@ -21,7 +22,7 @@ Readings = dict[str, dt.date]
 """The dates that a text can mean, by the order of its fields."""
 
 
-def _valid(last_year: int = 2100, **fields: tuple[str, str, str]) -> Readings:
+def _valid(last_year: int, **fields: tuple[str, str, str]) -> Readings:
     readings = {}
     for order, (year, month, day) in fields.items():
         number = int(year)
@@ -76,9 +77,9 @@ def _readings(text: str) -> Readings:
     if match := THREE_NUMBERS.fullmatch(text):
         first, second, third = match.groups()
         if len(first) == 4:
-            return _valid(plain=(first, second, third))
+            return _valid(LAST_YEAR, plain=(first, second, third))
         fields = {"dmy": (third, second, first), "mdy": (third, first, second)}
-        return _valid(**fields, **({"ymd": (first, second, third)} if len(third) == 2 else {}))
+        return _valid(LAST_YEAR, **fields, **({"ymd": (first, second, third)} if len(third) == 2 else {}))
     named_month = re.search(r"(?i)jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", text)
     return _spelt_out(text) if named_month and len(text) < 60 else {}
 
@@ -95,7 +96,11 @@ def _choose(text: str, readings: Readings, order: str | None) -> dt.date | str:
         if {"dmy", "mdy"} & set(readings):
             remedy = 'set date_order to "dmy" (day first) or "mdy" (month first), or ' + remedy
         return f"the date {text!r} is ambiguous ({' or '.join(map(str, dates))}); {remedy}"
-    if not dates or not 1800 <= dates[0].year <= 2100 or dates[0].toordinal() == SPREADSHEET_ZERO.toordinal():
+    if (
+        not dates
+        or not 1800 <= dates[0].year <= LAST_YEAR
+        or dates[0].toordinal() == SPREADSHEET_ZERO.toordinal()
+    ):
         return f"{text[:60]!r} is not a whole date; write it as year-month-day, such as 2023-07-18"
     return dates[0]
 

@@ -56,7 +56,7 @@ def _touching(rows: pd.DataFrame) -> np.ndarray:
     pairs = some[_overlaps(grown_bounds(shapes[some], TOUCH_M), group[some])]
     allowed = np.where((rows["key"] == "").to_numpy(bool), UNNAMED_DAYS, NAMED_DAYS)
     pairs = pairs[:, np.abs(days[pairs[0]] - days[pairs[1]]) <= allowed[pairs[0]]]
-    pairs = pairs[:, within_distance(shapes[pairs[0]], shapes[pairs[1]], TOUCH_M)]
+    pairs = pairs[:, within_distance(shapes, pairs, TOUCH_M)]
     return _components(pairs, len(rows))
 
 

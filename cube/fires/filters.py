@@ -50,8 +50,9 @@ def check_names(entry: FireEntry, known: pd.Series, label: str) -> None:
 
 def expected_fire(fires: pd.DataFrame, expect: Expectation, label: str) -> int:
     """Return the index of the largest fire at the expected place and date."""
-    spot = np.full(len(fires), shapely.Point(expect.lon, expect.lat))
-    fits = within_distance(spot, fires["geometry"].to_numpy(), expect.within_km * 1000)
+    shapes = np.append(fires["geometry"].to_numpy(), shapely.Point(expect.lon, expect.lat))
+    pairs = np.array([np.full(len(fires), len(fires)), np.arange(len(fires))])
+    fits = within_distance(shapes, pairs, expect.within_km * 1000)
     wanted = f"within {expect.within_km:g} km of lon {expect.lon:g}, lat {expect.lat:g}"
     if expect.date:
         fits &= ((fires["date"] - pd.Timestamp(expect.date)).dt.days.abs() <= expect.within_days).to_numpy()

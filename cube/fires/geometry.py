@@ -7,6 +7,7 @@ RADIUS_M = 6378137.0
 ECCENTRICITY = 0.0818191908426215
 METRES_PER_DEGREE = RADIUS_M * np.pi / 180
 POLYGON, MULTIPOLYGON = 3, 6
+FEW = 8
 
 
 def _polygons(shapes: np.ndarray | shapely.Geometry) -> np.ndarray:
@@ -41,8 +42,11 @@ def repair(shapes: np.ndarray) -> np.ndarray:
 
 def dissolve(shapes: np.ndarray) -> shapely.Geometry:
     """Return the union of valid polygons."""
-    together = shapely.multipolygons(_polygons(shapes)) if len(shapes) > 1 else None
-    return together if shapely.is_valid(together) else shapely.union_all(shapes)
+    if len(shapes) > FEW:  # A mapped scar is mostly specks that do not meet, which need no overlay.
+        together = shapely.multipolygons(_polygons(shapes))
+        if together.is_valid:
+            return together
+    return shapely.union_all(shapes)
 
 
 def _equal_area(points: np.ndarray) -> np.ndarray:
@@ -61,12 +65,17 @@ def _mercator(points: np.ndarray) -> np.ndarray:
     return np.column_stack([points[:, 0] * METRES_PER_DEGREE, height * RADIUS_M])
 
 
-def within_distance(first: np.ndarray, second: np.ndarray, metres: float) -> np.ndarray:
-    """Say which pairs lie within a distance that is small beside the Earth."""
-    latitude = shapely.bounds(first)[:, 1::2].mean(axis=1)
-    first, second = shapely.transform(first, _mercator), shapely.transform(second, _mercator)
-    shapely.prepare(first)
-    return shapely.dwithin(first, second, metres / np.cos(np.radians(latitude)))
+def within_distance(shapes: np.ndarray, pairs: np.ndarray, metres: float) -> np.ndarray:
+    """Say which pairs of indices, the columns of `pairs`, lie within a distance small beside the Earth."""
+    used, places = np.unique(pairs, return_inverse=True)
+    flat = shapely.transform(shapes[used], _mercator)
+    one, other = places.reshape(pairs.shape)
+    # Only the first of a pair is indexed, so it should be the more intricate.
+    vertices = shapely.get_num_coordinates(flat)
+    first, second = np.where(vertices[one] >= vertices[other], [one, other], [other, one])
+    shapely.prepare(flat)
+    latitude = shapely.bounds(shapes[pairs[0]])[:, 1::2].mean(axis=1)
+    return shapely.dwithin(flat[first], flat[second], metres / np.cos(np.radians(latitude)))
 
 
 def grown_bounds(shapes: np.ndarray, metres: float) -> np.ndarray:

@@ -125,7 +125,8 @@ def layer_rows(frame: gpd.GeoDataFrame, entry: FireEntry, label: str, stem: str)
 
     shapes = repair(original)
     flaws = _shape_problems(original, shapes)
-    rows["geometry"] = np.where(flaws == "", shapes, None)
+    shapes[flaws != ""] = None
+    rows["geometry"] = shapes
     rows["problem"] = np.where(flaws == "", reasons, flaws)
     rows["field"] = np.where(flaws == "", str(column), "geometry")
     year = find_column(frame, *schemas.YEARS)

@@ -10,11 +10,31 @@ import pandas as pd
 from embercube.cube.errors import InputError, nearest
 
 NAMES = ("fire_name", "incident_name", "name", "fire", "incident", "event_name")
-DATES = ("ignition_date", "ig_date", "ignition", "alarm_date", "discovery_date", "disc_date", "start_date")
-DATES += ("fire_date", "event_date", "date", "start")
+DATES = (
+    "ignition_date",
+    "ig_date",
+    "ignition",
+    "alarm_date",
+    "discovery_date",
+    "disc_date",
+    "start_date",
+    "fire_date",
+    "event_date",
+    "date",
+    "start",
+)
 YEARS = ("year", "fire_year", "cy_year", "calendyear")
-KINDS = ("fire_type", "incident_type", "incident_t", "incid_type", "incident_type_category", "type")
-KINDS += ("attr_IncidentTypeCategory", "poly_FeatureCategory", "feature_ca")
+KINDS = (
+    "fire_type",
+    "incident_type",
+    "incident_t",
+    "incid_type",
+    "incident_type_category",
+    "type",
+    "attr_IncidentTypeCategory",
+    "poly_FeatureCategory",
+    "feature_ca",
+)
 PRESCRIBED = r"(?i)^rx\b|prescri|planned burn|controlled burn"
 NO_NAME = {"", "unnamed", "unknown", "no name", "noname", "n/a", "n.a.", "none", "null", "<null>"}
 MTBS_EVENT = re.compile(r"([a-z]{2}\d{11}(\d{8}))", re.IGNORECASE)

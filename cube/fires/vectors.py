@@ -99,9 +99,12 @@ def _off_globe(frame: gpd.GeoDataFrame) -> np.ndarray:
 
 
 def to_lonlat(frame: gpd.GeoDataFrame, crs: Crs, label: str) -> gpd.GeoDataFrame:
-    """Return the rows in EPSG:4326. `crs` serves where the file states none, or none that can be true."""
-    if frame.geometry.name != "geometry":
-        frame = frame.drop(columns="geometry", errors="ignore").rename_geometry("geometry")
+    """Return the rows in EPSG:4326, with the CRS that they were in as `attrs["source_crs"]`.
+
+    `crs` serves where the file states none, or none that can be true.
+    """
+    if "geometry" not in frame:
+        frame = frame.rename_geometry("geometry")
     stated = frame.crs
     if stated is not None and (stated.is_engineering or stated.name.lower().startswith("undefined")):
         stated = None
@@ -119,6 +122,7 @@ def to_lonlat(frame: gpd.GeoDataFrame, crs: Crs, label: str) -> gpd.GeoDataFrame
             f"{label}, row {frame.index[off][0] + 1}: the coordinates are out of range for the CRS "
             f"{stated.name}. Set crs to the one they are in, and check that longitude comes before latitude."
         )
+    frame.attrs["source_crs"] = stated.srs
     return frame
 
 

@@ -121,12 +121,19 @@ def test_unclear_coordinates_are_refused(save, text, cause):
         read_points(save(text))
 
 
+def test_a_column_named_geometry_is_kept(save):
+    points = read_points(save("geometry,x,y\nround,500000,4200000\n"), crs="EPSG:32634")
+    assert (points["geometry"][0], points.geometry[0].x) == ("round", pytest.approx(21))
+    assert points.attrs["source_crs"] == "EPSG:32634"
+
+
 def test_areas_come_from_a_box_or_a_file(tmp_path):
     assert read_areas("-17, 28,-16,28.5").total_bounds.tolist() == [-17, 28, -16, 28.5]
     zones = gpd.GeoDataFrame({"zone": ["007"]}, geometry=[shapely.box(23, 38, 24, 39)], crs=4326)
     zones.to_crs(3035).to_file(tmp_path / "z.shp")
     found = read_areas(tmp_path / "z.shp")
     assert found["zone"][0] == "007" and found.total_bounds == pytest.approx(zones.total_bounds)
+    assert found.attrs["source_crs"] == "EPSG:3035"
     with pytest.raises(InputError, match="west below east"):
         read_areas("24,38,23,39")
     with pytest.raises(InputError, match="not one point"):

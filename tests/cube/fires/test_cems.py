@@ -64,7 +64,7 @@ def test_distant_fires_are_split_and_expect_picks_one(service):
     chosen = read(service, name="east", expect={"lon": 25.2, "lat": 38, "date": "2023-07-19"})
     assert list(chosen["name"]) == ["east"] and chosen.geometry[0].equals(square(25.2))
     for expect in ({"lon": 10, "lat": 38}, {"lon": 25.2, "lat": 38, "date": "2023-08-22"}):
-        with pytest.raises(InputError, match="EMSR675 has no fire within .* Its largest is of 2023-07-18"):
+        with pytest.raises(InputError, match=r"EMSR675 has no fire within .* Its largest is of 2023-07-18"):
             read(service, expect=expect)
 
 

@@ -41,7 +41,7 @@ def test_a_new_entry_renames_no_earlier_fire(tmp_path):
 def test_fires_left_out_remain_as_burned_land(tmp_path):
     path = write(tmp_path / "f.gpkg", name=list("abc"), date=["2020-09-04"] * 3, type=["WF", "WF", "RX"])
     assert list(load_fires([make_entry(path, names=["a", "c"])])["studied"]) == [True, False, False]
-    with pytest.raises(InputError, match="No fire is left.*prescribed = true"):
+    with pytest.raises(InputError, match=r"No fire is left.*prescribed = true"):
         load_fires([make_entry(path, names=["c"])])
 
 

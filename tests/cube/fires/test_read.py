@@ -39,7 +39,7 @@ def test_zips_folders_and_urls_are_read(tmp_path):
 def test_a_boundary_layer_is_never_taken_for_a_fire(tmp_path):
     path = write(tmp_path / "f.gpkg", **TWO)
     gpd.GeoDataFrame(geometry=[square(side=1)], crs=4326).to_file(path, layer="park")
-    with pytest.raises(InputError, match="several layers: f, park. Set layer"):
+    with pytest.raises(InputError, match=r"several layers: f, park. Set layer"):
         read_fires(path, date="2023-07-18")
     assert len(read_fires(path, layer="F")) == 2
 
@@ -77,7 +77,7 @@ def test_mistakes_name_their_remedy(tmp_path):
     ]:
         with pytest.raises(InputError, match=remedy):
             read_fires(path, **options)
-    with pytest.raises(InputError, match="Did you mean 'fires.gpkg'"):
+    with pytest.raises(InputError, match=r"Did you mean 'fires.gpkg'"):
         read_fires(tmp_path / "fire.gpkg")
     with pytest.raises(InputError, match="only Point geometries"):
         read_fires(write(tmp_path / "p.gpkg", [shapely.Point(1, 2)] * 2, **TWO))

@@ -15,7 +15,7 @@ def folder(shared_data):
 
 
 def test_cems_layer_is_one_fire_whose_date_must_be_given(folder):
-    with pytest.raises(InputError, match="no ignition date. Set date"):
+    with pytest.raises(InputError, match=r"no ignition date. Set date"):
         read_fires(folder / "cems-emsr685-tenerife")
     fires = read_fires(folder / "cems-emsr685-tenerife", date="2023-08-15")
     assert list(fires["name"]) == ["EMSR685"]
