@@ -20,6 +20,8 @@ COMMANDS = {
     "build": "steps:build",
     "sample": "steps:sample",
     "evaluate": "evaluate:evaluate",
+    "map": "map:map_",
+    "backtest": "map:backtest",
     "query": "query:query",
     "info": "info:info",
     "report": "steps:report",

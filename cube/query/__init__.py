@@ -1,1 +1,1 @@
-"""Spatial queries."""
+"""Read points, areas, statistics and look-alike pixels from finished cubes, without a cluster."""

@@ -1,0 +1,99 @@
+"""What a study will cost, and which of its fires would fail, from metadata alone."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from embercube.cube.errors import InputError
+from embercube.cube.sample import feature_columns
+from embercube.job import Job, default_output, new_job, new_runner
+from embercube.output import Output
+from embercube.recipe import Recipe, find_recipes
+from embercube.steps.build import free_bytes, stored_bytes
+from embercube.study import Study, load_study
+from embercube.zarr_store import lifecycle
+
+FIXED_COLUMNS_BYTES = 40
+"""A sampled pixel's position, block and label."""
+
+
+def _of_fire(job: Job, recipe: Recipe) -> dict[str, Any]:
+    fire, cube, tiles, study = recipe.fire, recipe.cube, recipe.tiles, job.study
+    pixels = sum(tile.size for tile in tiles.values())
+    if study.table_only:
+        left = {name: list(tiles) for name in cube.layers}
+    else:
+        left = lifecycle.remaining(cube, list(tiles))
+    descriptors: dict[str, dict[str, Any]] = {}
+    for name in study.descriptors:
+        if (found := recipe.found.get(name)) is None:
+            descriptors[name] = cube.attrs["provenance"][name]
+            continue
+        facts = {"identity": found.identity, "year": found.year, "inputs": len(found.inputs), **found.facts}
+        descriptors[name] = facts | {
+            "disk_bytes": 0 if study.table_only else stored_bytes(found.layer, fire.area.tiles)
+        }
+
+    downloads = {name: found.facts.get("download_bytes", 0) for name, found in recipe.found.items()}
+    if recipe.labelling.water:
+        downloads["label"] = recipe.labelling.water[1].facts.get("download_bytes", 0)
+    download = sum(
+        size * sum(tiles[cell].size for cell in left[name]) // pixels for name, size in downloads.items()
+    )
+    features = sum(len(feature_columns(name, layer)) for name, layer in job.layers.items())
+    table = min(study.labels.burned + study.labels.controls, pixels) * (FIXED_COLUMNS_BYTES + 4 * features)
+    disk, needed = table, 0 if job.output.stamped(f"samples/{fire.slug}") else table
+    if not study.table_only:
+        disk += sum(stored_bytes(layer, fire.area.tiles) for layer in cube.layers.values())
+        needed += sum(
+            stored_bytes(cube.layers[n], map(tiles.__getitem__, cells)) for n, cells in left.items()
+        )
+        redone = tuple(f"{name}/" for name, cells in left.items() if len(cells) == len(tiles))
+        needed -= sum(size for path, size in cube.location.files().items() if path.startswith(redone))
+    return {
+        "name": fire.name,
+        "date": fire.date.isoformat(),
+        "year": fire.descriptor_year,
+        "area_ha": round(fire.area_ha, 2),
+        "crs": f"EPSG:{fire.area.window.epsg}",
+        "pixels": pixels,
+        "tiles": len(tiles),
+        "built": not any(left.values()),
+        "download_bytes": download,
+        "disk_bytes": disk,
+        "needed_bytes": needed,
+        "descriptors": descriptors,
+    }
+
+
+def plan(
+    study: str | Path | Mapping[str, Any] | Study, out: str | Path | None = None, *, table_only: bool = False
+) -> dict[str, Any]:
+    """Estimate a study's downloads and disk without reading a pixel or writing a file.
+
+    Returns
+    -------
+    dict
+        `fires`, each with its `pixels` and its `descriptors`' coverage, scenes per month and sizes; `problems`,
+        the fires that would fail and why; and the totals. `download_bytes` and `needed_bytes` leave out what
+        `out` already holds, `disk_bytes` does not. `fits` compares `needed_bytes` with `free_bytes`.
+    """
+    study = load_study(study)
+    if table_only:
+        study = study.model_copy(update={"table_only": True})
+    output = default_output(study) if out is None else Output.of(out)
+    job = new_job(study, output, new_runner())
+    try:
+        find_recipes(job)
+    except (InputError, OSError):
+        if job.fires:
+            raise
+    fires = [_of_fire(job, job.recipes[fire.slug]) for fire in job.fires]
+    totals = {
+        key: sum(f[key] for f in fires) for key in ("pixels", "download_bytes", "disk_bytes", "needed_bytes")
+    }
+    free = free_bytes(output)
+    facts = {"name": study.name, "out": str(output.root), "simulated": study.simulated}
+    facts |= {"table_only": study.table_only, "fires": fires, "problems": list(map(asdict, job.problems))}
+    return facts | totals | {"free_bytes": free, "fits": free is None or totals["needed_bytes"] <= free}
