@@ -97,7 +97,7 @@ def with_xarray():
 
 def with_rioxarray():
     image = rioxarray.open_rasterio(
-        next(FOLDER.glob("alphaearth/*/*/*.tiff")), lock=False, chunks=(-1, TILE, TILE)
+        next(FOLDER.glob("alphaearth/*/*/*.tiff")), lock=False, chunks={"band": -1, "y": TILE, "x": TILE}
     )
     part = image.isel(y=slice(None, None, -1)).sel(x=slice(*AREA.x[[0, -1]]), y=slice(*AREA.y[[0, -1]]))
     return part.drop_attrs().drop_encoding().chunk(y=TILE, x=TILE).to_dataset(name="codes")
@@ -169,16 +169,12 @@ def measure(name, title):
         for peer, load in PEERS[name].items():
             peers[peer] = min(theirs(load) for _ in range(2 if not peers else 1))
             check_equal(name)
-    detail = f"{size}: {local:.1f} s; " + ", ".join(
-        f"{peer} {seconds:.1f} s" for peer, seconds in peers.items()
-    )
-    report(
-        f"{title} into a cube, against load and to_zarr",
-        min(peers.values()) / local,
-        "×",
-        detail=detail,
-        at_least=2,
-    )
+    for peer, seconds in peers.items():
+        what, detail = (
+            f"{title} into a cube, against {peer} and to_zarr",
+            f"{size}: {local:.1f} s against {seconds:.1f} s",
+        )
+        report(what, seconds / local, "×", detail=detail, at_least=2)
     detail = f"{remote[LATENCY_S]:.1f} s against {remote[0]:.1f} s"
     report(f"{title} with 50 ms per request", remote[LATENCY_S] / remote[0], "×", detail=detail, at_most=1.5)
     detail = f"{fetched / 1e6:.0f} MB for {needed / 1e6:.0f} MB of blocks"
