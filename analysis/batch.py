@@ -29,11 +29,12 @@ class Batch:
 
     def __init__(self, design: np.ndarray, weight: np.ndarray, groups: np.ndarray | None) -> None:
         self.design, self.weight = design, weight
+        self._last_start: np.ndarray | None = None
         self.chunks = []
         shares = []
-        for start, end in pairwise(_edges(*design.shape, groups)):
+        for start, end in pairwise(_edges(len(design), design.shape[1], groups)):
             part = weight[:, start:end]
-            used = part.any(axis=1)
+            used = np.asarray(part.any(axis=1))
             if used.any():
                 whole = part.dtype == bool and bool(part[used].all())
                 self.chunks.append(
@@ -98,7 +99,7 @@ class Batch:
     def _start(self, fits: np.ndarray, penalty: np.ndarray) -> np.ndarray:
         """Roughly solve the average fit, on evenly spaced rows of each class."""
         burned = self.design[:, -1] > 0
-        wanted = max(16 * self.design.shape[1], len(burned) // 16, 500)
+        wanted = max(16 * self.design.shape[1], len(burned) // 32, 500)
         classes = [np.flatnonzero(burned), np.flatnonzero(~burned)]
         picked = [rows[:: max(1, len(rows) // wanted)] for rows in classes]
         boost = np.repeat(
@@ -106,16 +107,22 @@ class Batch:
         )
         rows = np.concatenate(picked)
         weight = self.weight.take(rows, axis=1)[fits].mean(axis=0) * boost
-        return newton(self.design[rows], weight, penalty, tolerance=1e-3 * weight.sum())[0]
+        self._last_start = newton(self.design[rows], weight, penalty, 1e-3 * weight.sum(), self._last_start)[
+            0
+        ]
+        return self._last_start
 
     def _factors(self, fits: np.ndarray, penalty: np.ndarray, beta: np.ndarray) -> list[np.ndarray]:
         """Return the Cholesky factor of each fit's Hessian at `beta`, or NaN where there is none."""
         width = len(beta)
         parts = np.empty((len(self.chunks), width, width), dtype=np.float32)
+        # For a few fits on many rows, a Hessian from some of the rows is cheaper than the steps that it costs.
+        stride = max(1, min(len(self.design) // (48 * width), width // (2 * len(fits)) + 1))
         for part, chunk in zip(parts, self.chunks, strict=True):
+            rows = chunk.design[::stride]
             # An outlying row would overstate the curvature for some fits, and so feign their convergence.
-            damping = np.minimum(1, 16 * width / np.vecdot(chunk.design, chunk.design))
-            part[:] = curvature(chunk.design, np.tanh(chunk.design @ beta), damping)
+            damping = np.minimum(1, 16 * width / np.vecdot(rows, rows))
+            part[:] = curvature(rows, np.tanh(rows @ beta), damping * (len(chunk.design) / len(rows)))
         hessians = self.shares[fits] @ parts.reshape(len(parts), -1)
         hessians[:, :: width + 1] *= 1 + 2e-6
         hessians[:, :: width + 1] += penalty

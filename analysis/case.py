@@ -11,6 +11,7 @@ import numpy as np
 from embercube.analysis.crew import Crew, Trained
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.folds import Folds
+from embercube.analysis.intervals import block_wins
 from embercube.analysis.learner import Fits
 from embercube.analysis.metrics import auc, aucs
 from embercube.analysis.pool import Rows
@@ -143,6 +144,7 @@ class Case:
         self.remote(descriptor)
         return self.crew.pooled(self.index, descriptor, Study.remote)
 
+    @shared
     def held_out_rows(self, descriptor: str) -> Rows:
         """Return the rows on which `held_out` was trained."""
         self.held_out(descriptor)
@@ -150,8 +152,15 @@ class Case:
 
     def judge(self, scores: np.ndarray) -> dict[str, float]:
         """Return an outside model's whole-fire `auc`, and its `fold_auc` over the saved folds, if any."""
-        fold_auc = aucs(self.burned, scores, self.folds.test).mean() if self.has_folds else np.nan
-        return {"auc": auc(self.burned, scores), "fold_auc": float(fold_auc)}
+        whole, blocks = auc(self.burned, scores), len(self.sample.block_names)
+        if not self.has_folds or np.isnan(whole):
+            return {"auc": whole, "fold_auc": np.nan}
+        if blocks > 500:
+            return {"auc": whole, "fold_auc": float(aucs(self.burned, scores, self.folds.test).mean())}
+        tested, ones = self.folds.test_blocks.astype(float), np.bincount(self.block, self.burned)
+        wins = np.vecdot(tested @ block_wins(self.burned, scores, self.block, blocks), tested)
+        pairs = (tested @ ones) * (tested @ (np.bincount(self.block) - ones))
+        return {"auc": whole, "fold_auc": float((wins / pairs).mean())}
 
     def judge_model(self, trained: Trained, descriptor: str) -> dict[str, Any]:
         """Return the columns that describe a model of other fires, and how it scores this one."""

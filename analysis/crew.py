@@ -98,10 +98,10 @@ class Crew:
         if not masks:
             return {}
         train = np.array(list(masks.values()))
-        rows = pool.rows(descriptor, used := train.any(axis=0))
+        rows = pool.rows(descriptor, used := np.asarray(train.any(axis=0)))
         fits = self.study.learner.fit(rows.x, rows.burned, train.compress(used, axis=1), rows.fire)
         return {
-            target: _trained(fits.take([k]), pool.fire[mask], np.count_nonzero(fires[target][pool.fire]))
+            target: _trained(fits.take([k]), pool.fire[mask], int(fires[target][pool.fire].sum()))
             for k, (target, mask) in enumerate(masks.items())
         }
 
@@ -142,7 +142,7 @@ class Crew:
 
 
 def _both_classes(burned: np.ndarray) -> bool:
-    return 0 < np.count_nonzero(burned) < len(burned)
+    return bool(burned.any() and not burned.all())
 
 
 def _trained(fit: Fits, fire: np.ndarray, offered: int) -> Trained:

@@ -67,6 +67,10 @@ class LinearFits:
     def take(self, which: Sequence[int] | np.ndarray) -> "LinearFits":
         return LinearFits(*(getattr(self, field.name)[which] for field in fields(self)))
 
+    def put(self, index: int, single: "LinearFits") -> None:
+        for field in fields(self):
+            getattr(self, field.name)[index] = getattr(single, field.name)[0]
+
     def model(self, index: int, features: Sequence[str]) -> LinearModel:
         return LinearModel(
             tuple(features),

@@ -16,8 +16,8 @@ def signed_design(
 ) -> np.ndarray:
     """Return the design of `(x - centre) / scale`."""
     design: np.ndarray = np.empty((len(x), x.shape[1] + 1), dtype=dtype)
-    half = np.where(y, 0.5, -0.5).astype(dtype)
-    inverse = np.append(1 / scale, 1).astype(dtype)
+    half: np.ndarray = np.where(y, 0.5, -0.5).astype(dtype)
+    inverse: np.ndarray = np.append(1 / scale, 1).astype(dtype)
     for start in range(0, len(x), 1024):
         rows = slice(start, start + 1024)
         part = design[rows]

@@ -11,6 +11,7 @@ from embercube.analysis.study import Study
 SUMMARY_COLUMNS = [
     *("fire", "descriptor", "within_auc", "held_out_auc", "neighbour_auc", "forecast_auc", "held_out_loss"),
     *("within_low", "within_high", "held_out_low", "held_out_high"),
+    *("placebo_real_auc", "placebo_auc", "p_value"),
     *("rows", "burned", "blocks", "burned_blocks", "notes"),
 ]
 
@@ -43,6 +44,9 @@ def _summary(tables: Mapping[str, pd.DataFrame], study: Study) -> pd.DataFrame:
         "within_auc": lookup("within", "auc"),
         "held_out_auc": lookup("transfer", "auc", kind="held_out"),
         "neighbour_auc": lookup("transfer", "auc", kind="neighbours"),
+        "placebo_real_auc": lookup("placebo", "auc"),
+        "placebo_auc": lookup("placebo", "placebo_auc"),
+        "p_value": lookup("placebo", "p_value"),
         "forecast_auc": lookup("forecast", "auc", training="remote", gap=True)
         | lookup("forecast", "auc", training="pooled", gap=True),
     }

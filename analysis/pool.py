@@ -34,9 +34,6 @@ class Rows:
     def __len__(self) -> int:
         return len(self.burned)
 
-    def take(self, mask: np.ndarray) -> "Rows":
-        return self if mask.all() else Rows(self.x.compress(mask, axis=0), self.burned[mask], self.fire[mask])
-
 
 class Pool:
     """The pooled rows, in the order of `Study.sites`."""
@@ -54,14 +51,16 @@ class Pool:
         """Return each feature's standard deviation over the rows that have the descriptor."""
         if descriptor not in self._spreads:
             rows = self.rows(descriptor, self._study.having(descriptor)[self.fire])
-            self._spreads[descriptor] = rows.x.std(axis=0, dtype=float)
+            parts = np.array_split(rows.x, len(rows) // 1024 + 1)
+            mean = rows.x.mean(axis=0, dtype=float)
+            squares = sum(np.ones(len(part)) @ np.square(part - mean) for part in parts)
+            self._spreads[descriptor] = np.sqrt(squares / len(rows))
         return self._spreads[descriptor]
 
     def rows(self, descriptor: str, mask: np.ndarray) -> Rows:
         """Return a descriptor's features on a mask of the pool's rows."""
         columns = self._features.indices(descriptor)
-        if columns == list(range(columns[0], columns[-1] + 1)):
-            values = self._values[:, columns[0] : columns[-1] + 1][mask]
-        else:
-            values = self._values.compress(mask, axis=0).take(columns, axis=1)
+        runs = np.split(columns, np.flatnonzero(np.diff(columns) != 1) + 1)
+        parts = [self._values[mask, run[0] : run[-1] + 1] for run in runs]
+        values = parts[0] if len(parts) == 1 else np.hstack(parts)
         return Rows(self._features.encode(descriptor, values), self.burned[mask], self.fire[mask])

@@ -1,7 +1,7 @@
 """What goes into an evaluation: fires, descriptors and each fire's labelled rows."""
 
 import datetime
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,8 @@ class Fire:
         gives the side sample of controls that some descriptor lacks.
     perimeter, margin_m
         The scar in longitude and latitude, if known, and how far the study area reaches beyond it.
+    placements
+        Draws samples of the scar at other places, for `placebo`; None where there is no cube.
     """
 
     name: str
@@ -36,6 +38,7 @@ class Fire:
     role: str | None = None
     perimeter: Any | None = None
     margin_m: float = 0.0
+    placements: Callable[..., Iterable[Any]] | None = None
 
 
 @dataclass(frozen=True)

@@ -13,22 +13,22 @@ class Settings(BaseModel):
     only: tuple[str, ...] | None = None
     lightgbm: bool = False
 
-    folds: int = Field(5, ge=2, le=20)
-    allocations: int = Field(21, ge=1, le=200)
-    slow_allocations: int = Field(1, ge=1, le=200)
-    resamples: int = Field(2000, ge=100, le=20_000)
+    folds: int = Field(default=5, ge=2, le=20)
+    allocations: int = Field(default=21, ge=1, le=200)
+    slow_allocations: int = Field(default=1, ge=1, le=200)
+    resamples: int = Field(default=2000, ge=100, le=20_000)
     c: PositiveFloat = 1.0
-    c_grid: tuple[PositiveFloat, ...] = Field((1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0), min_length=1)
+    c_grid: tuple[PositiveFloat, ...] = Field(default=(1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0), min_length=1)
     buffers_m: tuple[PositiveFloat, ...] = (500.0, 1000.0)
     components: tuple[PositiveInt, ...] = (1, 2, 4, 8, 16, 32, 64)
     local_blocks: tuple[NonNegativeInt, ...] = (0, 1, 2, 4, 8, 16, 32)
-    draws: int = Field(10, ge=1, le=200)
-    region_km: float = Field(50.0, ge=0)
-    gap_m: float = Field(1000.0, ge=0)
-    placebos: int = Field(99, ge=19, le=999)
-    placebo_rows: int = Field(2000, ge=100, le=100_000)
+    draws: int = Field(default=10, ge=1, le=200)
+    region_km: float = Field(default=50.0, ge=0)
+    gap_m: float = Field(default=1000.0, ge=0)
+    placebos: int = Field(default=99, ge=19, le=999)
+    placebo_rows: int = Field(default=2000, ge=100, le=100_000)
 
-    max_pooled_rows: int = Field(200_000, ge=100)
+    max_pooled_rows: int = Field(default=200_000, ge=100)
     max_pairs: PositiveInt = 5000
     max_neighbours: PositiveInt = 8
     max_detailed: PositiveInt = 24

@@ -57,9 +57,13 @@ def fit_logistic(
     with np.errstate(all="ignore"):
         if len(together) and not precise:
             _fit_together(fits, together, x, y, train, loss_weight, strengths, groups)
-        for k in np.flatnonzero(fittable & ~fits.converged):
+        for k in np.flatnonzero(fittable & ~fits.converged).tolist():
             own = np.flatnonzero(train[k])
-            _fit_alone(fits, k, x[own], y[own], train[k, own], loss_weight[k, own], strengths[k], precise)
+            if not precise and 0.3 * len(y) > len(own) > max(32 * x.shape[1], 4000):
+                factors = None if class_weight is None else np.broadcast_to(class_weight, (len(train), 2))[k]
+                fits.put(k, fit_logistic(x[own], y[own], train[k, own], c=strengths[k], class_weight=factors))
+            else:
+                _fit_alone(fits, k, x[own], y[own], train[k, own], loss_weight[k, own], strengths[k], precise)
     return fits
 
 

@@ -98,7 +98,7 @@ class Study:
     def detailed(self) -> frozenset[int]:
         """The fires that get the costly extras: benchmark fires first, then those with folds, by lot."""
         luck = [stream(self.seed, "detailed", name).random() for name in self.names]
-        order = np.lexsort((luck, [bool(site.no_folds) for site in self.sites], ~self.benchmark))
+        order = np.lexsort(np.array([luck, [bool(site.no_folds) for site in self.sites], ~self.benchmark]))
         return frozenset(order[: self.settings.max_detailed].tolist())
 
     @cached_property

@@ -70,7 +70,7 @@ def survey(
         shares.append((sample.values[rows], sample.burned[rows], sample.position[rows]))
         centre = sample.position.mean(axis=0)
         site = Site(
-            replace(fire, perimeter=None),
+            replace(fire, perimeter=None, placements=None),
             centre,
             radius=float(np.linalg.norm(sample.position - centre, axis=1).max()),
             rows=len(sample),

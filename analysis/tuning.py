@@ -48,8 +48,7 @@ def inner_fires(case: Case, rows: Rows) -> InnerFolds:
     if len(fires) < 2:
         raise Unsupported("tuning needs two source fires in other regions")
     folds = [fires[k::5] for k in range(min(5, len(fires)))]
-    ends = np.cumsum(total)
-    tests = [[np.arange(ends[fire] - total[fire], ends[fire]) for fire in fold] for fold in folds]
+    tests = [[np.arange(*rows.fire.searchsorted([fire, fire + 1])) for fire in fold] for fold in folds]
     return InnerFolds(np.array([~np.isin(rows.fire, fold) for fold in folds]), tests)
 
 

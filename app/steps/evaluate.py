@@ -21,6 +21,7 @@ from embercube.cube.errors import InputError, nearest
 from embercube.cube.sample import feature_columns
 from embercube.job import Job, Problem
 from embercube.output import Output, fingerprint
+from embercube.steps.placements import placements_of
 from embercube.zarr_store.location import Location, redact
 
 OVERVIEW = "results/overview"
@@ -57,6 +58,7 @@ def evaluate(
             fire.role,
             fire.geometry,
             job.study.labels.margin_m,
+            placements_of(job, fire),
         )
         for fire in job.fires
     ]
@@ -116,7 +118,7 @@ def evaluation_key(job: Job) -> str:
     )
     settings = job.study.evaluate.model_dump(exclude={"only", "lightgbm"})
     columns = list(study_features(job).columns.items())
-    return fingerprint(embercube.__version__, fires, columns, settings, job.study.seed)
+    return fingerprint(embercube.__version__, fires, columns, settings, job.study.seed, job.study.table_only)
 
 
 def with_options(settings: Settings, **options: Any) -> Settings:
