@@ -1,6 +1,6 @@
 """Made-up scars in a table of labelled rows, for the placebo test of a fire that has no cube."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -12,12 +12,18 @@ CONTROLS_KEPT = 0.75
 
 
 def draw_patches(
-    xy: np.ndarray, burned: np.ndarray, sizes: tuple[int, int], count: int, rng: np.random.Generator
+    xy: np.ndarray,
+    burned: np.ndarray,
+    sizes: tuple[int, int],
+    count: int,
+    rng: np.random.Generator,
+    admits: Callable[[np.ndarray], bool],
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield the centre, sorted rows and their labels of the real scar, then of patches, as many as are taken.
 
     A patch is the rows nearest to a random row, as many as really burned. Its controls keep the gap that the
     real controls keep from the real scar. Every scar gives the same numbers of rows, at most `sizes`.
+    `admits` judges all the rows of one class, by the rule that let the real scar be tested.
     """
     ones, zeros = np.flatnonzero(burned), np.flatnonzero(~burned)
     gap = KDTree(xy[ones]).query(xy[zeros])[0].min()
@@ -34,7 +40,7 @@ def draw_patches(
     yield xy[ones].mean(axis=0), *chosen(ones, zeros)
     for centre in xy[rng.integers(len(xy), size=TRIES * count)]:
         inside, outside = patch(xy, centre, len(ones), gap)
-        if len(outside) >= sizes[1]:
+        if len(outside) >= sizes[1] and admits(inside) and admits(outside):
             yield centre, *chosen(inside, outside)
 
 

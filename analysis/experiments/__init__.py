@@ -35,6 +35,7 @@ NAMES = [
     "rank",
     "forecast",
     "describe",
+    "placebo",
     "baselines",
     "matched",
     "decay",

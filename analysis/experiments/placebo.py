@@ -1,0 +1,182 @@
+"""Whether the real scar scores higher than made-up scars in the same landscape.
+
+A scar is one connected patch, and smooth features tell any patch from its surroundings. So chance for this
+design is the AUC of a made-up scar, which may be far above 0.5.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from embercube.analysis.case import Case
+from embercube.analysis.errors import Unsupported
+from embercube.analysis.folds import Folds
+from embercube.analysis.kinds import from_source
+from embercube.analysis.metrics import aucs
+from embercube.analysis.patches import draw_patches
+from embercube.analysis.sample import Sample
+from embercube.analysis.study import Study
+
+ALONE = True
+_TEST = ("p_value", "placebo_low", "placebo_high", "placebos", "method")
+TABLES = {
+    "placebo": ["fire", "descriptor", "auc", "placebo_auc", *_TEST, "burned", "controls", "verdict"],
+    "placebo_differences": [
+        *("fire", "descriptor", "reference", "difference", "placebo_difference", *_TEST, "verdict")
+    ],
+    "placebo_placements": [
+        "fire",
+        "descriptor",
+        "placement",
+        "east_m",
+        "north_m",
+        "folds",
+        "auc",
+        "converged",
+    ],
+}
+COMBINED = ["descriptor", "reference", "fires", "mean_rank", "p_value", "verdict", "names"]
+MOVED, PATCHES = "moved scar", "patches"
+LEVEL = 0.05
+FEWEST_PLACEBOS = 19
+"""With fewer, no p-value could reach `LEVEL`."""
+FEWEST_FOLDS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """A scar, real or made up: its rows as in `Sample`, and how far east and north of the real one it lies."""
+
+    offset: np.ndarray
+    values: np.ndarray
+    burned: np.ndarray
+    block: np.ndarray
+
+
+def run(case: Case) -> None:
+    if reason := case.study.sites[case.index].no_folds:
+        raise Unsupported(reason)
+    case.require_detailed()
+    wanted = case.settings.placebos
+    method = PATCHES if case.fire.placements is None else MOVED
+    found = []
+    for placement, folds in islice(_with_folds(case, method), wanted + 1):
+        found.append(_score(case, placement, folds, len(found)))
+        sizes = {"burned": placement.burned.sum(), "controls": (~placement.burned).sum()}
+    if len(found) <= wanted:
+        reason = f"only {len(found) - 1} of {wanted} made-up scars found enough burned and control pixels"
+        if len(found) <= FEWEST_PLACEBOS:
+            raise Unsupported(reason)
+        case.skip(reason)
+
+    scores = dict(zip(case.descriptors, np.transpose(found), strict=True))
+    reference = from_source(case, "sentinel2") or case.descriptors[0]
+    for descriptor, own in scores.items():
+        labels = {"fire": case.name, "descriptor": descriptor, "method": method}
+        case.add("placebo", **labels, **sizes, **_compare(own, "auc"))
+        if descriptor != reference:
+            gain = _compare(own - scores[reference], "difference")
+            case.add("placebo_differences", **labels, reference=reference, **gain)
+
+
+def _with_folds(case: Case, method: str) -> Iterator[tuple[Placement, Folds]]:
+    """Yield the real placement, then made-up ones, each with fresh folds: fewer if it has few blocks."""
+    ones = case.settings.placebo_rows // 4
+    sizes = ones, case.settings.placebo_rows - ones
+    for number, placement in enumerate((_moved if method == MOVED else _patches)(case, sizes)):
+        blocks = min(len(np.unique(placement.block[rows])) for rows in (placement.burned, ~placement.burned))
+        count = min(case.settings.folds, max(blocks, FEWEST_FOLDS))
+        try:
+            folds = Folds.draw(placement.block, placement.burned, count, 1, case.rng("placebo folds", number))
+        except Unsupported as reason:
+            if not number:
+                raise Unsupported(f"in the test's smaller sample, {reason}") from None
+        else:
+            yield placement, folds
+
+
+def _moved(case: Case, sizes: tuple[int, int]) -> Iterator[Placement]:
+    assert case.fire.placements is not None
+    for east, north, table in case.fire.placements(sizes, case.settings.placebos, case.rng("placebo")):
+        sample = Sample(table, case.study.features)
+        yield Placement(np.array([east, north]), sample.values, sample.burned, sample.block)
+
+
+def _patches(case: Case, sizes: tuple[int, int]) -> Iterator[Placement]:
+    xy = case.sample.xy
+    real = xy[case.burned].mean(axis=0)
+
+    def fills_folds(rows: np.ndarray) -> bool:
+        return np.count_nonzero(np.bincount(case.block[rows])) >= case.settings.folds
+
+    patches = draw_patches(xy, case.burned, sizes, case.settings.placebos, case.rng("placebo"), fills_folds)
+    for centre, rows, burned in patches:
+        block = np.unique(case.block[rows], return_inverse=True)[1]
+        yield Placement(centre - real, case.sample.values[rows], burned, block)
+
+
+def _score(case: Case, placement: Placement, folds: Folds, number: int) -> list[float]:
+    """Record and return each descriptor's mean test AUC."""
+    features, scores, converged = case.study.features, [], []
+    for descriptor in case.descriptors:
+        x = features.encode(descriptor, placement.values.take(features.indices(descriptor), axis=1))
+        fits = case.fit(x, placement.burned, folds.train, placement.block)
+        scores.append(float(aucs(placement.burned, fits.scores(x), folds.test).mean()))
+        converged.append(bool(fits.converged.all()))
+    east, north = placement.offset
+    labels = {"fire": case.name, "placement": number, "east_m": east, "north_m": north, "folds": folds.count}
+    case.add("placebo_placements", **labels, descriptor=case.descriptors, auc=scores, converged=converged)
+    return scores
+
+
+def _compare(values: np.ndarray, name: str) -> dict[str, Any]:
+    """Rank the first value among the others. Ties, and values that are missing, count against it."""
+    real, placebos = values[0], values[1:]
+    p_value = (1 + np.count_nonzero(~(placebos < real))) / len(values)
+    spread = {"placebo_low": placebos.min(), "placebo_high": placebos.max(), "placebos": len(placebos)}
+    return {
+        name: real,
+        f"placebo_{name}": placebos.mean(),
+        "p_value": p_value,
+        "verdict": verdict(p_value),
+    } | spread
+
+
+def verdict(p_value: float) -> str:
+    """The test misses most smooth signals, so a large p-value never means that there is no skill."""
+    return "above the placebos" if p_value <= LEVEL else "inconclusive"
+
+
+def finish(tables: Mapping[str, pd.DataFrame], study: Study) -> dict[str, pd.DataFrame]:
+    """Combine the ranks of fires that share no land."""
+    rows = []
+    for table in (tables["placebo"].assign(reference=""), tables["placebo_differences"]):
+        for (descriptor, reference), own in table.groupby(["descriptor", "reference"], sort=False):
+            own = own[own["fire"].isin(_apart(study, own["fire"]))]
+            p_value = rank_sum_p(own["p_value"].tolist(), own["placebos"].tolist())
+            found = len(own), own["p_value"].mean(), p_value, verdict(p_value), "; ".join(own["fire"])
+            rows.append((descriptor, reference, *found))
+    return {"placebo_combined": pd.DataFrame(rows, columns=COMBINED)}
+
+
+def _apart(study: Study, names: pd.Series) -> list[str]:
+    """Choose fires whose rows lie in circles that do not meet, those with the most burned blocks first."""
+    chosen: list[int] = []
+    among = np.flatnonzero(pd.Series(study.names).isin(names)).tolist()
+    for index in sorted(among, key=lambda index: -study.sites[index].burned_blocks):
+        if (1000 * study.distances(index)[chosen] > study.radii[chosen] + study.radii[index]).all():
+            chosen.append(index)
+    return study.names[chosen].tolist()
+
+
+def rank_sum_p(p_values: Sequence[float], placebos: Sequence[int]) -> float:
+    """Return the exact chance of so low a sum of ranks, if each real scar is as likely at any rank."""
+    chances, total = np.ones(1), 0
+    for p_value, count in zip(p_values, placebos, strict=True):
+        chances = np.convolve(chances, np.full(count + 1, 1 / (count + 1)))
+        total += round(p_value * (count + 1)) - 1
+    return min(1.0, float(f"{chances[: total + 1].sum():.12g}"))
