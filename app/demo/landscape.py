@@ -33,8 +33,9 @@ class Landscape:
         facing_north = np.gradient(self.elevation, PIXEL_M, axis=0)
         self.moisture = 0.9 * self.field(1200, roughness=3) + 1.2 * facing_north
         self.cover = self._cover(height)
-        self.fuel = self.field(900, roughness=2.8)
-        self.traits = np.stack([self.field(900, roughness=2.8) for _ in range(TRAITS)])
+        self.fuel = self.field(600, roughness=2.8)
+        self.traits = np.stack([self.field(600, roughness=2.8) for _ in range(TRAITS)])
+        self.own_trait = self.traits[seed % TRAITS]
 
     def field(self, metres: float, roughness: float = 3.2) -> np.ndarray:
         """Draw standardised fractal noise, whose largest patches are about so many metres across."""
@@ -82,6 +83,10 @@ class Landscape:
         x, y = transformer(4326, self.window.epsg).transform(lon, lat)
         places = [(self.window.y[0] - y) / PIXEL_M, (x - self.window.x[0]) / PIXEL_M]
         return ndimage.map_coordinates(values, places, order=int(values.dtype.kind == "f"), mode="nearest")
+
+    def near_water(self, window: Window) -> np.ndarray:
+        """Return the lakes and their shores."""
+        return self._cut(ndimage.binary_dilation(self.cover == WATER, iterations=3), window)
 
     def embedding(self, window: Window, year: int, bands: int) -> np.ndarray:
         """Return (band, y, x) vectors: the same mixture of properties in every landscape, plus noise."""

@@ -10,12 +10,14 @@ from shapely.geometry import shape
 from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.grid import PIXEL_M
-from embercube.demo.landscape import BARE, BUILT, CROPS, TRAITS, WATER, Landscape
+from embercube.demo.landscape import BARE, BUILT, CROPS, WATER, Landscape
 
 CELL = 3
 """Side, in pixels, of the cells that fire spreads between."""
 SHARED, REGIONAL, CHANCE = 0.75, 1.3, 0.5
 """How much the fuel, the landscape's own trait and unseen causes weigh in the log of the rate of spread."""
+PLANTED_SHARED, PLANTED_REGIONAL = 0.55, 1.0
+"""Standard deviations added around a scar. Spread alone leaves a signal too faint for so small a study."""
 SLOWED_BY = {CROPS: 1.0, BARE: 0.7, BUILT: 2.5, WATER: 9.0}
 MOVES = [(dy, dx) for dy in range(-2, 3) for dx in range(-2, 3) if np.gcd(dy, dx) == 1]
 
@@ -25,7 +27,7 @@ def burn(land: Landscape, start: tuple[float, float], hectares: float, wind: flo
 
     It starts near `start`, in metres east and north of the centre. `wind` is the bearing that it blows to.
     """
-    rate = SHARED * land.fuel + REGIONAL * land.traits[land.seed % TRAITS] + CHANCE * land.field(600)
+    rate = SHARED * land.fuel + REGIONAL * land.own_trait + CHANCE * land.field(600)
     for code, slowing in SLOWED_BY.items():
         rate -= slowing * (land.cover == code)
     rate = rate[CELL // 2 :: CELL, CELL // 2 :: CELL]
@@ -44,6 +46,14 @@ def burn(land: Landscape, start: tuple[float, float], hectares: float, wind: flo
     )
     scar = max((shape(patch) for patch, _ in patches), key=shapely.area)
     return scar.simplify(0.8 * cell_m).buffer(cell_m, quad_segs=3).buffer(-cell_m, quad_segs=3)
+
+
+def plant(land: Landscape, scar: BaseGeometry) -> None:
+    """Raise the fuel and the landscape's own trait in and around a scar, with no sharp edge."""
+    inside = features.rasterize([scar], land.window.shape, transform=land.window.transform)
+    nearness = ndimage.gaussian_filter(inside.astype(np.float32), 20)
+    land.fuel += PLANTED_SHARED * nearness
+    land.own_trait += PLANTED_REGIONAL * nearness
 
 
 def _travel_times(pace: np.ndarray, wind: float) -> sparse.csr_matrix:

@@ -16,7 +16,7 @@ from embercube.demo import alphaearth_files, tessera_files
 from embercube.demo.degree_files import write_terrain, write_worldcover
 from embercube.demo.landscape import Landscape
 from embercube.demo.sentinel2_files import write_items, write_scene
-from embercube.demo.spread import burn
+from embercube.demo.spread import burn, plant
 
 MARGIN_M = 1200
 MONTHS = (2, 4, 5, 7, 8, 10, 12)
@@ -113,6 +113,7 @@ def write_demo(folder: str | Path) -> Path:
         for region, land in zip(REGIONS, lands, strict=True):
             for fire in region.fires:
                 scar = burn(land, fire.start, fire.hectares, fire.wind)
+                plant(land, scar)
                 window = Window.around(land.window.epsg, scar.bounds, MARGIN_M + 60)
                 areas.append((window, datetime.date.fromisoformat(fire.date).year - 1))
                 outline = shapely.set_precision(reproject(scar, window.epsg, 4326), 1e-6)
@@ -155,7 +156,9 @@ def _writers(
     def tessera(window: Window, year: int) -> dict[str, np.ndarray]:
         passes = {"s2_obs_count": 48, "s1_asc_obs_count": 30, "s1_desc_obs_count": 30}
         counts = {name: np.full(window.shape, count, np.uint16) for name, count in passes.items()}
-        return tessera_files.quantise(under(window).embedding(window, year, 128)) | counts
+        arrays = tessera_files.quantise(under(window).embedding(window, year, 128))
+        arrays["embeddings"] *= ~under(window).near_water(window)  # Zero vectors, as in the real stores.
+        return arrays | counts
 
     def alphaearth(window: Window, year: int) -> np.ndarray:
         return alphaearth_files.quantise(under(window).embedding(window, year, 64))
