@@ -116,7 +116,7 @@ class Batch:
         """Return the Cholesky factor of each fit's Hessian at `beta`, or NaN where there is none."""
         width = len(beta)
         parts = np.empty((len(self.chunks), width, width), dtype=np.float32)
-        # For a few fits on many rows, a Hessian from some of the rows is cheaper than the steps that it costs.
+        # For a few fits on many rows, a Hessian from some rows saves more than its extra steps cost.
         stride = max(1, min(len(self.design) // (48 * width), width // (2 * len(fits)) + 1))
         for part, chunk in zip(parts, self.chunks, strict=True):
             rows = chunk.design[::stride]
@@ -139,12 +139,17 @@ class Batch:
             if not len(using):
                 continue
             which = slice(None) if len(using) == len(fits) else using
-            slope = chunk.design @ beta[which].T
-            np.tanh(slope, out=slope)
-            slope -= 1
-            if chunk.weight is not None:
-                slope *= chunk.weight[fits[which]].T
-            total[which] += slope.T @ chunk.design
+            own = beta[which]
+            # Both products of a piece run while its rows and slopes are in the cache.
+            pieces = 1 + len(chunk.design) * len(using) // 32768
+            for start, end in pairwise(len(chunk.design) * piece // pieces for piece in range(pieces + 1)):
+                rows = chunk.design[start:end]
+                slope = own @ rows.T
+                np.tanh(slope, out=slope)
+                slope -= 1
+                if chunk.weight is not None:
+                    slope *= chunk.weight[fits[which], start:end]
+                total[which] += slope @ rows
         return total
 
 
