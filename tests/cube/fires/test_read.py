@@ -14,7 +14,7 @@ from tests.servers.files import FileServer
 TWO = {"name": ["north", "south"], "date": ["2023-07-18", "2024-08-11"]}
 
 
-@pytest.mark.parametrize("suffix", ["geojson", "shp", "gpkg", "parquet", "fgb", "kml", "kmz"])
+@pytest.mark.parametrize("suffix", ["geojson", "shp", "gpkg", "parquet", "fgb", "gdb", "kml", "kmz"])
 def test_every_format_gives_the_same_fires(tmp_path, suffix):
     crs = 4326 if suffix.startswith("km") else 3035
     fires = read_fires(write(tmp_path / f"f.{suffix}", crs=crs, **TWO)).sort_values("name")
