@@ -1,0 +1,124 @@
+"""`map` and `backtest`."""
+
+import textwrap
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+import embercube as ec
+from embercube.cli.closing import MOST_ROWS, close
+from embercube.cli.options import Memory, Out, Scheduler, StudyFile, TableOnly, Workers, print_table
+from embercube.cube.errors import InputError
+
+if TYPE_CHECKING:
+    from embercube.result import Result
+
+_AREA = "Map of an area"
+
+
+def _option(text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, show_default=False, rich_help_panel=_AREA, **more)
+
+
+Descriptor = Annotated[str | None, _option("The descriptor or combination. Default: that of [map].")]
+Learner = Annotated[str | None, _option("linear or lightgbm. Default: that of [map].")]
+
+
+def _say(paragraph: str) -> None:
+    print(textwrap.fill("".join(filter(str.isprintable, paragraph)), 105))
+
+
+def _close_fires(result: "Result") -> None:
+    first = result["maps"].drop_duplicates("fire").fillna({"path": "-"})
+    if len(first) <= MOST_ROWS:
+        print_table(["fire", "map", "scored by"], first[["fire", "path", "note"]].to_numpy().tolist())
+    else:
+        print_table(["scored by", "fires"], [list(row) for row in first["note"].value_counts().items()])
+    close(result)
+
+
+def map_(
+    study: StudyFile,
+    out: Out = None,
+    area: Annotated[str | None, _option("A polygon file, or west,south,east,north in degrees.")] = None,
+    year: Annotated[
+        int | None, _option("The year that the map is for. Descriptors are of the year before.")
+    ] = None,
+    train: Annotated[
+        list[str] | None, _option("A training fire; repeat it, or give `all`. Default: earlier fires nearby.")
+    ] = None,
+    model: Annotated[str | None, _option("The model.zip of another map, instead of training.")] = None,
+    descriptor: Descriptor = None,
+    learner: Learner = None,
+    zones: Annotated[str | None, _option("A polygon file to sum the map over.")] = None,
+    name: Annotated[
+        str | None, _option("The folder under maps/. Default: the area's name and the year.")
+    ] = None,
+    no_backtest: Annotated[bool, _option("Do not test such maps on later fires.", "--no-backtest")] = False,
+    table_only: TableOnly = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Map each fire out of fold or, with --area and --year, any area."""
+    options: dict[str, Any] = {
+        "table_only": table_only,
+        "workers": workers,
+        "memory": memory,
+        "scheduler": scheduler,
+    }
+    given: dict[str, Any] = {
+        "train": train or None,
+        "model": model,
+        "descriptor": descriptor,
+        "learner": learner,
+    }
+    given |= {"year": year, "zones": zones, "name": name}
+    if area is None:
+        for key in (key for key, value in given.items() if value is not None):
+            raise InputError(
+                f"--{key} is for the map of an area. Add --area, or leave it out to map each fire."
+            )
+        _close_fires(ec.map(study, out, **options))
+        return
+    from embercube.mapping import map_area
+    from embercube.steps.map_record import notes
+
+    result = map_area(study, area, out=out, backtest=not no_backtest, **given, **options)
+    for paragraph in notes(result.record):
+        _say(paragraph)
+    print(f"\nThe map is in {result.folder}; start with preview.png.")
+    if result.problems:
+        print(f"{len(result.problems)} failure(s)")
+        raise typer.Exit(1)
+
+
+def backtest(
+    study: StudyFile,
+    out: Out = None,
+    descriptor: Descriptor = None,
+    learner: Learner = None,
+    table_only: TableOnly = False,
+    workers: Workers = None,
+    memory: Memory = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Test maps made from each region's earlier fires on its later ones."""
+    from embercube import mapping
+    from embercube.steps.backtest import verdict
+
+    options: dict[str, Any] = {
+        "table_only": table_only,
+        "workers": workers,
+        "memory": memory,
+        "scheduler": scheduler,
+    }
+    result = mapping.backtest(study, out, descriptor=descriptor, learner=learner, **options)
+    table = result["backtest"]
+    if 0 < len(table) <= MOST_ROWS:
+        scores = ["top10", "top20", "top50", "auc", "boyce"]
+        shown = table[["year", "region", "scope", "fires"]].join(table[scores].map("{:.2f}".format))
+        print_table(list(shown), shown.to_numpy().tolist(), "Share of the burned area in the top-scored land")
+    _say(verdict(table))
+    close(result)

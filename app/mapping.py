@@ -1,0 +1,176 @@
+"""The map of any area, and the backtest, as functions."""
+
+import datetime
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from embercube.api import Out, StudyLike, _result, _sample
+from embercube.cube.errors import InputError, nearest
+from embercube.cube.fires.names import slug
+from embercube.cube.maps.land import Land
+from embercube.job import Problem, log, open_job
+from embercube.output import fingerprint
+from embercube.result import Result
+from embercube.steps.map_common import main_descriptor, parts_of
+from embercube.steps.map_inputs import find_inputs, training_fires
+from embercube.study import load_study
+
+if TYPE_CHECKING:
+    import geopandas as gpd
+    import pandas as pd
+
+    from embercube.models import Model
+
+AreaLike = Any
+"""A polygon file, "west,south,east,north" or four such numbers, a GeoDataFrame, or a shape in degrees."""
+LEARNERS = ("linear", "lightgbm")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AreaMap:
+    """A finished map: its folder, the content of its `map.json`, and its table of zones, if any were given."""
+
+    folder: str
+    record: dict[str, Any]
+    zones: "pd.DataFrame | None"
+    problems: list[Problem]
+
+    def __repr__(self) -> str:
+        from embercube.steps.map_record import notes
+
+        return "\n".join(
+            [f"Map in {self.folder}", *notes(self.record), *(f"Failed: {p}" for p in self.problems)]
+        )
+
+
+def backtest(
+    study: StudyLike,
+    out: Out = None,
+    *,
+    descriptor: str | None = None,
+    learner: str | None = None,
+    **options: Any,
+) -> Result:
+    """Test maps made from each region's earlier fires on its later ones, into `out/results/backtest*`."""
+    from embercube.steps.backtest import backtest
+
+    study = load_study(study)
+    descriptor, learner = main_descriptor(study, descriptor), _learner(learner or study.map.learner)
+    with open_job(study, out, **options) as job:
+        _sample(job)
+        return _result(job, backtest(job, descriptor, learner))
+
+
+def map_area(
+    study: StudyLike,
+    area: AreaLike,
+    year: int,
+    out: Out = None,
+    *,
+    train: str | Sequence[str] | None = None,
+    model: "str | Path | Model | None" = None,
+    descriptor: str | None = None,
+    learner: str | None = None,
+    zones: AreaLike = None,
+    name: str | None = None,
+    backtest: bool = True,
+    **options: Any,
+) -> AreaMap:
+    """Map an area for `year` from the descriptors of the year before, into `out/maps/<name>/`.
+
+    Parameters
+    ----------
+    area, zones
+        The land to map, and polygons to sum the map over. Each is a file, a GeoDataFrame, a shape in degrees,
+        or west, south, east, north.
+    train
+        The training fires' names, or "all" for every fire before `year`. By default the earlier ones nearby.
+    model
+        A saved model, or its file, to use instead of training one.
+    descriptor, learner
+        Override those of the study's `[map]`.
+    name
+        Of the folder. By default the area file's name and the year.
+    backtest
+        Whether to test such maps on the region's later fires, which reads the region once for each year.
+    options
+        Those of `run`.
+    """
+    from embercube.models import Model, load_model
+    from embercube.steps import map_area as step
+    from embercube.steps.map_order import saved_order, training_order
+
+    study, latest = load_study(study), datetime.date.today().year + 1
+    if year is None or not (str(year).isdigit() and 1900 <= int(year) <= latest):
+        raise InputError(f"Give the year that the map is for, such as --year {latest - 1}; at most {latest}.")
+    year, land = int(year), _land(_frame(area, "area"))
+    polygons = None if zones is None else _frame(zones, "zones")
+    if polygons is not None and not polygons.intersects(land.window.footprint()).any():
+        raise InputError("zones: no polygon overlaps the area. Check the file and its CRS.")
+    if model is None:
+        descriptor, learner = main_descriptor(study, descriptor), _learner(learner or study.map.learner)
+        names = parts_of(study)[descriptor]
+    elif train or descriptor or learner:
+        raise InputError("A saved model is already trained. Leave out --train, --descriptor and --learner.")
+    else:
+        model = model if isinstance(model, Model) else load_model(model)
+        names = [own for own in model.layers if own in study.descriptors]
+    is_file = isinstance(area, str | Path) and os.path.isfile(area)  # noqa: PTH113 (a long box is no error here)
+    name = slug(
+        name or f"{Path(area).stem if is_file else f'area-{fingerprint(land.outline.wkb_hex)[:6]}'}-{year}"
+    )
+
+    with open_job(study, out, **options) as job:
+        named = [train] if isinstance(train, str) else train
+        fires = training_fires(job, land, year, named) if model is None else []
+        inputs = find_inputs(job, land, year, names)
+        if isinstance(model, Model):
+            order = saved_order(job, name, year, inputs, model)
+        else:
+            _sample(job)
+            order = training_order(job, name, year, inputs, fires, str(descriptor), str(learner), backtest)
+        record = step.map_area(job, order)
+        table = None if polygons is None else step.sum_zones(job, order, polygons)
+        for problem in job.problems:
+            log.warning("Failed: %s", problem)
+        return AreaMap(str(job.output / order.folder), record, table, job.problems)
+
+
+def _learner(name: str) -> str:
+    if name.lower() not in LEARNERS:
+        raise InputError(f"learner: there is no {name!r}. {nearest(name, LEARNERS)}")
+    return name.lower()
+
+
+def _frame(given: AreaLike, what: str) -> "gpd.GeoDataFrame":
+    """Return polygons in degrees, with vertices close enough that their edges stay where they were drawn."""
+    import geopandas as gpd
+
+    from embercube.tables import read_areas
+
+    if isinstance(given, BaseGeometry | gpd.GeoSeries):
+        given = gpd.GeoDataFrame(
+            geometry=given if isinstance(given, gpd.GeoSeries) else gpd.GeoSeries([given], crs=4326)
+        )
+    if not isinstance(given, gpd.GeoDataFrame):
+        given = read_areas(given)
+        given = given.to_crs(given.attrs.get("source_crs") or 4326)
+    elif given.crs is None or given.empty or not given.geom_type.isin(["Polygon", "MultiPolygon"]).all():
+        raise InputError(f"{what}: give polygons that have a CRS.")
+    shapes = given.geometry.make_valid(method="structure", keep_collapsed=False)
+    if given.crs.is_projected:
+        shapes = shapes.segmentize(1000)
+    frame = given.set_geometry(shapes).to_crs(4326).reset_index(drop=True)
+    if not (abs(frame.total_bounds) <= [180, 90, 180, 90]).all():
+        raise InputError(f"{what}: its coordinates are no longitudes and latitudes. Give it the right CRS.")
+    return frame
+
+
+def _land(frame: "gpd.GeoDataFrame") -> Land:
+    return Land.of_lonlat(shapely.union_all(frame.geometry.make_valid().to_numpy()))

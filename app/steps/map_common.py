@@ -1,0 +1,48 @@
+"""What every map shares: its main descriptor, and the statements that it carries."""
+
+from collections.abc import Iterable
+
+import embercube
+from embercube.cube.errors import InputError, nearest
+from embercube.cube.sources.base import Found
+from embercube.study import Study
+
+RESEARCH_ONLY = (
+    "Research output. Not validated for operational fire-risk assessment, and not to be used for it."
+)
+MEANING = "A relative score (log-odds less the model's training log-odds), not a probability of burning."
+SIMULATED = "Simulated data: this map shows no real fire or landscape."
+
+
+def statements(study: Study, used: Iterable[Found], simulated_model: bool = False) -> dict[str, str]:
+    """Return the tags of a map that was made from these inputs."""
+    credits = "; ".join(dict.fromkeys(found.credit for found in used if found.credit))
+    tags = {
+        "STATEMENT": RESEARCH_ONLY,
+        "MEANING": MEANING,
+        "DATA": SIMULATED if study.simulated or simulated_model else "as given",
+    }
+    tags["CREDITS"] = credits or "The study's own rasters and perimeters."
+    return tags | {"TIFFTAG_SOFTWARE": f"embercube {embercube.__version__}"}
+
+
+def parts_of(study: Study) -> dict[str, list[str]]:
+    """Return the descriptors behind each name that can be mapped."""
+    parts = {name: [name] for name in study.descriptors} | study.combinations
+    by_source = {source.source: name for name, source in reversed(study.descriptors.items())}
+    if by_source.keys() >= {"tessera", "alphaearth"}:
+        parts.setdefault("both", [by_source["tessera"], by_source["alphaearth"]])
+    return parts
+
+
+def main_descriptor(study: Study, asked: str | None = None) -> str:
+    """Return the descriptor or combination asked for, else `[map]`'s, the first embedding, or the first."""
+    name, known = asked or study.map.descriptor, parts_of(study)
+    if name is None:
+        return max(study.descriptors, key=lambda name: study.descriptors[name].embedding)
+    if name not in known:
+        place = "descriptor" if asked else "map.descriptor"
+        raise InputError(
+            f"{place}: the study has no descriptor or combination {name!r}. {nearest(name, known)}"
+        )
+    return name

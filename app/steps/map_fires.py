@@ -1,0 +1,176 @@
+"""Give every valid pixel of each fire's cube an out-of-fold score, in `maps/<fire>.tif`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from embercube.analysis.saved import Probes
+from embercube.cube.batches import batches
+from embercube.cube.grid import Window
+from embercube.cube.maps.geotiff import Sheet, write_cog
+from embercube.cube.maps.linear import Linear
+from embercube.cube.maps.parts import Parts, begin
+from embercube.cube.maps.stored import Band, score_tile
+from embercube.job import Fire, Job
+from embercube.models import as_linear
+from embercube.output import fingerprint
+from embercube.steps.evaluate import load_probes
+from embercube.steps.map_common import main_descriptor, statements
+from embercube.zarr_store.cube import Cube
+from embercube.zarr_store.layer import Layer
+from embercube.zarr_store.location import Location
+
+DRAFTS = "state/map-drafts"
+SPLIT_PIXELS = 8_000_000
+"""A larger cube is scored by several tasks, unless other fires keep every worker busy."""
+SCORED_BY = {
+    "folds": "out of fold: each block by a model of this fire that did not see the block",
+    "neighbours": "a model of neighbouring fires, trained on no pixel of this fire's area",
+    "held_out": "a model of other regions, trained on no pixel of this fire's area",
+}
+NO_MODEL = "it has too few burned blocks for folds, and no other fire has pixels outside its area"
+
+
+def _band(probes: Probes, layers: dict[str, Layer]) -> tuple[str, Band] | None:
+    if probes.folds:
+        folds = as_linear(probes.folds, layers)
+        # No model saw a block that holds no sampled pixel, so their mean scores it.
+        weights, offset = (
+            np.concatenate([part, [part.mean(axis=0)]]) for part in (folds.weights, folds.offset)
+        )
+        models = Linear(folds.terms, weights, offset, folds.centre, folds.stretch)
+        return "folds", Band(models, probes.fold_of_block)
+    for kind in ("neighbours", "held_out"):
+        if model := getattr(probes, kind):
+            return kind, Band(as_linear([model], layers))
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class _Map:
+    """All that a worker needs to make one fire's map."""
+
+    slug: str
+    cube: Location
+    tiles: list[Window]
+    bands: list[Band]
+    sheet: Sheet
+    target: Location
+    key: str
+
+
+def _plan(job: Job, main: str, fire: Fire) -> _Map | Exception | None:
+    try:
+        recipe, probes = job.recipes[fire.slug], load_probes(job.output, fire.slug)
+        bands, tags, used = [], {}, []
+        for name in sorted(probes, key=lambda name: name != main):
+            if chosen := _band(probes[name], recipe.cube.descriptors):
+                kind, band = chosen
+                bands.append(band)
+                tags[name] = {"MODEL": kind, "SCORED_BY": SCORED_BY[kind]}
+                used += [term.name for term in band.models.terms]
+        if not bands:
+            return None
+        about = statements(job.study, (recipe.found[name] for name in used))
+        about |= {
+            "FIRE": fire.name,
+            "DESCRIPTOR_YEAR": str(fire.descriptor_year),
+            **next(iter(tags.values())),
+        }
+        numbers = [
+            (b.models.weights.tobytes().hex(), b.models.offset.tolist(), b.model_of_block) for b in bands
+        ]
+        key = fingerprint(recipe.cube.keys, about, list(tags.items()), numbers)
+        sheet, target = Sheet(fire.area.grid, tags, about), job.output / f"maps/{fire.slug}.tif"
+        return _Map(fire.slug, recipe.cube.location, fire.area.tiles, bands, sheet, target, key)
+    except Exception as error:
+        return error
+
+
+def _score(task: tuple[_Map, Parts, list[Window]]) -> None:
+    plan, parts, tiles = task
+    cube = Cube.open(plan.cube)
+    for tile in tiles:
+        parts.write(tile, "scores", score_tile(cube, tile, plan.bands))
+
+
+def _write(task: tuple[_Map, Parts | None]) -> None:
+    plan, parts = task
+    if parts is None:
+        scores = partial(score_tile, Cube.open(plan.cube), bands=plan.bands)
+    else:
+        scores = partial(parts.read, array="scores", dtype="float32")
+    write_cog(plan.target, plan.sheet, ((tile, scores(tile)) for tile in plan.tiles))
+
+
+def map_fires(job: Job) -> pd.DataFrame:
+    """Bring each fire's map up to date from the models that `within` and `transfer` saved.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `fire, path, band, descriptor, model, note`: one row per band, or one that says why a fire has no map.
+    """
+    output, main = job.output, main_descriptor(job.study)
+    fires = {} if job.study.table_only else {fire.slug: fire for fire in job.fires}
+    with ThreadPoolExecutor(1 if output.root.is_local else 16) as pool:
+        planned = dict(zip(fires, pool.map(partial(_plan, job, main), fires.values()), strict=True))
+    plans = {slug: plan for slug, plan in planned.items() if isinstance(plan, _Map)}
+    errors: dict[str, BaseException] = {
+        s: error for s, error in planned.items() if isinstance(error, Exception)
+    }
+    for stamp in output.stamps("maps"):
+        if stamp.removeprefix("maps/") not in plans:
+            output.clear(stamp)
+    stale = [plan for plan in plans.values() if not output.fresh(f"maps/{plan.slug}", plan.key)]
+    for plan in stale:
+        output.clear(f"maps/{plan.slug}")
+        output.reserve(f"maps/{plan.slug}", [f"maps/{plan.slug}.tif"])
+    if stale:
+        errors |= _make(job, stale)
+    if not errors:
+        (output / DRAFTS).delete_folder()
+
+    rows = []
+    for slug, fire in fires.items():
+        if slug in errors:
+            job.report_problem(fire.name, "map", errors[slug])
+        elif slug not in plans:
+            rows.append((fire.name, None, None, None, None, f"no map: {NO_MODEL}"))
+        else:
+            for number, (name, tags) in enumerate(plans[slug].sheet.bands.items(), 1):
+                rows.append((fire.name, f"maps/{slug}.tif", number, name, tags["MODEL"], tags["SCORED_BY"]))
+    table = pd.DataFrame(rows, columns=["fire", "path", "band", "descriptor", "model", "note"])
+    table = table.astype({"band": "Int64"})
+    if not output.fresh("results/maps", key := fingerprint(rows)):
+        output.stamp("results/maps", key, output.write_result("maps", table))
+    return table
+
+
+def _make(job: Job, plans: list[_Map]) -> dict[str, BaseException]:
+    """Write and stamp maps, largest first, and return the error of each that failed."""
+    sizes = {plan: sum(tile.size for tile in plan.tiles) for plan in plans}
+    slots, errors = job.runner.slots, {}
+    largest = max(SPLIT_PIXELS, sum(sizes.values()) // slots)
+    split = {p: begin(job.output / f"{DRAFTS}/{p.slug}", p.key) for p in plans if sizes[p] > largest}
+    shares = []
+    for plan, parts in split.items():
+        tiles = parts.missing(plan.tiles, "scores")
+        for share in batches(tiles, [list(range(len(tiles)))], 4, slots) if tiles else []:
+            shares.append((plan, parts, [tiles[number] for number in share]))
+    for scored in job.runner.map(_score, shares, label="Scoring cubes"):
+        if scored.error is not None:
+            errors[scored.item[0].slug] = scored.error
+    ready = [
+        (p, split.get(p)) for p in sorted(plans, key=sizes.__getitem__, reverse=True) if p.slug not in errors
+    ]
+    for outcome in job.runner.map(_write, ready, label="Mapping fires"):
+        plan = outcome.item[0]
+        if outcome.error is None:
+            job.output.stamp(f"maps/{plan.slug}", plan.key, [f"maps/{plan.slug}.tif"])
+        else:
+            errors[plan.slug] = outcome.error
+    return errors

@@ -1,0 +1,112 @@
+"""Linear functions of stored pixels, computed without building their decoded values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numba import njit
+
+from embercube.cube.maps.design import Pixels, Term
+from embercube.zarr_store.layer import VALUES, Arrays
+
+_RUN = 1024
+_NONE = np.empty(0, np.float32)
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _decode(codes: np.ndarray, scale: np.ndarray, square: bool, centre: float, out: np.ndarray) -> None:
+    if square:
+        for i in range(len(codes)):
+            q = np.float32(codes[i])
+            out[i] = np.float32(np.nan) if q == -128 else q * abs(q) * np.float32(127.5**-2) - centre
+    elif len(scale):
+        for i in range(len(codes)):
+            out[i] = np.float32(codes[i]) * scale[i] - centre
+    else:
+        for i in range(len(codes)):
+            out[i] = np.float32(codes[i]) - centre
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _accumulate(
+    values: np.ndarray,
+    scale: np.ndarray,
+    square: bool,
+    centre: np.ndarray,
+    weights: np.ndarray,
+    stretch: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Add to `out` four bands at a time, over runs of pixels short enough to stay in the first cache."""
+    bands, count = values.shape
+    decoded, w = np.zeros((4, _RUN), np.float32), np.zeros(4, np.float32)
+    a, b, c, d = decoded[0], decoded[1], decoded[2], decoded[3]
+    for start in range(0, count, _RUN):
+        stop = min(start + _RUN, count)
+        for first in range(0, bands, 4):
+            width = min(4, bands - first)
+            for j in range(width):
+                _decode(
+                    values[first + j, start:stop], scale[start:stop], square, centre[first + j], decoded[j]
+                )
+            decoded[width:] = 0
+            for row in range(len(out)):
+                for j in range(width):
+                    w[j] = weights[row, first + j] if row < len(weights) else stretch[first + j] ** 2
+                w0, w1, w2, w3, total = w[0], w[1], w[2], w[3], out[row, start:stop]
+                if row < len(weights):
+                    for i in range(len(total)):
+                        total[i] += w0 * a[i] + w1 * b[i] + w2 * c[i] + w3 * d[i]
+                else:
+                    for i in range(len(total)):
+                        total[i] += w0 * a[i] * a[i] + w1 * b[i] * b[i] + w2 * c[i] * c[i] + w3 * d[i] * d[i]
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """The functions `weights @ (x - centre) + offset` of a pixel's features x, NaN where x is missing.
+
+    With `stretch`, one more function follows them: the squared length of `stretch * (x - centre)`.
+    """
+
+    terms: Sequence[Term]
+    weights: np.ndarray
+    offset: np.ndarray
+    centre: np.ndarray
+    stretch: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        terms: Sequence[Term],
+        weights: np.ndarray,
+        offset: np.ndarray,
+        centre: np.ndarray,
+        stretch: np.ndarray = _NONE,
+    ) -> "Linear":
+        """Return `weights @ x + offset`. A `centre` among the data keeps the float32 sums accurate."""
+        centre = centre.astype(np.float32)
+        offset = np.pad(offset + weights @ centre.astype(float), (0, min(len(stretch), 1)))
+        return cls(terms, weights.astype("f4"), offset.astype("f4"), centre, stretch.astype("f4"))
+
+    def add(self, term: Term, arrays: Arrays, out: np.ndarray, rows: slice = slice(None)) -> None:
+        """Add one layer's share of some functions to a float32 (functions, pixels) array."""
+        encoding, own = term.layer.encoding, term.columns
+        values = term.features(arrays) if encoding == "class" else arrays[VALUES]
+        _accumulate(
+            np.ascontiguousarray(values).reshape(len(values), -1),
+            np.ascontiguousarray(arrays["scale"]).ravel() if encoding == "scaled" else _NONE,
+            encoding == "signed-square",
+            self.centre[own],
+            np.ascontiguousarray(self.weights[rows, own]),
+            self.stretch[own],
+            out,
+        )
+
+    def __call__(self, pixels: Pixels) -> np.ndarray:
+        """Return (functions, pixels)."""
+        out = self.offset[:, None].repeat(pixels[self.terms[0].name][VALUES][0].size, axis=1)
+        for term in self.terms:
+            self.add(term, pixels[term.name], out)
+        out[np.isinf(out)] = np.nan
+        return out
