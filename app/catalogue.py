@@ -76,7 +76,7 @@ def _documents(job: Job) -> Documents:
     maps: Documents = {}
     for fire in [] if job.study.table_only else job.fires:
         path = f"stac/cubes/{fire.slug}-cube.json"
-        about = "Descriptors from the year before the fire, labels and blocks. `embercube.open_cube` decodes them."
+        about = "The year before the fire, labels and blocks. `embercube.open_cube` decodes them."
         asset = {"href": f"cubes/{fire.slug}.zarr", "type": ZARR, "description": about}
         cubes[path] = _item(job, fire, "cube", path, "cube", asset)
         if (job.output / f"maps/{fire.slug}.tif").exists():

@@ -90,8 +90,8 @@ class _Question:
                 len(found) > 10
             )
             raise InputError(
-                f"A raster comes from one cube, and {len(found):,} match: {names}. Name one with `fires` (--fire), "
-                "or put {fire} in the file's name to write one each."
+                f"A raster comes from one cube, and {len(found):,} match: {names}. Name one with "
+                "`fires` (--fire), or put {fire} in the file's name to write one each."
             )
         if self.target is None:
             return found[0].similarity(reference) if reference else found[0].dataset()
@@ -103,11 +103,20 @@ class _Question:
         return written
 
 
-def _with_geometry(places: Places) -> tuple[pd.DataFrame, dict[str, Any]]:
+def _identified(own: pd.DataFrame, geometry: str | None) -> pd.DataFrame:
+    """Keep rows apart where their index and geometry are dropped: by a named index, or else by number."""
+    if named := [name for name in own.index.names if name is not None and name not in own.columns]:
+        own = own.reset_index(named)
+    if len(own) > 1 and own.columns.difference(listed(geometry), sort=False).empty:
+        own = own.assign(place=np.arange(len(own)) + 1)
+    return own
+
+
+def _with_geometry(places: Places, to: To) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Return the caller's columns with the shapes among them, and how `Rows` finds those."""
     name = places.geometry_name or free_name("geometry", places.own.columns)
     own = places.own if places.geometry_name else places.own.assign(**{name: places.shapes})
-    return own, {"crs": places.crs, "geometry": name}
+    return own if to is None else _identified(own, name), {"crs": places.crs, "geometry": name}
 
 
 def _renumbered(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
@@ -152,22 +161,23 @@ def query(
     -------
     geopandas.GeoDataFrame or int
         A row per point (or polygon and pixel) and covering cube: the caller's own columns, then those of
-        `pixels.parquet` and `label`. Where a name is taken, ours gets the prefix `cube_`. A point outside every
-        cube keeps its row, with `covered` false. With `to`, the number of rows written.
+        `pixels.parquet` and `label`. Where a name is taken, ours gets the prefix `cube_`. A point outside
+        every cube keeps its row, with `covered` false. With `to`, the number of rows written.
     """
     if sum(given is not None for given in (points, box, polygons)) > 1:
         raise InputError("Give points, a box or polygons, not several of them.")
     question = _Question(out, options, to, [points, polygons])
     if points is not None:
         places = question.places(points, "points")
-        own, geometry = _with_geometry(places)
+        own, geometry = _with_geometry(places, to)
         return question.table(point_rows(question.selection, own, *places.points()), **geometry)
     own, shapes = pd.DataFrame(index=[0]), None
     if (area := polygons if box is None else box) is not None:
         places = question.places(area, "polygons")
-        own, shapes = places.own.drop(columns=listed(places.geometry_name)), places.polygons()
-        if len(own) > 1 and own.columns.empty:
-            own = own.assign(place=np.arange(len(own)) + 1)
+        own, shapes = (
+            _identified(places.own.drop(columns=listed(places.geometry_name)), None),
+            places.polygons(),
+        )
     lon, lat = (free_name(name, own.columns) for name in ("lon", "lat"))
     return question.table(_renumbered(region_rows(question.selection, own, shapes)), xy=(lon, lat))
 
@@ -186,7 +196,7 @@ def polygon_stats(
     """
     question = _Question(out, options, to, [polygons])
     places = question.places(polygons, "polygons")
-    own, geometry = _with_geometry(places)
+    own, geometry = _with_geometry(places, to)
     return question.table([polygon_rows(question.selection, own, places.polygons(), pooled)], **geometry)
 
 

@@ -23,6 +23,7 @@ from embercube.zarr_store.location import Location
 
 TABLES, RASTERS = (".csv", ".parquet", ".geoparquet"), (".tif", ".tiff")
 STDOUT = "-"
+VAGUE = ("empty", "mixed", "mixed-integer", "unknown-array")
 
 
 def suffix(to: str | Path) -> str:
@@ -63,12 +64,15 @@ def _replacing(target: Location) -> Iterator[IO[bytes]]:
             target.upload(draft)
 
 
-def _arrow(table: pd.DataFrame, schema: pa.Schema | None) -> pa.Table:
-    """Convert one batch to the types of the first. Columns of mixed or unknown type become text."""
+def _arrow(table: pd.DataFrame, schema: pa.Schema | None, spreadsheet: bool = False) -> pa.Table:
+    """Convert one batch to the types of the first. Lists, shapes and mixed values become text."""
     table = table.rename(columns=str)
-    for name in table.columns[table.dtypes == np.dtype(object)]:
-        if pd.api.types.infer_dtype(table[name]) in ("empty", "mixed", "mixed-integer"):
+    for name, dtype in table.dtypes.items():
+        if dtype.name == "geometry":
+            table[name] = shapely.to_wkt(table[name].to_numpy(), rounding_precision=-1)
+        if dtype.name in ("object", "geometry") and pd.api.types.infer_dtype(table[name]) in VAGUE:
             table[name] = table[name].astype("string")
+    table = spreadsheet_safe(table) if spreadsheet else table
     converted = pa.Table.from_pandas(table, preserve_index=False, nthreads=1)
     return converted if schema is None else converted.cast(schema)
 
@@ -125,7 +129,7 @@ class Rows:
         count = 0
         for number, batch in enumerate(self.batches):
             plain = batch.drop(columns=[self.geometry] if self.geometry else [])
-            table, sink = _arrow(spreadsheet_safe(plain), None), pa.BufferOutputStream()
+            table, sink = _arrow(plain, None, spreadsheet=True), pa.BufferOutputStream()
             pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(include_header=number == 0))
             file.write(sink.getvalue())
             count += len(batch)

@@ -29,8 +29,8 @@ def open_target(out: Any) -> tuple[Output, dict[str, Any]] | Cube:
         return output, output.manifest()
     if not (output / "label/zarr.json").exists():
         raise InputError(
-            f"{output.root} is neither an embercube output nor a cube. Give the folder that a run wrote, which "
-            f"holds {MANIFEST}, or one of its cubes/FIRE.zarr."
+            f"{output.root} is neither an embercube output nor a cube. Give the folder that a run wrote, "
+            f"which holds {MANIFEST}, or one of its cubes/FIRE.zarr."
         )
     return Cube.open(output.root)
 
@@ -81,8 +81,8 @@ class Places:
         counts = shapely.get_num_coordinates(self.shapes)
         if (wrong := np.flatnonzero(counts > 1)).size:
             raise InputError(
-                f"Row {wrong[0] + 1} of the points is a {self.shapes[wrong[0]].geom_type}, not one point. Give "
-                "areas as polygons."
+                f"Row {wrong[0] + 1} of the points is a {self.shapes[wrong[0]].geom_type}, not one point. "
+                "Give areas as polygons."
             )
         x, y = np.full((2, len(counts)), np.nan)
         x[counts == 1], y[counts == 1] = shapely.get_coordinates(self.shapes).T
@@ -97,8 +97,8 @@ class Places:
 
         if (wrong := np.flatnonzero(np.isin(shapely.get_dimensions(self.shapes), (0, 1)))).size:
             raise InputError(
-                f"Row {wrong[0] + 1} of the polygons is a {self.shapes[wrong[0]].geom_type}. Give polygons only; "
-                "buffer a line or point to make one."
+                f"Row {wrong[0] + 1} of the polygons is a {self.shapes[wrong[0]].geom_type}. Give "
+                "polygons only; buffer a line or point to make one."
             )
         self._require_on_globe(shapely.bounds(self.shapes))
         shapes = repair(self.shapes)
@@ -115,8 +115,8 @@ class Places:
         off = np.flatnonzero((abs(bounds) > [360, 90, 360, 90]).any(axis=1))
         if self.crs.is_geographic and off.size:
             raise InputError(
-                f"Place {off[0] + 1}, at {bounds[off[0], 0]:g}, {bounds[off[0], 1]:g}, is out of range for longitude "
-                "and latitude. Check that they are not swapped; for metres, set crs."
+                f"Place {off[0] + 1}, at {bounds[off[0], 0]:g}, {bounds[off[0], 1]:g}, is out of range "
+                "for longitude and latitude. Check that they are not swapped; for metres, set crs."
             )
 
 

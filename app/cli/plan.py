@@ -40,14 +40,12 @@ def _show(facts: dict[str, Any]) -> None:
         print_table(["fire", "reason"], [[p["fire"], p["cause"]] for p in problems], "\nWould fail")
     room = "" if facts["free_bytes"] is None else f", of {decimal(facts['free_bytes'])} free"
     print(
-        f"\n{len(fires)} {'simulated ' * facts['simulated']}fire(s), {facts['pixels']:,} pixels. To download: about "
-        f"{decimal(facts['download_bytes'])}. To store in {facts['out']}: about "
+        f"\n{len(fires)} {'simulated ' * facts['simulated']}fire(s), {facts['pixels']:,} pixels.\n"
+        f"To download: about {decimal(facts['download_bytes'])}. To store in {facts['out']}: about "
         f"{decimal(max(facts['needed_bytes'], 0))}{room}."
     )
     if not facts["fits"]:
-        print(
-            "That does not fit. Free some space, choose another --out, lower labels.margin_m, or use --table-only."
-        )
+        print("That does not fit. Free space, change --out, lower labels.margin_m, or use --table-only.")
 
 
 def plan(study: StudyFile, out: Out = None, table_only: TableOnly = False, as_json: Json = False) -> None:

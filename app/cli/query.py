@@ -83,7 +83,7 @@ def query(
         and (top is not None or space or like_fire),
         "Points, --stats and --top give rows. Write them to .csv or .parquet.": is_raster
         and (at or stats or top is not None),
-        "Say what to read: --point, --points, --box, --polygons, --like or a filter. For every pixel, give --out.": (
+        "Say what to read: --point, --points, --box, --polygons, --like, a filter, or --out for all.": (
             to == STDOUT and not (given or like or filtered)
         ),
     }

@@ -75,9 +75,9 @@ def plan(
     Returns
     -------
     dict
-        `fires`, each with its `pixels` and its `descriptors`' coverage, scenes per month and sizes; `problems`,
-        the fires that would fail and why; and the totals. `download_bytes` and `needed_bytes` leave out what
-        `out` already holds, `disk_bytes` does not. `fits` compares `needed_bytes` with `free_bytes`.
+        `fires`, each with its `pixels` and its `descriptors`' coverage, scenes per month and sizes;
+        `problems`, the fires that would fail and why; and the totals. `download_bytes` and `needed_bytes`
+        leave out what `out` already holds. `fits` compares `needed_bytes` with `free_bytes`.
     """
     study = load_study(study)
     if table_only:

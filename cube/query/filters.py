@@ -30,7 +30,8 @@ class Condition:
     values: tuple[float, ...] = ()
 
     def test(self, layer: Layer, stored: Arrays) -> np.ndarray:
-        column, known = stored[self.array], np.True_
+        column = stored[self.array]
+        known = np.ones(column.shape[-1], bool)
         if self.band is not None:
             column = column[self.band]
             if layer.encoding == "class":
@@ -109,7 +110,7 @@ def _land_cover(values: Any, layers: Mapping[str, Layer]) -> Condition:
     if names[1:]:
         column = feature_columns(names[0], layers[names[0]])[0]
         raise InputError(
-            f"Land cover could be {' or '.join(names)}. Name one with a `where` filter, such as '{column} = 10'."
+            f"Land cover could be {' or '.join(names)}. Name one in `where`, such as '{column} = 10'."
         )
     return Condition(names[0], band=0, values=_codes(values, "Land cover", layers[names[0]].classes))
 

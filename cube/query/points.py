@@ -17,7 +17,7 @@ ZONE_REACH = 45
 def locate(cubes: Cubes, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
     """Return point, cube number, row and column for each point and cube that holds it, ordered by point.
 
-    A point that none holds appears once, with cube number -1. Only cubes with a point in their bounds are opened.
+    A point that none holds appears once, with cube number -1. Only cubes near a point are opened.
     """
     zones = defaultdict(list)
     for number, entry in enumerate(cubes.entries):
@@ -53,7 +53,7 @@ def locate(cubes: Cubes, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
 def point_rows(
     selection: Selection, own: pd.DataFrame, lon: np.ndarray, lat: np.ndarray
 ) -> Iterator[pd.DataFrame]:
-    """Yield, in the points' order, a row for each point and cube that holds it, or one that says none does."""
+    """Yield, in order, a row for each point and cube that holds it, or one that says that none does."""
     found = locate(selection.cubes, lon, lat)
     for start in range(0, max(found.shape[1], 1), POINTS_PER_BATCH):
         points, numbers, rows, columns = found[:, start : start + POINTS_PER_BATCH]

@@ -80,7 +80,8 @@ class Raster:
 
     def dataset(self) -> "xr.Dataset":
         """Return the variables that `open_cube` gives."""
-        variables, coords = {}, {}
+        variables: dict[str, Any] = {}
+        coords = {}
         for name in self.selection.names:
             layer = self.reader.layers[name]
             for array, dtype in layer.dtypes.items():

@@ -64,18 +64,19 @@ class Reference:
         if not vector.any():
             raise InputError(
                 f"No pixel of {cubes.label} has a {name} value at the reference. Check that longitude comes "
-                "before latitude, and that a polygon holds a pixel's centre; `embercube info` shows the bounds."
+                "before latitude, and that a polygon holds a pixel's centre."
             )
         entries = [cubes.entries[number] for number in sorted(numbers)]
         if len({entry.year for entry in entries}) > 1:
             listed = ", ".join(f"{entry.fire} ({entry.year})" for entry in entries[:10])
             raise InputError(
-                f"The reference lies in cubes of different years: {listed}. Name one with `like_fire` (--like-fire)."
+                f"The reference lies in cubes of different years: {listed}. Name one with "
+                "`like_fire` (--like-fire)."
             )
         return cls(name, (vector / np.linalg.norm(vector)).astype(np.float32))
 
     def scores(self, piece: Piece, conditions: Sequence[Condition]) -> np.ndarray:
-        """Return the similarity of each pixel in a piece's window, NaN where it is missing or does not pass."""
+        """Score a piece's window, with NaN where a pixel is missing or does not pass."""
         from embercube.cube.query.cosine import cosines
 
         reader, window = piece.reader, piece.window

@@ -88,7 +88,7 @@ def summarise(selection: Selection, polygons: np.ndarray, pooled: bool) -> dict[
         bounds = [*np.flatnonzero(np.diff(picks, prepend=-1)).tolist(), len(picks)]
         spans = [(found[picks[start]], slice(start, stop)) for start, stop in pairwise(bounds)]
         for summary, span in spans:
-            summary.counts.update(pixels=span.stop - span.start, shared=np.count_nonzero(other[span] >= 0))
+            summary.counts.update(pixels=span.stop - span.start, shared=int((other[span] >= 0).sum()))
         for name, stored in piece.reader.gather(names, rows, columns).items():
             layer = piece.reader.layers[name]
             values = stored[VALUES] if layer.encoding == "class" else layer.decode(stored)

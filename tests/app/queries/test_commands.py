@@ -31,7 +31,7 @@ def rows(*arguments, **options):
 
 
 def test_one_point_loads_no_heavy_library(out):
-    script = "import sys, atexit; atexit.register(lambda: print(*sys.modules)); from embercube.cli import main; main()"
+    script = "import atexit, sys, embercube.cli as c; atexit.register(lambda: print(*sys.modules)); c.main()"
     command = [sys.executable, "-c", script, "query", out, "--point", f"{LON},{LAT}", "--point", "-120.5,39"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     *table, modules = done.stdout.splitlines()

@@ -205,3 +205,15 @@ def test_a_runs_own_files_are_not_overwritten(out):
 def test_a_folder_that_holds_no_cubes_is_refused(tmp_path):
     with pytest.raises(InputError, match="neither an embercube output nor a cube"):
         query(tmp_path, (0, 0))
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_a_named_index_and_awkward_columns_reach_the_file(out, tmp_path, name):
+    points = frame(
+        [(X - 1300, Y + 1300), (0, 0)], tags=[["a"], ["b", "c"]], mixed=[1, "=x"], blank=[None, None]
+    )
+    points["seen"], points["second"] = pd.to_datetime(["2023-07-18", None]), points.geometry
+    query(out, points.set_axis(pd.Index(["p", "q"], name="site")), to=tmp_path / name)
+    stored = (pd.read_csv if name == "a.csv" else pd.read_parquet)(tmp_path / name)
+    assert list(stored["site"]) == ["p", "q"] and stored["second"][1] == "POINT (0 0)"
+    assert stored["tags"][1] == "['b', 'c']" and stored["mixed"][1] == "'" * (name == "a.csv") + "=x"
