@@ -7,51 +7,47 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from embercube.analysis.estimators import BlockKFold, Probe
-    from embercube.api import build, evaluate, map, report, run, sample
-    from embercube.cube.errors import InputError, SourceError
-    from embercube.cube.fires.read import read_fires
-    from embercube.result import Result
-    from embercube.steps.verify import verify
-    from embercube.study import load_study
-    from embercube.zarr_store.dataset import open_cube
+    from embercube.analysis.estimators import BlockKFold, Probe  # noqa: F401
+    from embercube.api import build, evaluate, map, report, run, sample  # noqa: F401
+    from embercube.cube.errors import InputError, SourceError  # noqa: F401
+    from embercube.cube.fires.read import read_fires  # noqa: F401
+    from embercube.describe import info  # noqa: F401
+    from embercube.estimator_maps import map_cube  # noqa: F401
+    from embercube.mapping import backtest, map_area  # noqa: F401
+    from embercube.models import load_model  # noqa: F401
+    from embercube.queries import clip, polygon_stats, query, similar, similarity_map  # noqa: F401
+    from embercube.result import Result  # noqa: F401
+    from embercube.steps.plan import plan  # noqa: F401
+    from embercube.steps.verify import verify  # noqa: F401
+    from embercube.study import load_study  # noqa: F401
+    from embercube.zarr_store.dataset import open_cube  # noqa: F401
 
 __version__: str
-__all__ = [
-    "BlockKFold",
-    "InputError",
-    "Probe",
-    "Result",
-    "SourceError",
-    "build",
-    "evaluate",
-    "load_study",
-    "map",
-    "open_cube",
-    "read_fires",
-    "report",
-    "run",
-    "sample",
-    "verify",
-]
-_HOMES = {
-    "BlockKFold": "analysis.estimators",
-    "Probe": "analysis.estimators",
-    "InputError": "cube.errors",
-    "Result": "result",
-    "verify": "steps.verify",
-    "SourceError": "cube.errors",
-    "load_study": "study",
-    "open_cube": "zarr_store.dataset",
-    "read_fires": "cube.fires.read",
+_EXPORTS = {
+    "analysis.estimators": "BlockKFold Probe",
+    "api": "build evaluate map report run sample",
+    "cube.errors": "InputError SourceError",
+    "cube.fires.read": "read_fires",
+    "describe": "info",
+    "estimator_maps": "map_cube",
+    "mapping": "backtest map_area",
+    "models": "load_model",
+    "queries": "clip polygon_stats query similar similarity_map",
+    "result": "Result",
+    "steps.plan": "plan",
+    "steps.verify": "verify",
+    "study": "load_study",
+    "zarr_store.dataset": "open_cube",
 }
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         globals()[name] = import_module("importlib.metadata").version("embercube")
     elif name in __all__:
-        globals()[name] = getattr(import_module(f"embercube.{_HOMES.get(name, 'api')}"), name)
+        globals()[name] = getattr(import_module(f"embercube.{_HOMES[name]}"), name)
     else:
         raise AttributeError(f"module 'embercube' has no attribute {name!r}")
     return globals()[name]

@@ -2,12 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
+from embercube.catalogue import write_catalogue
 from embercube.cube.errors import InputError
-from embercube.job import Job, log, new_runner, open_job
+from embercube.job import Job, new_runner, open_job
 from embercube.output import Output
-from embercube.recipe import find_recipes
+from embercube.pipeline import (
+    MAP_NEEDS,
+    result_of,
+    through_build,
+    through_evaluate,
+    through_map,
+    through_sample,
+    warned,
+)
 from embercube.result import Result
 from embercube.study import Study
 
@@ -16,67 +25,27 @@ if TYPE_CHECKING:
 
 StudyLike = str | Path | Mapping[str, Any] | Study
 Out = str | Path | None
-MAP_NEEDS = ("within", "transfer")
-"""The experiments whose models draw the maps."""
 CLUSTER_OPTIONS = ("workers", "memory", "scheduler", "progress", "dashboard", "runner")
-
-
-def _build(job: Job, search: bool) -> None:
-    from embercube.steps.build import build
-
-    find_recipes(job, search=search)
-    if not job.study.table_only:
-        build(job)
-
-
-def _sample(job: Job, search: bool = False) -> None:
-    from embercube.steps.sample import sample
-
-    _build(job, search)
-    sample(job)
-
-
-def _map(job: Job, search: bool = False, lightgbm: bool = False) -> "dict[str, pd.DataFrame]":
-    from embercube.steps.evaluate import evaluate
-    from embercube.steps.map_common import main_descriptor
-    from embercube.steps.map_fires import map_fires
-
-    main_descriptor(job.study)
-    _sample(job, search)
-    needed = () if job.study.table_only else MAP_NEEDS
-    tables = evaluate(job, [*job.study.evaluate.experiments, *needed], lightgbm)
-    return tables | {"maps": map_fires(job)}
 
 
 def _report(job: Job, tables: "dict[str, pd.DataFrame]") -> Result:
     # The page is written here.
-    return _result(job, tables)
-
-
-def _result(job: Job, tables: "Mapping[str, pd.DataFrame] | None" = None) -> Result:
-    return _warned(Result.of(job, tables or {}))
-
-
-def _warned(result: Result) -> Result:
-    for problem in result.problems:
-        log.warning("Failed: %s", problem)
-    return result
+    return result_of(job, tables)
 
 
 def build(study: StudyLike, out: Out = None, **options: Any) -> Result:
     """Build one cube per fire under `out/cubes`. Takes the options of `run`."""
     with open_job(study, out, **options) as job:
-        _build(job, search=True)
-        if job.study.table_only:
-            _sample(job)
-        return _result(job)
+        (through_sample if job.study.table_only else through_build)(job, search=True)
+        write_catalogue(job)
+        return result_of(job)
 
 
 def sample(study: StudyLike, out: Out = None, **options: Any) -> Result:
     """Draw burned and control pixels into `out/pixels.parquet`. Takes the options of `run`."""
     with open_job(study, out, **options) as job:
-        _sample(job)
-        return _result(job)
+        through_sample(job)
+        return result_of(job)
 
 
 def evaluate(
@@ -97,7 +66,7 @@ def evaluate(
     features
         For a table: each descriptor's column names or glob patterns.
     only
-        The experiments to run. By default all the linear ones.
+        The experiments to run. By default all the linear ones; `backtest` runs only when named.
     options
         Those of `run`; for a table also those of `embercube.steps.evaluate_table.evaluate_table`.
 
@@ -107,20 +76,17 @@ def evaluate(
         A mapping from result name to DataFrame.
     """
     if features is None:
-        from embercube.steps.evaluate import evaluate
-
         if not isinstance(study_or_table, str | Path | Mapping | Study) or is_table_file(study_or_table):
             raise InputError("Name the table's features: --features 'name=A*', or features={'name': ['A*']}.")
-        with open_job(study_or_table, out, only=only, **options) as job:
-            _sample(job)
-            return _result(job, evaluate(job, lightgbm=lightgbm))
+        with open_job(study_or_table, out, **options) as job:
+            return result_of(job, through_evaluate(job, only, lightgbm))
 
     from embercube.steps.evaluate_table import evaluate_table
 
     cluster = {name: options.pop(name) for name in CLUSTER_OPTIONS if name in options}
     with new_runner(None if out is None else Output.of(out), **cluster) as runner:
         options |= {"only": only, "lightgbm": lightgbm, "out": out}
-        return _warned(evaluate_table(study_or_table, features, runner=runner, **options))
+        return warned(evaluate_table(study_or_table, features, runner=runner, **options))
 
 
 def is_table_file(path: object) -> bool:
@@ -156,23 +122,31 @@ def run(
         A mapping from result name to DataFrame. A fire that fails is logged and listed in `problems`; if
         all do, the error is raised.
     """
-    with open_job(study, out, only=only, **options) as job:
-        return _report(job, _map(job, search=True, lightgbm=lightgbm))
+    with open_job(study, out, **options) as job:
+        return _report(job, through_map(job, only, lightgbm, search=True))
 
 
-def map(study: StudyLike, out: Out = None, **options: Any) -> Result:
-    """Score every pixel of each fire's cube into `out/maps`. Takes the options of `run`."""
-    with open_job(study, out, only=MAP_NEEDS, **options) as job:
+def map(
+    study: StudyLike, out: Out = None, *, area: Any = None, year: int | None = None, **options: Any
+) -> Any:
+    """Score every pixel of each fire's cube into `out/maps`; with `area` and `year`, call `map_area`."""
+    if area is not None:
+        from embercube.mapping import map_area
+
+        return map_area(study, area, cast(int, year), out, **options)
+    if year is not None:
+        raise InputError("year is for the map of an area. Add `area`, or leave it out to map each fire.")
+    with open_job(study, out, **options) as job:
         if job.study.table_only:
             raise InputError(
                 "A table-only study has no cubes to map. Name an area and a year to map instead."
             )
-        return _result(job, _map(job))
+        return result_of(job, through_map(job, MAP_NEEDS))
 
 
 def report(
     study: StudyLike, out: Out = None, *, only: str | Sequence[str] | None = None, **options: Any
 ) -> Result:
     """Write `out/report.html`. Takes the options of `run`, but does not search the services again."""
-    with open_job(study, out, only=only, **options) as job:
-        return _report(job, _map(job))
+    with open_job(study, out, **options) as job:
+        return _report(job, through_map(job, only))

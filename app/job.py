@@ -3,7 +3,7 @@
 import datetime
 import logging
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -185,17 +185,12 @@ def open_job(
     out: str | Path | None = None,
     *,
     table_only: bool = False,
-    only: str | Sequence[str] | None = None,
     **cluster: Any,
 ) -> Iterator[Job]:
     """Validate a study, read its fires and hold its output. `cluster` holds the options of `Runner`."""
     study = load_study(study)
     if table_only:
         study = study.model_copy(update={"table_only": True})
-    if only is not None:
-        from embercube.steps.evaluate import with_options
-
-        study = study.model_copy(update={"evaluate": with_options(study.evaluate, only=only)})
     output = default_output(study) if out is None else Output.of(out)
     runner = new_runner(output, **cluster)
     job = new_job(study, output, runner)

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import shapely
 from affine import Affine
-from odc.geo.geobox import GeoBox
 from pyproj import Transformer
 from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError
+
+if TYPE_CHECKING:
+    from odc.geo.geobox import GeoBox
 
 PIXEL_M = 10
 TILE = 1024
@@ -61,7 +63,9 @@ class Window(NamedTuple):
         return Affine(PIXEL_M, 0, self.left * PIXEL_M, 0, -PIXEL_M, -self.top * PIXEL_M)
 
     @property
-    def geobox(self) -> GeoBox:
+    def geobox(self) -> "GeoBox":
+        from odc.geo.geobox import GeoBox
+
         return GeoBox(self.shape, self.transform, f"EPSG:{self.epsg}")
 
     @property

@@ -121,16 +121,17 @@ def free_bytes(output: Output) -> int | None:
     return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
 
 
+def needed_bytes(recipe: Recipe, left: dict[str, list[Cell]]) -> int:
+    """Estimate the disk that the remaining tiles take, less that of the stale layers which they replace."""
+    cube, tiles = recipe.cube, recipe.tiles
+    needed = sum(stored_bytes(cube.layers[name], map(tiles.__getitem__, left[name])) for name in left)
+    redone = tuple(f"{name}/" for name, cells in left.items() if len(cells) == len(tiles))
+    return needed - sum(size for path, size in cube.location.files().items() if path.startswith(redone))
+
+
 def require_space(job: Job, work: Work) -> None:
-    """Refuse a build that cannot fit the disk, counting the stale layers that it will free."""
-    needed = 0
-    for slug, layers in work.items():
-        cube, tiles = job.recipes[slug].cube, job.recipes[slug].tiles
-        needed += sum(
-            stored_bytes(cube.layers[n], map(tiles.__getitem__, cells)) for n, cells in layers.items()
-        )
-        redone = tuple(f"{name}/" for name, cells in layers.items() if len(cells) == len(tiles))
-        needed -= sum(size for path, size in cube.location.files().items() if path.startswith(redone))
+    """Refuse a build that cannot fit the disk."""
+    needed = sum(needed_bytes(job.recipes[slug], left) for slug, left in work.items())
     free = free_bytes(job.output)
     if free is not None and needed > free:
         raise InputError(
