@@ -6,7 +6,7 @@ _NAMES = {"sentinel2": ("sentinel2", "sentinel-2", "s2"), "terrain": ("terrain",
 
 
 def from_source(case: Case, source: str) -> str | None:
-    """Return the first descriptor of a source. Columns of a table and rasters go by their descriptor's name."""
+    """Return the first descriptor of a source, or else one that is named after it."""
     sources = case.study.features.sources
     found = [name for name in case.descriptors if sources.get(name) == source]
     found += [name for name in case.descriptors if name.lower() in _NAMES[source]]

@@ -3,7 +3,6 @@
 Run `python -m benchmarks.placebo [size] [sharp] [smooth] [cost]`; by default all four.
 """
 
-import resource
 import sys
 from functools import partial
 
@@ -67,7 +66,7 @@ def paint(tile):
 
 
 def cost() -> None:
-    """Time one fire of the paper's usual size, with its four continuous descriptors and the default settings."""
+    """Time one fire of the paper's usual size, with its continuous descriptors and default settings."""
     settings, scar = (
         LabelSettings(),
         Scar(blob(np.random.default_rng(0), np.array([506_000, 4_408_000]), 6000)),
@@ -78,8 +77,7 @@ def cost() -> None:
     features = Features(columns | {"both": columns["alphaearth"] + columns["tessera"]})
     facts = {"fire": {"placements": partial(draw_placements, cube, scar, settings)}}
     seconds, _ = timed(lambda: evaluate({"fire": table}, "placebo", features, facts=facts))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    detail = f"simulated, {scar.perimeter.area / 1e4:,.0f} ha, 2,000 fits of 15 to 192 features, peak {peak:.1f} GB"
+    detail = f"simulated, {scar.perimeter.area / 1e4:,.0f} ha, 2,000 fits of 15 to 192 features"
     report("Placebo test of one fire", seconds, "s", detail=detail, at_most=10)
 
 

@@ -123,8 +123,8 @@ def draw_placements(
     """
     if RING * settings.margin_m <= settings.exclusion_m + PIXEL_M:
         raise NoPlacement(
-            f"its controls reach {RING:g} of the margin, which the exclusion zone fills. Raise labels.margin_m "
-            f"well above {settings.exclusion_m / RING:,.0f}"
+            f"its controls reach {RING:g} of the margin, which the exclusion zone fills. "
+            f"Raise labels.margin_m well above {settings.exclusion_m / RING:,.0f}"
         )
     stencil = Stencil.draw(scar, cube_window(cube), settings, sizes, int(rng.integers(2**63)))
     shifts = draw_shifts(REACH * settings.margin_m / PIXEL_M, TRIES * count, rng)
@@ -145,8 +145,8 @@ def draw_placements(
                 return
         if not kept:
             raise NoPlacement(
-                "water, other fires or missing data cover over half of the scar, or over two thirds of the land "
-                f"within {RING * settings.margin_m:g} m of it"
+                "water, other fires or missing data cover over half of the scar, or over two thirds "
+                f"of the land within {RING * settings.margin_m:g} m of it"
             )
         if len(batch) < wanted:
             return

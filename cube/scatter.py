@@ -29,7 +29,7 @@ class Scatter:
         self._spans = dict(zip(chunks, map(slice, starts, [*starts[1:], None]), strict=True))
 
     def read(self, array: ShardedArray) -> np.ndarray:
-        """Return the stored values as (pixels,) or (pixels, bands), and the fill value where there are none."""
+        """Return the stored values as (pixels,) or (pixels, bands), with fill where there are none."""
         bands = array.shape[:-2]
         out = np.full((len(self._inside), *bands), array.fill, array.dtype)
         scratch = np.empty(array.chunk, array.dtype)

@@ -36,7 +36,7 @@ def run(case: Case) -> None:
 
 
 def smooth_basis(xy: np.ndarray) -> np.ndarray:
-    """Return the coordinates, and Gaussian bumps as wide as the spacing of a square of knots over the rows."""
+    """Return the coordinates, and Gaussian bumps on a lattice over the rows, as wide as its spacing."""
     low, span = xy.min(axis=0), np.ptp(xy, axis=0)
     spaced = (xy - low) / np.where(span > 0, span, 1) * (KNOTS - 1)
     east, north = np.exp(-0.5 * (spaced.T[:, :, None] - np.arange(KNOTS)) ** 2)

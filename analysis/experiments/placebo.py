@@ -49,7 +49,7 @@ FEWEST_FOLDS = 3
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """A scar, real or made up: its rows as in `Sample`, and how far east and north of the real one it lies."""
+    """A scar, real or made up: its rows as in `Sample`, and its metres east and north of the real one."""
 
     offset: np.ndarray
     values: np.ndarray
@@ -63,7 +63,7 @@ def run(case: Case) -> None:
     case.require_detailed()
     wanted = case.settings.placebos
     method = PATCHES if case.fire.placements is None else MOVED
-    found = []
+    found: list[list[float]] = []
     for placement, folds in islice(_with_folds(case, method), wanted + 1):
         found.append(_score(case, placement, folds, len(found)))
         sizes = {"burned": placement.burned.sum(), "controls": (~placement.burned).sum()}
@@ -111,7 +111,7 @@ def _patches(case: Case, sizes: tuple[int, int]) -> Iterator[Placement]:
     real = xy[case.burned].mean(axis=0)
 
     def fills_folds(rows: np.ndarray) -> bool:
-        return np.count_nonzero(np.bincount(case.block[rows])) >= case.settings.folds
+        return bool(np.count_nonzero(np.bincount(case.block[rows])) >= case.settings.folds)
 
     patches = draw_patches(xy, case.burned, sizes, case.settings.placebos, case.rng("placebo"), fills_folds)
     for centre, rows, burned in patches:

@@ -29,7 +29,7 @@ METHODS = ("cube", "sample", "points")
 
 
 def write_cube(folder, scar, settings, layers, paint, water=None):
-    """Store `paint(tile)`, a mapping from layer name to arrays, with the scar's labels. Returns cube and tiles."""
+    """Store `paint(tile)`, arrays by layer name, with the scar's labels. Returns the cube and its tiles."""
     window = Window.around(EPSG, scar.perimeter.bounds, settings.margin_m)
     grid = window._replace(top=window.top // TILE * TILE, left=window.left // TILE * TILE)
     layers = layers | labels.LAYERS
@@ -62,8 +62,8 @@ def smooth(rng, shape, step):
 
 @dataclass
 class Landscape:
-    """Six smooth, noisy features. With a `signal`, the last is fuel: `sharp` stands of it, one of which is the
-    scar, or a `smooth` rise towards the scar."""
+    """Six smooth, noisy features. With a `signal`, the last is fuel: `sharp` stands of it, one of
+    which is the scar, or a `smooth` rise towards the scar."""
 
     folder: object
     seed: int
