@@ -115,13 +115,14 @@ def summaries(values):
     ordered, last = np.sort(values), np.isfinite(values).sum(axis=-1, keepdims=True) - 1
     position = last.clip(0) * np.float32([0.1, 0.5, 0.9])
     low, high = (np.take_along_axis(ordered, ends(position).astype(int), -1) for ends in (np.floor, np.ceil))
-    with warnings.catch_warnings(action="ignore"):
-        moments = np.stack([np.nanmean(values, axis=-1), np.nanstd(values, axis=-1)], axis=-1)
+    moments = np.stack([np.nanmean(values, axis=-1), np.nanstd(values, axis=-1)], axis=-1)
     return np.concatenate([low + (high - low) * (position % 1), moments], axis=-1, dtype=np.float32)
 
 
 def theirs(catalog, side):
     items = pystac.ItemCollection.from_file(str(catalog))
+    for asset in (asset for item in items for asset in item.assets.values()):
+        asset.href = str(catalog.parent / asset.href)
     scenes = odc.stac.load(
         items,
         geobox=area(side).geobox,
@@ -129,8 +130,7 @@ def theirs(catalog, side):
         dtype="uint16",
         nodata=0,
         resampling={"*": "nearest", "B11": "bilinear", "B12": "bilinear"},
-        chunks={"x": TILE, "y": TILE},
-        patch_url=lambda href: str(catalog.parent / href),
+        chunks={"x": side, "y": side},  # quicker than smaller chunks
     ).chunk(time=-1, y=128)
     bands = scenes[["B08", *INDICES.values()]]
     clear = (scenes.SCL >= 4) & (scenes.SCL <= 7) & (bands > 0).to_dataarray().all("variable")
@@ -257,6 +257,7 @@ def latency(count=73):
 
 
 def main(arguments=()):
+    warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     peer = "--no-peer" not in arguments
     cases = {
         "prepare": lambda: [prepare(side, 73) for side in DISTINCT],

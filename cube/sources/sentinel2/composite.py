@@ -63,15 +63,11 @@ def _load(reader: BlockReader, strip: Strip, uses: Sequence[Use], stack: np.ndar
     for view, part in zip((view for use in uses for view in use.views), strip.parts, strict=True):
         if view.step == WARPED:
             source = reader.read()[0]
-            missing = (source == 0) | (source == view.image.fill)
-            source = (
-                np.where(missing, 0, source.clip(1))
-                if source.dtype.kind == "i" or view.image.fill
-                else source
-            )
-            if part.blocks:
-                blended = view.warp(window).bilinear(source, 0, (part.rows.start, part.columns.start))
-                stack[start : start + 2 * window.size].view(np.float32)[:] = blended.ravel()
+            if source.dtype.kind == "i" or view.image.fill:
+                source = np.where((source == 0) | (source == view.image.fill), 0, source.clip(1))
+            origin = part.rows.start, part.columns.start
+            blended = view.warp(window).bilinear(source, 0, origin).ravel() if part.blocks else 0
+            stack[start : start + 2 * window.size].view(np.float32)[:] = blended
             layout.append((FLOAT32, start // 2, window.shape[1], 0, 0))
         else:
             _, height, width = part.shape

@@ -9,6 +9,8 @@ import shapely
 from pydantic import ValidationError
 from pyproj import Transformer
 
+import embercube as ec
+from embercube.cluster.runner import InlineRunner
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import Window, reproject
 from embercube.cube.sources import cog
@@ -310,3 +312,26 @@ def test_real_earth_search_scenes_get_no_double_offset(shared_data, build, flag)
     assert 0.7 < np.nanmedian(built["ndvi_p50"]) < 0.92
     assert 0.015 < np.nanmedian(built["B04_p50"]) < 0.06
     assert not built.skipped and bool(built.notes) != flag
+
+
+def test_a_build_names_a_skipped_scene_and_fails_on_too_many(scene, tmp_path):
+    items = [scene(n, noisy(n)) for n in range(4)]
+    scar = reproject(shapely.box(*INNER.bounds).centroid.buffer(200), INNER.epsg, 4326)
+    (tmp_path / "fire.geojson").write_text(shapely.to_geojson(scar))
+    study = {
+        "fires": [{"path": str(tmp_path / "fire.geojson"), "name": "oak", "date": "2024-07-01"}],
+        "labels": {"margin_m": 800, "water": False},
+        "descriptors": {
+            "s2": {"source": "sentinel2", "catalog": str(write_items(tmp_path / "items.json", items))}
+        },
+    }
+    (tmp_path / items[0]["assets"]["B08"]["href"]).write_bytes(b"II*\0")
+    cube = ec.open_cube(ec.build(study, tmp_path / "out", runner=InlineRunner()).cubes["oak"])
+    window = Window.around(INNER.epsg, (cube.x[-150], cube.y[-1], cube.x[-1], cube.y[-150]))
+    answer, _ = expected([observe(noisy(n), window) for n in (1, 2, 3)])
+    np.testing.assert_allclose(cube.s2.sel(x=window.x, y=window.y), answer, atol=1e-5)
+    recorded = "".join(path.read_text() for path in (tmp_path / "out").rglob("*.json"))
+    assert f"{items[0]['id']}/B08.tif is not a readable image" in recorded
+    (tmp_path / items[1]["assets"]["B08"]["href"]).write_bytes(b"II*\0")
+    with pytest.raises(OSError, match="2 of 4 Sentinel-2 scenes"):
+        ec.build(study, tmp_path / "out", runner=InlineRunner())
