@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import zarr
+from zarr.codecs import BloscCodec
 
 from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.sources.tessera import VARIANTS
@@ -103,7 +104,7 @@ def _create_zone(
             shards=(1, *bands, shard, shard),
             dtype=dtype,
             fill_value=fill,
-            compressors=zarr.codecs.BloscCodec(cname="zstd", clevel=1),
+            compressors=BloscCodec(cname="zstd", clevel=1),
             dimension_names=["time", *["band"] * len(bands), "y", "x"],
         )
         arrays[name] = ShardedArray(Location.of(str(array.store_path)))

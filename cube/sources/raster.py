@@ -206,7 +206,8 @@ class Raster(Source):
             high = np.minimum(origin + padded.shape[1:], shift + other.shape)
             if (low < high).all():
                 part = padded[:, *map(slice, low - origin, high - origin)]
-                theirs = self._values(other, layer, tuple(map(slice, low - shift, high - shift)))
+                rows, columns = map(slice, low - shift, high - shift)
+                theirs = self._values(other, layer, (rows, columns))
                 np.copyto(part, theirs, where=np.isnan(part))
         values = getattr(warp, method)(padded, origin=tuple(origin))
         own = warp.nearest(np.isfinite(data).all(axis=0), False, (box[0].start, box[1].start))

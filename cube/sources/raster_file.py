@@ -167,7 +167,7 @@ def _describe(location: Location, dataset: rasterio.DatasetReader) -> RasterFile
         raise InputError(f"{location} holds complex numbers. Export their amplitude or phase.")
     transforms = [transform]
     if crs.is_geographic and outline(transform, dataset.shape).bounds[2] > 181:
-        transforms.append(Affine(*transform[:2], transform.c - 360, *transform[3:6]))
+        transforms.append(Affine.translation(-360, 0) @ transform)
     names = [(text or "").strip() or f"b{number}" for number, text in enumerate(dataset.descriptions, 1)]
     if len(set(names)) < len(names):
         names = [f"b{number}" for number in dataset.indexes]

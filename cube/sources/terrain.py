@@ -67,7 +67,7 @@ def _elevation(window: Window, pieces: Sequence[mosaic.Piece], pixels: Sequence[
         known = np.isfinite(heights) & (heights != image.nodata)
         shares = np.pad([np.where(known, heights, 0), known], [(0, 0), (1, 1), (1, 1)]).astype(np.float32)
         sums += np.nan_to_num(warp.bilinear(shares, origin=(rows.start - 1, columns.start - 1)), copy=False)
-    return np.divide(*sums, out=np.full_like(sums[0], np.nan), where=sums[1] >= 0.5)
+    return np.divide(sums[0], sums[1], out=np.full_like(sums[0], np.nan), where=sums[1] >= 0.5)
 
 
 def _rise(before: np.ndarray, here: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -80,8 +80,9 @@ class Zone:
     def warp(self, window: Window) -> Warp:
         height, width = self.arrays[VALUES].shape[-2:]
         if window.epsg == 32700 + self.number:
-            north = self.transform
-            return Warp(window, window.epsg, Affine(*north[:5], north.f + 10_000_000), (height, width))
+            return Warp(
+                window, window.epsg, Affine.translation(0, 10_000_000) @ self.transform, (height, width)
+            )
         return Warp(window, 32600 + self.number, self.transform, (height, width))
 
     def input_id(self, year: int, shard: Index) -> str:
