@@ -29,7 +29,9 @@ CLUSTER_OPTIONS = ("workers", "memory", "scheduler", "progress", "dashboard", "r
 
 
 def _report(job: Job, tables: "dict[str, pd.DataFrame]") -> Result:
-    # The page is written here.
+    from embercube.steps.report import write_report
+
+    write_report(job, tables)
     return result_of(job, tables)
 
 

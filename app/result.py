@@ -49,7 +49,19 @@ class Result(Mapping[str, "pd.DataFrame"]):
     def __bool__(self) -> bool:
         return True
 
+    @property
+    def _heading(self) -> str:
+        return f"{len(self.fires)} {'simulated ' * self.simulated}fire(s)" + f" in {self.out}" * bool(
+            self.out
+        )
+
     def __repr__(self) -> str:
-        lines = [f"{len(self.fires)} {'simulated ' * self.simulated}fire(s) in {self.out}"]
-        lines += [f"Tables: {', '.join(self)}"] * bool(self.tables)
+        lines = [self._heading] + [f"Tables: {', '.join(self)}"] * bool(self.tables)
         return "\n".join([*lines, *(f"Failed: {problem}" for problem in self.problems)])
+
+    def _repr_html_(self) -> str:
+        """Show the scores in a notebook, each within-fire one beside its held-out one or the reason for none."""
+        from embercube.reporting.markup import headline_scores, render
+
+        summary = headline_scores(self["summary"]) if "summary" in self else None
+        return render("result.html", result=self, heading=self._heading, summary=summary)

@@ -1,0 +1,262 @@
+"""The five questions that open the report, answered from the results."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import pandas as pd
+from scipy.special import stdtrit
+
+from embercube.reporting.findings import Findings, count
+
+FEWEST_FIRES = 3
+"""For an interval over fires. A smooth map can hit one or two scars by luck."""
+SMALL_LOSS = 0.05
+RESTORED_WITHIN = 0.02
+LEVEL = 0.05
+YES, PARTLY, NO, UNSURE, UNTESTED = "Yes", "Partly", "No", "Inconclusive", "Not tested"
+Finding = tuple[str, str] | None
+"""A verdict and the sentence behind it; None if the descriptor has no result."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A question, its verdict, and the evidence by descriptor. `section` shows the detail."""
+
+    section: str
+    question: str
+    verdict: str
+    note: str
+    evidence: dict[str, str] = field(default_factory=dict)
+
+
+def answers(found: Findings) -> list[Answer]:
+    return [ask(found) for ask in (_within, _placebo, _elsewhere, _adaptation, _forecast)]
+
+
+def interval(values: pd.Series) -> tuple[float, float] | None:
+    """Return the 95 % t interval of the mean over fires, if there are enough of them."""
+    if len(values) < FEWEST_FIRES:
+        return None
+    half = stdtrit(len(values) - 1, 1 - LEVEL / 2) * values.sem()
+    return values.mean() - half, values.mean() + half
+
+
+def _side(values: pd.Series, of: float) -> int:
+    """Return 1 if the interval lies above a value, -1 if below, and otherwise 0."""
+    low, high = interval(values) or (of, of)
+    return int(low > of) - int(high < of)
+
+
+def _mean(values: pd.Series, form: str = ".2f") -> str:
+    ends = interval(values)
+    return f"{values.mean():{form}}" + (f" ({ends[0]:{form}} to {ends[1]:{form}})" if ends else "")
+
+
+def _answer(
+    found: Findings, section: str, question: str, judge: Callable[[str], Finding], note: str, missing: str
+) -> Answer:
+    judged = {name: finding for name in found.leads if (finding := judge(name))}
+    if not judged:
+        return Answer(section, question, UNTESTED, missing)
+    groups: dict[str, list[str]] = {}
+    for name, (verdict, _) in judged.items():
+        groups.setdefault(verdict, []).append(name)
+    parts = [f"{verdict} for {', '.join(names)}" for verdict, names in groups.items()]
+    parts[1:] = [part[0].lower() + part[1:] for part in parts[1:]]
+    verdict = "; ".join(parts) if len(groups) > 1 else next(iter(groups))
+    return Answer(section, question, verdict, note, {name: text for name, (_, text) in judged.items()})
+
+
+def _beside_reference(found: Findings, name: str, column: str, fires: pd.Index) -> str:
+    if found.reference in (None, name):
+        return ""
+    other = found.by_fire("summary", column, descriptor=found.reference).reindex(fires)
+    return "" if other.isna().any() else f" On the same fires {found.reference} scores {other.mean():.2f}."
+
+
+def _within(found: Findings) -> Answer:
+    reference = found.reference
+    if not found.embeddings or reference is None:
+        return _ranking(found)
+
+    def judge(name: str) -> Finding:
+        own, other = (found.by_fire("summary", "within_auc", descriptor=d) for d in (name, reference))
+        gain = (own - other).dropna()
+        if gain.empty:
+            return None
+        side = _side(gain, 0)
+        if len(gain) < FEWEST_FIRES:
+            ends = gains(found).query("descriptor == @name and scope == 'within'").set_index("fire")
+            ends = ends.reindex(gain.index)
+            side = int((ends["low"] > 0).all()) - int((ends["high"] < 0).all())
+        return {1: YES, 0: UNSURE, -1: NO}[side], (
+            f"AUC {own[gain.index].mean():.2f} against {other[gain.index].mean():.2f} for {reference}, a "
+            f"difference of {_mean(gain, '+.3f')}. Ahead in {(gain > 0).sum():,} of {count(len(gain), 'fire')}."
+        )
+
+    question = f"Does the embedding beat {'the indices' if found.has_indices else reference} inside a fire?"
+    note = "Trained on some blocks of a fire and scored on its other blocks."
+    return _answer(found, "within", question, judge, note, found.why_skipped("within"))
+
+
+def gains(found: Findings) -> pd.DataFrame:
+    """Return each descriptor's difference from the reference by fire and scope, with its interval."""
+    columns = ["fire", "descriptor", "scope", "difference", "low", "high"]
+    if not found.has("bootstrap_differences"):
+        return pd.DataFrame(columns=columns)
+    turned = found.rows("bootstrap_differences", descriptor=found.reference)
+    turned = turned.assign(
+        descriptor=turned["reference"],
+        difference=-turned["difference"],
+        low=-turned["high"],
+        high=-turned["low"],
+    )
+    return pd.concat([found.rows("bootstrap_differences", reference=found.reference), turned])[columns]
+
+
+def _ranking(found: Findings) -> Answer:
+    """Without an embedding and something to compare it with, say how the descriptors stand."""
+    question = "How well is burned land told from the rest inside a fire?"
+    scores = {name: found.by_fire("summary", "within_auc", descriptor=name) for name in found.descriptors}
+    table = pd.DataFrame({name: own for name, own in scores.items() if len(own)}).dropna()
+    if table.empty:
+        return Answer("within", question, UNTESTED, found.why_skipped("within"))
+    means = table.mean().sort_values(ascending=False)
+    evidence = {
+        str(name): f"AUC {mean:.2f} in the one fire scored."
+        if len(table) == 1
+        else f"Mean AUC {mean:.2f} over {len(table):,} fires, from {table[name].min():.2f} to "
+        f"{table[name].max():.2f}."
+        for name, mean in means.head(6).items()
+    }
+    verdict = f"AUC {means.iloc[0]:.2f}" + f" at best, with {means.index[0]}" * (len(means) > 1)
+    note = "Trained on some blocks of a fire and scored on its other blocks. Chance is the placebo, not 0.5."
+    return Answer("within", question, verdict, note, evidence)
+
+
+def _placebo(found: Findings) -> Answer:
+    def combined(name: str, reference: str | None) -> pd.Series | None:
+        rows = found.rows("placebo_combined", descriptor=name, reference=reference)
+        return rows.iloc[0] if len(rows) else None
+
+    def judge(name: str) -> Finding:
+        if not found.has("placebo", "placebo_combined") or (test := combined(name, "")) is None:
+            return None
+        own = found.rows("placebo", descriptor=name)
+        text = (
+            f"AUC {own['auc'].mean():.2f} on real scars and {own['placebo_auc'].mean():.2f} on made-up ones. "
+            f"Clearly above them in {(own['p_value'] <= LEVEL).sum():,} of {count(len(own), 'fire')}; "
+            f"{_p(test['p_value'])}"
+        )
+        text += f" over {test['fires']:,} that share no land." if test["fires"] > 1 else "."
+        if test["fires"] == 1 < len(own):
+            text = f"{text[:-1]} for {test['names']} alone, since the fires share land."
+        if found.embeddings and (gain := combined(name, found.reference)) is not None:
+            reading = "is larger than on made-up scars" if gain["p_value"] <= LEVEL else "is inconclusive"
+            text += f" Its gain over {found.reference} {reading} ({_p(gain['p_value'])})."
+        return YES if test["p_value"] <= LEVEL else UNSURE, text
+
+    note = (
+        "Any patch of land differs from its surroundings, so made-up scars set the chance level. The test "
+        "misses most smooth signals: a large p is inconclusive, not a finding against the descriptor."
+    )
+    return _answer(found, "placebo", "Does it beat the placebo?", judge, note, found.why_skipped("placebo"))
+
+
+def _p(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+
+
+def _elsewhere(found: Findings) -> Answer:
+    def judge(name: str) -> Finding:
+        auc = found.by_fire("summary", "held_out_auc", descriptor=name)
+        if auc.empty:
+            return None
+        loss = found.by_fire("summary", "held_out_loss", descriptor=name)
+        text = f"AUC {_mean(auc)} over {count(len(auc), 'fire')}"
+        if len(loss):
+            text += (
+                f", {abs(loss.mean()):.2f} {'below' if loss.mean() >= 0 else 'above'} the within-fire score"
+            )
+            text += f" in the {len(loss):,} with one" * (len(loss) < len(auc))
+        loses = len(loss) > 0 and loss.mean() >= SMALL_LOSS
+        if _side(auc, 0.5) > 0:
+            verdict = PARTLY if loses else YES if len(loss) else "Above chance"
+        else:
+            verdict = NO if _side(auc, 0.5) < 0 or (loses and _side(loss, 0) > 0) else UNSURE
+        return verdict, f"{text}.{_beside_reference(found, name, 'held_out_auc', auc.index)}{_few(auc)}"
+
+    missing = found.why_skipped("transfer")
+    if found.has("summary") and found.rows("summary")["notes"].str.contains("no other region").all():
+        missing = "No other region was available, so nothing here shows that a model works elsewhere."
+        for name in found.leads:
+            if len(near := found.by_fire("summary", "neighbour_auc", descriptor=name)):
+                missing += f" Trained on neighbouring fires, {name} scores {near.mean():.2f}."
+    note = "Trained on other regions only: the fire and all its neighbours are withheld."
+    return _answer(found, "scores", "Does it hold in another region?", judge, note, missing)
+
+
+def _few(values: pd.Series) -> str:
+    return " Too few fires to rule out luck." * (len(values) < FEWEST_FIRES)
+
+
+def _adaptation(found: Findings) -> Answer:
+    def judge(name: str) -> Finding:
+        if not found.has("adaptation"):
+            return None
+        within = found.by_fire("summary", "within_auc", descriptor=name)
+        steps = []
+        for (blocks, training), rows in found.rows("adaptation", descriptor=name).groupby(
+            ["blocks", "training"]
+        ):
+            auc = rows.groupby("fire")["auc"].mean().reindex(within.index).dropna()
+            if len(auc):
+                goal = within[auc.index].mean()
+                steps.append((int(blocks), goal - auc.mean(), training, auc.mean(), goal, len(auc)))
+        if not steps:
+            return None
+        reached = [step for step in steps if step[1] <= RESTORED_WITHIN]
+        blocks, _, training, auc, goal, fires = (
+            min(reached) if reached else min(steps, key=lambda s: (-s[0], s[1]))
+        )
+        how = count(blocks, "local block") + (" alone" if training == "local" else " added to other regions")
+        text = (
+            f"AUC {auc:.2f} with {how if blocks else 'no local block'}, against {goal:.2f} within the fire "
+        )
+        verdict = (
+            f"More than {blocks}" if not reached else count(blocks, "block") if blocks else "None needed"
+        )
+        return verdict, f"{text}({count(fires, 'fire')})."
+
+    note = (
+        f"The fewest labelled {found.block_m / 1000:g} km blocks of the new fire that bring the mean AUC "
+        f"within {RESTORED_WITHIN} of the within-fire score. Their labels exist only after it has burned."
+    )
+    missing = found.why_skipped("adaptation" if not found.has("adaptation") else "within")
+    return _answer(found, "adaptation", "How many local blocks restore it?", judge, note, missing)
+
+
+def _forecast(found: Findings) -> Answer:
+    def judge(name: str) -> Finding:
+        auc = found.by_fire("summary", "forecast_auc", descriptor=name)
+        if auc.empty:
+            return None
+        text = f"AUC {_mean(auc)} over {count(len(auc), 'later fire')}."
+        text += _beside_reference(found, name, "forecast_auc", auc.index)
+        if len(near := found.by_fire("forecast", descriptor=name, training="nearby", gap=True)):
+            text += f" From earlier neighbours alone: {near.mean():.2f} ({count(len(near), 'fire')})."
+        return {1: "Above chance", 0: UNSURE, -1: NO}[_side(auc, 0.5)], text + _few(auc)
+
+    note = (
+        "Trained on fires of earlier years only. It ranks land around a fire that did happen, and says "
+        "nothing of whether or when one starts."
+    )
+    tested = ""
+    if found.has("backtest"):
+        from embercube.steps.backtest import verdict
+
+        tested = (
+            f" Backtest of {found.rows('backtest')['descriptor'].iloc[0]}: {verdict(found.rows('backtest'))}"
+        )
+    missing = found.why_skipped("forecast")
+    return _answer(found, "forecast", "Does it forecast?", judge, note + tested, missing + tested)

@@ -1,0 +1,130 @@
+"""The tables on data quality and provenance, and the credits."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+
+from embercube.job import Job
+from embercube.reporting.findings import Findings
+
+MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+CEMS = "Fire perimeters: © European Union, Copernicus Emergency Management Service."
+LIBRARIES = (
+    "embercube",
+    "numpy",
+    "pandas",
+    "dask",
+    "dask-ml",
+    "zarr",
+    "rasterio",
+    "scikit-learn",
+    "lightgbm",
+)
+LEFT_OUT = {
+    "edge": "too near the perimeter",
+    "water": "water",
+    "other_fire": "burned in another fire",
+    "reburn": "burned shortly before",
+}
+
+
+def count_columns(job: Job, slug: str) -> dict[str, tuple[str, str]]:
+    """Return the descriptor and name of each pixel-table column that counts a fire's observations."""
+    return {
+        f"quality_{name}_{extra}": (name, extra.replace("_", " "))
+        for name, found in job.recipes[slug].found.items()
+        for extra in found.layer.extras
+        if extra.endswith("_count")
+    }
+
+
+def quality(job: Job, found: Findings, drawn: Mapping[str, Mapping[str, Any]]) -> dict[str, pd.DataFrame]:
+    """Return the tables by caption. `drawn` holds the saved maps by slug, which carry the clear counts."""
+    fires, lost, scenes, clear, notes = [], [], [], [], []
+    for fire in job.fires:
+        facts, own = job.samples[fire.slug].facts, {"fire": fire.name}
+        counts = facts["counts"]
+        sizes = {key: facts[key] for key in ("burned", "controls", "blocks", "burned_blocks")}
+        fires.append(own | {"ignition": str(fire.date), "area (ha)": round(fire.area_ha)} | sizes)
+        lost.append(
+            own
+            | {"burned, usable": counts["burned valid"], "controls, usable": counts["control valid"]}
+            | {cause: counts[key] for key, cause in LEFT_OUT.items()}
+            | {key: number for key, number in counts.items() if " without " in key}
+        )
+        for name, layer in facts["provenance"].items():
+            about = own | {"descriptor": "water mask" if name == "label" else name}
+            if months := layer.get("facts", {}).get("scenes_per_month"):
+                scenes.append(about | {"scenes": sum(months)} | dict(zip(MONTHS, months, strict=True)))
+            notes += [about | {"note": note} for note in _notes(layer)]
+        for column, ends in drawn.get(fire.slug, {}).get("counts", {}).items():
+            name, what = count_columns(job, fire.slug)[column]
+            spread = dict(zip(("fewest", "median", "most"), map(round, ends), strict=True))
+            clear.append(own | {"descriptor": name, "count": what} | spread)
+    pixels = pd.DataFrame(lost).convert_dtypes()
+    tables = {
+        "Fires and their samples": pd.DataFrame(fires),
+        "Pixels left out, by cause": pixels.loc[:, [c == "fire" or pixels[c].any() for c in pixels]],
+        "Scenes per month": pd.DataFrame(scenes),
+        "Clear observations per sampled pixel": pd.DataFrame(clear),
+        "Inputs skipped, missing or flagged": pd.DataFrame(notes),
+        "Skipped work": _skipped(found),
+    }
+    if found.has("backtest_skipped"):
+        tables["Skipped backtests"] = found.rows("backtest_skipped")
+    if found.has("limits"):
+        tables["Limits reached"] = found.rows("limits", reached=True).drop(columns="reached")
+    return {caption: table for caption, table in tables.items() if len(table)}
+
+
+def _notes(layer: Mapping[str, Any]) -> list[str]:
+    facts = layer.get("facts", {})
+    notes = [f"absent: {layer['absent']}"] if "absent" in layer else []
+    if facts.get("coverage", 1) < 0.995:
+        notes.append(f"the inputs cover {facts['coverage']:.0%} of the study area")
+    if facts.get("missing_months"):
+        notes.append(f"months without a scene: {facts['missing_months']}")
+    notes += [f"{number:,} pixels: {cause}" for cause, number in layer.get("counts", {}).items() if number]
+    notes += [f"skipped {item}: {why}" for item, why in layer.get("skipped", {}).items()]
+    return notes + [f"{item}: {note}" for item, note in layer.get("notes", {}).items()]
+
+
+def _skipped(found: Findings) -> pd.DataFrame:
+    """Gather the fires that were skipped for the same reason."""
+    if not found.has("skipped"):
+        return pd.DataFrame()
+    groups = found.rows("skipped").groupby(["experiment", "reason"], sort=False)["fire"].unique()
+    names = groups.map(lambda own: ", ".join(own[:4]) + f" and {len(own) - 4:,} more" * (len(own) > 4))
+    return names.rename("fires").reset_index()
+
+
+def provenance(job: Job) -> pd.DataFrame:
+    """Describe what each descriptor was made from."""
+    rows = []
+    for name, layer in job.layers.items():
+        own = [found for fire in job.fires if (found := job.recipes[fire.slug].found.get(name))]
+        rows.append(
+            {
+                "descriptor": name,
+                "source": job.study.descriptors[name].source,
+                "edition": job.identities[name],
+                "years": ", ".join(map(str, sorted({found.year for found in own}))),
+                "bands": len(layer.bands),
+                "inputs": len({item.id for found in own for item in found.inputs}),
+                "fires": len(own),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def versions() -> str:
+    return ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
+
+
+def credits(job: Job) -> list[str]:
+    """Return the wording that each provider asks for, the water mask's included."""
+    layers = (layer for fire in job.fires for layer in job.samples[fire.slug].facts["provenance"].values())
+    lines = sorted({layer.get("credit", "") for layer in layers} - {""})
+    return lines + [CEMS] * any(entry.cems for entry in job.study.fires)

@@ -1,0 +1,59 @@
+"""The order of the experiments on the page."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from embercube.reporting import transfer_sections as across
+from embercube.reporting import within_sections as inside
+from embercube.reporting.charts import Section
+from embercube.reporting.findings import Findings
+
+CHAPTERS: dict[str, list[tuple[Callable[[Findings], Section], str]]] = {
+    "Scores": [(inside.scores, "summary"), (inside.differences, "bootstrap"), (across.paper, "paper")],
+    "Inside a fire": [
+        (inside.within, "within"),
+        (inside.placebo, "placebo"),
+        (inside.baselines, "baselines"),
+        (inside.matched, "matched matched_classes"),
+        (inside.buffers, "buffers"),
+        (inside.models, "models"),
+        (inside.ablations, "ablations"),
+        (inside.land_cover, "land_cover"),
+        (inside.separation, "describe"),
+    ],
+    "In other places": [
+        (across.transfer, "transfer"),
+        (across.sources, "transfer_sources"),
+        (across.decay, "decay_bins"),
+        (across.adaptation, "adaptation forecast_adaptation"),
+        (across.cosines, "cosines"),
+        (across.weights, "weights"),
+        (across.rank, "rank"),
+    ],
+    "In later years": [(across.forecast, "forecast"), (across.backtest, "backtest")],
+}
+"""Each section, and the tables of which it needs one."""
+SHOWN_ELSEWHERE = ("folds", "limits", "skipped", "backtest_skipped", "maps")
+
+
+def chapters(found: Findings) -> dict[str, list[Section]]:
+    """Return the sections that have results. A table that none of them knows is shown as it is."""
+    made = {
+        title: [_trimmed(found, make(found)) for make, needs in makers if any(map(found.has, needs.split()))]
+        for title, makers in CHAPTERS.items()
+    }
+    known = {*SHOWN_ELSEWHERE, *(name for own in made.values() for section in own for name in section.files)}
+    if rest := {name: table for name, table in found.tables.items() if name not in known and len(table)}:
+        made["More"] = [Section("other", "Other tables", "", None, rest, tuple(rest))]
+    return {title: own for title, own in made.items() if own}
+
+
+def _trimmed(found: Findings, section: Section) -> Section:
+    """Leave out the chart, tables and files that hold nothing."""
+    has_values = section.chart is not None and section.chart.data["value"].notna().any()
+    return replace(
+        section,
+        chart=section.chart if has_values else None,
+        tables={caption: table for caption, table in section.tables.items() if len(table)},
+        files=tuple(filter(found.has, section.files)),
+    )

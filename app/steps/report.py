@@ -1,0 +1,127 @@
+"""Write `report.html`, and its figures under `figures/`."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+import embercube
+from embercube.job import Job
+from embercube.output import Output, fingerprint
+from embercube.reporting.atlas import Plate
+from embercube.reporting.charts import Chart
+from embercube.reporting.findings import Findings, Style
+from embercube.reporting.page import page
+from embercube.reporting.record import count_columns
+from embercube.reporting.sections import chapters
+from embercube.steps.map_common import main_descriptor, parts_of
+from embercube.study import public
+
+PAGE = "report.html"
+MOST_MAPS = 200
+"""In a larger study, the largest fires get a map on the page."""
+MAP_BYTES = 16_000_000
+"""Shared by all the maps."""
+
+
+def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
+    """Bring the page up to date. A figure or map that fails is left out, and listed in `job.problems`."""
+    output, found = job.output, Findings.of(job, tables)
+    plates = _plates(job, found)
+    fires = [(f.name, f.date, f.area_ha, job.samples[f.slug].key) for f in job.fires]
+    digests = {name: _digest(table) for name, table in tables.items()}
+    problems = sorted(map(str, job.problems))
+    key = fingerprint(embercube.__version__, public(job.study), fires, digests, problems, [*plates.values()])
+    if output.fresh("report", key):
+        return
+
+    parts = chapters(found)
+    charts = {section.name: section.chart for own in parts.values() for section in own if section.chart}
+    files = {name: [f"figures/{name}.png", f"figures/{name}.pdf"] for name in charts}
+    output.clear("report")
+    output.reserve("report", [PAGE, *(path for own in files.values() for path in own)])
+    for stamp in set(output.stamps("atlas")) - {f"atlas/{plate.slug}" for plate in plates}:
+        output.clear(stamp)
+
+    tasks: dict[Callable[[], Any], Plate | str] = {}
+    for plate, own_key in plates.items():
+        if not output.fresh(f"atlas/{plate.slug}", own_key):
+            output.reserve(f"atlas/{plate.slug}", [plate.path])
+            tasks[plate.write] = plate
+    for name, chart in charts.items():
+        tasks[partial(_draw, output, name, chart, found.styles, job.study.simulated)] = name
+    figures, failed = {}, set()
+    for outcome in job.runner.map(operator.call, tasks, label="Drawing the report"):
+        subject = tasks[outcome.item]
+        if outcome.error is not None:
+            failed.add(subject)
+            name = job.recipes[subject.slug].fire.name if isinstance(subject, Plate) else f"figure {subject}"
+            job.report_problem(name, "report", outcome.error)
+        elif isinstance(subject, Plate):
+            output.stamp(f"atlas/{subject.slug}", plates[subject], [subject.path])
+        else:
+            figures[subject] = outcome.value
+
+    drawn = {plate.slug: output.read_json(plate.path) for plate in plates if plate not in failed}
+    (output / PAGE).write(page(job, found, parts, figures, drawn).encode())
+    if not failed:
+        output.stamp("report", key, [PAGE, *(path for own in files.values() for path in own)])
+
+
+def _digest(table: pd.DataFrame) -> str:
+    """Fingerprint a table's values, whether it was just computed or read back from Parquet."""
+    plain = table.infer_objects()
+    plain = plain.astype(dict.fromkeys(plain.select_dtypes(["number", "bool"]), float))
+    return fingerprint(list(table), int(pd.util.hash_pandas_object(plain, index=False).sum()))
+
+
+def _draw(output: Output, name: str, chart: Chart, styles: dict[str, Style], simulated: bool) -> bytes:
+    from embercube.reporting.drawing import render
+
+    files = render(chart, styles, simulated)
+    for suffix, data in files.items():
+        (output / f"figures/{name}.{suffix}").write(data)
+    return files["png"]
+
+
+def _plates(job: Job, found: Findings) -> dict[Plate, str]:
+    """Return what each map is made from, and its fingerprint."""
+    fires = sorted(job.fires, key=lambda fire: -fire.area_ha)[:MOST_MAPS]
+    # Sizes change in steps, so that one more fire seldom redraws the others.
+    shares = min(MOST_MAPS, 2 ** math.ceil(math.log2(max(len(fires), 16))))
+    side, most_bytes = round(4096 / shares**0.5 / 32) * 32, MAP_BYTES // shares
+    folds, scores = {}, {}
+    if found.has("folds"):
+        first = found.rows("folds", allocation=0).groupby("fire")
+        folds = {
+            name: dict(zip(own["block"].tolist(), own["fold"].tolist(), strict=True)) for name, own in first
+        }
+    if found.has("maps"):
+        bands = found.rows("maps", band=1).itertuples()
+        scores = {row.fire: (row.path, row.descriptor, row.note) for row in bands}
+    favourites = [*parts_of(job.study)[main_descriptor(job.study)], *found.embeddings, *found.descriptors]
+
+    plates = {}
+    for fire in fires:
+        stored = {} if job.study.table_only else job.recipes[fire.slug].found
+        plate = Plate(
+            job.output,
+            fire.slug,
+            fire.area,
+            job.study.labels.block_m,
+            job.samples[fire.slug].path,
+            tuple(count_columns(job, fire.slug)),
+            folds.get(fire.name, {}),
+            next((name for name in favourites if name in stored and name not in found.classes), None),
+            next((name for name in found.classes if name in stored), None),
+            scores.get(fire.name),
+            side,
+            most_bytes,
+        )
+        mapped = plate.score and (job.output.stamped(f"maps/{fire.slug}") or {}).get("key")
+        settings = vars(plate) | {"output": None, "area": None}
+        plates[plate] = fingerprint(embercube.__version__, settings, job.samples[fire.slug].key, mapped)
+    return plates
