@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import shapely
 
 from embercube.cube.fill import cube_window
@@ -37,11 +36,16 @@ class NoPlacement(ValueError):
 
 
 class Placement(NamedTuple):
-    """How far the scar was moved, and its pixels as `x, y, block, burned` and the feature columns."""
+    """How far the scar was moved, and its pixels. `names` are the columns of `values`."""
 
     east_m: float
     north_m: float
-    table: pd.DataFrame
+    x: np.ndarray
+    y: np.ndarray
+    block: np.ndarray
+    burned: np.ndarray
+    values: np.ndarray
+    names: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,11 +140,10 @@ def draw_placements(
         # A pass decodes most of the cube however few placements it serves, so it takes some to spare.
         wanted = min(most, (count + 1 - kept) * (tried + 1) // (kept + 1) + count // 10)
         batch = [found for _, found in zip(range(wanted), on_land, strict=False)]
-        for number, table in _read(cube, stencil, shifts, batch) if batch else ():
+        for number, placement in _read(cube, stencil, shifts, batch) if batch else ():
             if number and not kept:
                 break
-            down, right = shifts[number].tolist()
-            yield Placement(right * PIXEL_M, -down * PIXEL_M, table)
+            yield placement
             if (kept := kept + 1) > count:
                 return
         if not kept:
@@ -179,7 +182,7 @@ def _on_land(
 
 def _read(
     cube: Cube, stencil: Stencil, shifts: np.ndarray, batch: list[tuple[int, np.ndarray]]
-) -> Iterator[tuple[int, pd.DataFrame]]:
+) -> Iterator[tuple[int, Placement]]:
     """Yield the number and pixels of each of some shifts that missing data leaves admissible."""
     numbers, usable = map(np.array, zip(*batch, strict=True))
     x, y, pixels = _moved(cube, stencil, shifts[numbers])
@@ -190,15 +193,14 @@ def _read(
     names = [column for name, layer in cube.descriptors.items() for column in feature_columns(name, layer)]
     for k, number in enumerate(numbers.tolist()):
         decoded = [
-            layer.decode({array: values[pixels.place[k]].T for array, values in stored[name].items()}).T
+            layer.decode(
+                {array: values.take(pixels.place[k], axis=0).T for array, values in stored[name].items()}
+            ).T
             for name, layer in cube.descriptors.items()
         ]
-        usable[k] &= np.all([np.isfinite(values).all(axis=1) for values in decoded], axis=0)
+        values = np.hstack(decoded)
+        usable[k] &= np.isfinite(values).all(axis=1)
         if stencil.admits(usable[[k]])[0]:
-            kept = stencil.pick(usable[k])
-            features = pd.DataFrame(
-                np.hstack([values[kept] for values in decoded]), columns=names, copy=False
-            )
-            own = {"x": x[k], "y": y[k], "block": stencil.block, "burned": stencil.burned}
-            labels = pd.DataFrame({name: values[kept] for name, values in own.items()})
-            yield number, pd.concat([labels, features], axis=1)
+            kept, (down, right) = stencil.pick(usable[k]), shifts[number].tolist()
+            own = (array.take(kept, axis=0) for array in (x[k], y[k], stencil.block, stencil.burned, values))
+            yield number, Placement._make((right * PIXEL_M, -down * PIXEL_M, *own, names))

@@ -18,7 +18,6 @@ from embercube.analysis.folds import Folds
 from embercube.analysis.kinds import from_source
 from embercube.analysis.metrics import aucs
 from embercube.analysis.patches import draw_patches
-from embercube.analysis.sample import Sample
 from embercube.analysis.study import Study
 
 ALONE = True
@@ -88,8 +87,11 @@ def _with_folds(case: Case, method: str) -> Iterator[tuple[Placement, Folds]]:
     ones = case.settings.placebo_rows // 4
     sizes = ones, case.settings.placebo_rows - ones
     for number, placement in enumerate((_moved if method == MOVED else _patches)(case, sizes)):
-        blocks = min(len(np.unique(placement.block[rows])) for rows in (placement.burned, ~placement.burned))
-        count = min(case.settings.folds, max(blocks, FEWEST_FOLDS))
+        blocks = min(
+            np.count_nonzero(np.bincount(placement.block[rows]))
+            for rows in (placement.burned, ~placement.burned)
+        )
+        count = min(case.settings.folds, max(int(blocks), FEWEST_FOLDS))
         try:
             folds = Folds.draw(placement.block, placement.burned, count, 1, case.rng("placebo folds", number))
         except Unsupported as reason:
@@ -101,9 +103,14 @@ def _with_folds(case: Case, method: str) -> Iterator[tuple[Placement, Folds]]:
 
 def _moved(case: Case, sizes: tuple[int, int]) -> Iterator[Placement]:
     assert case.fire.placements is not None
-    for east, north, table in case.fire.placements(sizes, case.settings.placebos, case.rng("placebo")):
-        sample = Sample(table, case.study.features)
-        yield Placement(np.array([east, north]), sample.values, sample.burned, sample.block)
+    for drawn in case.fire.placements(sizes, case.settings.placebos, case.rng("placebo")):
+        # A column that the cube lacks belongs to a descriptor that the fire goes without, and is never used.
+        place = {name: index for index, name in enumerate(drawn.names)}
+        columns = [place.get(name, 0) for name in case.study.features.used]
+        rows = np.argsort(drawn.block, kind="stable")
+        values = drawn.values.take(rows, axis=0).take(columns, axis=1)
+        block = np.unique(drawn.block[rows], return_inverse=True)[1]
+        yield Placement(np.array([drawn.east_m, drawn.north_m]), values, drawn.burned[rows], block)
 
 
 def _patches(case: Case, sizes: tuple[int, int]) -> Iterator[Placement]:

@@ -45,6 +45,11 @@ def write_cube(folder, scar, settings, layers, paint, water=None):
     return cube, window.tiles()
 
 
+def table_of(placement):
+    own = {name: getattr(placement, name) for name in ("x", "y", "block", "burned")}
+    return pd.DataFrame(placement.values, columns=placement.names).assign(**own)
+
+
 def blob(rng, centre, radius):
     """Return a lobed outline."""
     angle = np.linspace(0, 2 * np.pi, 60, endpoint=False)
@@ -94,7 +99,7 @@ class Landscape:
     def points(self, count=3000):
         """Return evenly scattered points of a square in which the scar may lie anywhere."""
         side, tile = 200, self.tile
-        corner = (np.array(tile.shape) - side) // 2 + self.rng.integers(-50, 50, 2)
+        corner = (np.array(tile.shape) - side) // 2 + self.rng.integers(-35, 35, 2)
         rows, columns = corner[:, None] + np.divmod(self.rng.choice(side**2, count, replace=False), side)
         label, x, y = self.scar.labels(tile, SETTINGS)[rows, columns], tile.x[columns], tile.y[rows]
         table = pd.DataFrame(self.values[:, rows, columns].T, columns=COLUMNS)

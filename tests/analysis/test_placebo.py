@@ -14,7 +14,7 @@ from embercube.analysis.sample import Features
 from embercube.analysis.seeds import stream
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.placements import draw_placements
-from tests.analysis.scars import COLUMNS, SETTINGS, Landscape, rejection_rates
+from tests.analysis.scars import COLUMNS, SETTINGS, Landscape, rejection_rates, table_of
 from tests.analysis.simulated import A, B, evaluate, far_apart, fire_table, one, reference
 
 QUICK = {"placebos": 19, "placebo_rows": 400}
@@ -27,7 +27,7 @@ def test_every_placement_scores_as_in_scikit_learn(tmp_path):
         landscape.cube, landscape.scar, SETTINGS, (100, 300), 19, stream(0, "fire 0", "placebo")
     )
     expected = []
-    for number, (_, _, table) in enumerate(drawn):
+    for number, table in enumerate(map(table_of, drawn)):
         x, y, block = (
             table[COLUMNS].to_numpy(float),
             table["burned"].to_numpy(),

@@ -9,7 +9,7 @@ from embercube.cube.label_settings import LabelSettings
 from embercube.cube.labels import Scar
 from embercube.cube.placements import NoPlacement, draw_placements, draw_shifts
 from embercube.zarr_store.layer import Layer
-from tests.analysis.scars import blob, write_cube
+from tests.analysis.scars import blob, table_of, write_cube
 
 SETTINGS = LabelSettings(exclusion_m=100, margin_m=1500, block_m=300)
 EAST, NORTH = 512_000, 4_403_200  # where four tiles meet
@@ -40,7 +40,8 @@ def make(folder, scar, sea=NOWHERE, gap=NOWHERE, settings=SETTINGS):
 
 
 def draw(cube, scar, count=30, seed=0, settings=SETTINGS):
-    return list(draw_placements(cube, scar, settings, (100, 300), count, np.random.default_rng(seed)))
+    found = draw_placements(cube, scar, settings, (100, 300), count, np.random.default_rng(seed))
+    return [(placement.east_m, placement.north_m, table_of(placement)) for placement in found]
 
 
 @pytest.fixture(scope="module")
@@ -66,14 +67,14 @@ def test_each_placement_is_labelled_as_shapely_would_label_the_moved_scar(coast)
 
 
 def test_features_are_those_stored_at_each_pixel(coast):
-    table = pd.concat([placement.table for placement in draw(*coast)])
+    table = pd.concat([table for _, _, table in draw(*coast)])
     where = table[["x", "y"]].to_numpy() - [EAST, NORTH]
     assert (table[["where_x", "where_y"]].to_numpy() == where).all()
     assert (table[["codes_a", "codes_b"]].to_numpy() == where % 70 / 2).all()
 
 
 def test_water_gaps_and_other_fires_are_never_drawn_but_the_real_burn_is(coast):
-    table = pd.concat([placement.table for placement in draw(*coast)])
+    table = pd.concat([table for _, _, table in draw(*coast)])
     x, y, burned = (table[name].to_numpy() for name in ("x", "y", "burned"))
     for barred in (translate(SEA, 100), GAP, EARLIER):
         assert not shapely.contains_xy(barred, x, y).any()
@@ -86,12 +87,12 @@ def test_placements_do_not_depend_on_how_much_is_read_at_once(coast, monkeypatch
     monkeypatch.setattr(placements, "PIXELS_AT_ONCE", 3000)
     monkeypatch.setattr(scatter, "BYTES_AT_ONCE", 1)
     for one, other in zip(whole, draw(*coast), strict=True):
-        assert one[:2] == other[:2] and one.table.equals(other.table)
+        assert one[:2] == other[:2] and one[2].equals(other[2])
 
 
 def test_a_tiny_scar_gives_half_its_pixels_everywhere(tmp_path):
     scar = Scar(shapely.box(EAST, NORTH, EAST + 120, NORTH + 120))
-    assert [placement.table["burned"].sum() for placement in draw(make(tmp_path, scar), scar)] == [18] * 31
+    assert [table["burned"].sum() for _, _, table in draw(make(tmp_path, scar), scar)] == [18] * 31
 
 
 @pytest.mark.parametrize("cover", ["sea", "gap"])
