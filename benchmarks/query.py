@@ -99,7 +99,7 @@ def top_k(cube: Path) -> None:
         codes = opened.data.astype("f4")  # a pixel's scale cancels, so it is not even read
         dots = da.einsum("b,byx->yx", reference / np.linalg.norm(reference), codes)
         with np.errstate(invalid="ignore"):
-            cosines = da.nan_to_num(dots / da.sqrt(da.einsum("byx,byx->yx", codes, codes)), nan=-2)
+            cosines = da.fmax(dots / da.sqrt(da.einsum("byx,byx->yx", codes, codes)), -2)
             rows = da.topk(cosines, K, axis=1).compute()
         return np.sort(rows, axis=None)[::-1][:K]
 

@@ -10,7 +10,7 @@ from embercube.cube.sample import feature_columns
 from embercube.job import Job, default_output, new_job, new_runner
 from embercube.output import Output
 from embercube.recipe import Recipe, find_recipes
-from embercube.steps.build import free_bytes, stored_bytes
+from embercube.steps.build import free_bytes, needed_bytes, stored_bytes
 from embercube.study import Study, load_study
 from embercube.zarr_store import lifecycle
 
@@ -46,11 +46,7 @@ def _of_fire(job: Job, recipe: Recipe) -> dict[str, Any]:
     disk, needed = table, 0 if job.output.stamped(f"samples/{fire.slug}") else table
     if not study.table_only:
         disk += sum(stored_bytes(layer, fire.area.tiles) for layer in cube.layers.values())
-        needed += sum(
-            stored_bytes(cube.layers[n], map(tiles.__getitem__, cells)) for n, cells in left.items()
-        )
-        redone = tuple(f"{name}/" for name, cells in left.items() if len(cells) == len(tiles))
-        needed -= sum(size for path, size in cube.location.files().items() if path.startswith(redone))
+        needed += needed_bytes(recipe, left)
     return {
         "name": fire.name,
         "date": fire.date.isoformat(),

@@ -11,11 +11,8 @@ import pytest
 import rasterio
 
 import embercube as ec
-from embercube.catalogue import write_catalogue
 from embercube.cluster.runner import InlineRunner
-from embercube.job import open_job
-from embercube.recipe import find_recipes
-from tests.app.simulated import FIRES, pixels, times, write_fires, write_study
+from tests.app.simulated import FIRES, edit, pixels, times, write_fires, write_study
 
 PAGE = (Path(__file__).parents[2] / "docs/queries.md").read_text()
 
@@ -44,18 +41,20 @@ def test_a_moved_catalogue_validates_offline_and_its_assets_load(folder, tmp_pat
         assert own["lon"].between(west, east).all() and own["lat"].between(south, north).all()
 
 
-def test_a_rerun_rewrites_nothing_and_a_dropped_fire_leaves(folder, tmp_path):
-    copy = shutil.copytree(folder, tmp_path / "copy")
+def test_a_rerun_rewrites_nothing_and_dropped_fires_and_stale_maps_leave(folder):
+    out = shutil.copytree(folder / "out", folder / "again")
 
-    def catalogue():
-        with open_job(copy / "study.toml", copy / "out", runner=InlineRunner()) as job:
-            find_recipes(job)
-            write_catalogue(job)
-        return times(copy / "out/stac")
+    def after(step):
+        step(folder / "study.toml", out, runner=InlineRunner())
+        return times(out / "stac")
 
-    assert times(copy / "out/stac") == catalogue()
-    write_fires(copy, {"corner": FIRES["corner"]})
-    assert {Path(path).stem for path in catalogue()} == {"catalog", "corner-cube", "corner-map"}
+    assert times(out / "stac") == after(ec.build)
+    write_fires(folder, {"corner": FIRES["corner"]})
+    assert {Path(path).stem for path in after(ec.build)} == {"catalog", "corner-cube", "corner-map"}
+    edit(folder / "study.toml", "margin_m = 900", "margin_m = 800")
+    for _ in range(2):
+        assert {Path(path).stem for path in after(ec.build)} == {"catalog", "corner-cube"}
+    assert "maps/corner-map.json" in after(ec.map)
 
 
 def test_the_documented_duckdb_query_runs(folder, monkeypatch):
