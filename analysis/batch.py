@@ -29,7 +29,6 @@ class Batch:
 
     def __init__(self, design: np.ndarray, weight: np.ndarray, groups: np.ndarray | None) -> None:
         self.design, self.weight = design, weight
-        self._last_start: np.ndarray | None = None
         self.chunks = []
         shares = []
         for start, end in pairwise(_edges(len(design), design.shape[1], groups)):
@@ -57,10 +56,19 @@ class Batch:
         mean, square = sums[:, :, :-1] / sums[:, :, -1:]
         return mean, square
 
-    def solve(self, fits: np.ndarray, penalty: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the coefficients of some fits, given their diagonal penalties, and which converged."""
-        start = self._start(fits, penalty.mean(axis=0))
-        factors = self._factors(fits, penalty, start)
+    def solve(
+        self, fits: np.ndarray, penalty: np.ndarray, kinds: np.ndarray, tolerance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the coefficients of some fits, and which converged.
+
+        Each has its diagonal `penalty` and its `tolerance`. Fits of one kind share a starting point.
+        """
+        beta, start = np.empty(penalty.shape), None
+        factors: dict[int, np.ndarray] = {}
+        for kind in np.unique(kinds):
+            own = np.flatnonzero(kinds == kind)
+            beta[own] = start = self._start(fits[own], penalty[own].mean(axis=0), start)
+            factors.update(zip(own.tolist(), self._factors(fits[own], penalty[own], start), strict=True))
 
         def evaluate(live: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             gradient = self._gradient(fits[live], beta) + penalty[live] * beta
@@ -69,7 +77,6 @@ class Batch:
             return gradient, np.array(solved, dtype=float)
 
         live = np.arange(len(fits))
-        beta = np.tile(start.astype(float), (len(fits), 1))
         answer, converged = beta.copy(), np.zeros(len(fits), dtype=bool)
         gradient, solved = evaluate(live, beta)
         history = _History(len(fits))
@@ -77,7 +84,7 @@ class Batch:
         for _ in range(MAX_STEPS):
             direction = history.direction(gradient, solved)
             decrement = -np.vecdot(gradient, direction)
-            done = (np.abs(decrement) <= tolerance) & (np.vecdot(gradient, solved) <= 10 * tolerance)
+            done = np.maximum(np.abs(decrement), np.vecdot(gradient, solved) / 10) <= tolerance[live]
             answer[live[done]], converged[live[done]] = (beta + direction)[done], True
             going = ~done & (decrement > 0)
             if not going.any():
@@ -96,7 +103,7 @@ class Batch:
             step = np.where(good, 1.0, step / 2)
         return answer, converged
 
-    def _start(self, fits: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+    def _start(self, fits: np.ndarray, penalty: np.ndarray, guess: np.ndarray | None) -> np.ndarray:
         """Roughly solve the average fit, on evenly spaced rows of each class."""
         burned = self.design[:, -1] > 0
         wanted = max(16 * self.design.shape[1], len(burned) // 32, 500)
@@ -107,10 +114,7 @@ class Batch:
         )
         rows = np.concatenate(picked)
         weight = self.weight.take(rows, axis=1)[fits].mean(axis=0) * boost
-        self._last_start = newton(self.design[rows], weight, penalty, 1e-3 * weight.sum(), self._last_start)[
-            0
-        ]
-        return self._last_start
+        return newton(self.design[rows], weight, penalty, 1e-3 * weight.sum(), guess)[0]
 
     def _factors(self, fits: np.ndarray, penalty: np.ndarray, beta: np.ndarray) -> list[np.ndarray]:
         """Return the Cholesky factor of each fit's Hessian at `beta`, or NaN where there is none."""

@@ -144,7 +144,6 @@ class Case:
         self.remote(descriptor)
         return self.crew.pooled(self.index, descriptor, Study.remote)
 
-    @shared
     def held_out_rows(self, descriptor: str) -> Rows:
         """Return the rows on which `held_out` was trained."""
         self.held_out(descriptor)

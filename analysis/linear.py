@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,19 +12,21 @@ MAX_STEPS = 200
 
 
 def signed_design(
-    x: np.ndarray, y: np.ndarray, centre: np.ndarray, scale: np.ndarray, dtype: type
+    x: np.ndarray, y: np.ndarray, centre: np.ndarray, scale: np.ndarray, design: np.ndarray
 ) -> np.ndarray:
-    """Return the design of `(x - centre) / scale`."""
-    design: np.ndarray = np.empty((len(x), x.shape[1] + 1), dtype=dtype)
-    half: np.ndarray = np.where(y, 0.5, -0.5).astype(dtype)
-    inverse: np.ndarray = np.append(1 / scale, 1).astype(dtype)
-    for start in range(0, len(x), 1024):
-        rows = slice(start, start + 1024)
-        part = design[rows]
-        np.subtract(x[rows], centre, out=part[:, :-1], casting="same_kind")
-        part[:, -1] = 1
-        part *= inverse
-        part *= half[rows, None]
+    """Fill and return the design of `(x - centre) / scale`."""
+    half = y.astype(design.dtype) - 0.5
+    step = min(len(x), 1 + 32768 // design.shape[1])
+    # Operands of a piece's own shape make each pass one long loop, however few the features are.
+    shift = np.tile(np.append(centre, -1).astype(x.dtype), (step, 1))
+    inverse = np.tile(np.append(1 / scale, 1).astype(design.dtype), (step, 1))
+    padded = np.zeros_like(shift)
+    for start in range(0, len(x), step):
+        part = design[start : start + step]
+        padded[: len(part), :-1] = x[start : start + step]
+        np.subtract(padded[: len(part)], shift[: len(part)], out=part, casting="same_kind")
+        part *= inverse[: len(part)]
+        part *= half[start : start + step, None]
     return design
 
 

@@ -1,6 +1,7 @@
 """The pool: an equal, capped share of every fire's rows, on which models of many fires are trained."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -40,6 +41,7 @@ class Pool:
 
     def __init__(self, study: "Study") -> None:
         self._study, self._features = study, study.features
+        self._last: dict[str, tuple[np.ndarray, Rows]] = {}
         self._spreads: dict[str, np.ndarray] = {}
         parts = [unpack(study.scratch.read(path)) for path in study.pool_files]
         self._values, self.burned, self.position = (
@@ -48,19 +50,27 @@ class Pool:
         self.fire = np.repeat(np.arange(len(study.sites)), [site.pooled for site in study.sites])
 
     def spread(self, descriptor: str) -> np.ndarray:
-        """Return each feature's standard deviation over the rows that have the descriptor."""
+        """Return each feature's standard deviation, over some 10,000 of the rows that have the descriptor."""
         if descriptor not in self._spreads:
-            rows = self.rows(descriptor, self._study.having(descriptor)[self.fire])
-            parts = np.array_split(rows.x, len(rows) // 1024 + 1)
-            mean = rows.x.mean(axis=0, dtype=float)
-            squares = sum(np.ones(len(part)) @ np.square(part - mean) for part in parts)
-            self._spreads[descriptor] = np.sqrt(squares / len(rows))
+            rows = np.flatnonzero(self._study.having(descriptor)[self.fire])
+            x = self._gather(descriptor, rows[:: max(1, len(rows) // 10_000)])
+            self._spreads[descriptor] = x.std(axis=0, dtype=float)
         return self._spreads[descriptor]
 
     def rows(self, descriptor: str, mask: np.ndarray) -> Rows:
-        """Return a descriptor's features on a mask of the pool's rows."""
+        """Return a descriptor's features on a mask of the pool's rows. The last answer is kept."""
+        if descriptor not in self._last or not np.array_equal(self._last[descriptor][0], mask):
+            self._last.pop(descriptor, None)
+            x = self._gather(descriptor, np.flatnonzero(mask))
+            self._last[descriptor] = mask.copy(), Rows(x, self.burned[mask], self.fire[mask])
+        return self._last[descriptor][1]
+
+    def _gather(self, descriptor: str, rows: np.ndarray) -> np.ndarray:
         columns = self._features.indices(descriptor)
-        runs = np.split(columns, np.flatnonzero(np.diff(columns) != 1) + 1)
-        parts = [self._values[mask, run[0] : run[-1] + 1] for run in runs]
-        values = parts[0] if len(parts) == 1 else np.hstack(parts)
-        return Rows(self._features.encode(descriptor, values), self.burned[mask], self.fire[mask])
+        values = np.empty((len(rows), len(columns)), self._values.dtype)
+        ends = [0, *(np.flatnonzero(np.diff(columns) != 1) + 1), len(columns)]
+        for start in range(0, len(rows), 1024):
+            part = slice(start, start + 1024)
+            for first, last in pairwise(ends):
+                values[part, first:last] = self._values[rows[part], columns[first] : columns[last - 1] + 1]
+        return self._features.encode(descriptor, values)

@@ -1,14 +1,20 @@
 """The probe: L2 logistic regression on features standardised over each fit's own training rows."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 
 from embercube.analysis.batch import Batch
 from embercube.analysis.linear import LinearFits
 from embercube.analysis.newton import newton, signed_design
 
-# A fit has converged when its squared Newton decrement, about twice the loss left to gain, is below this.
+# A fit has converged when its squared Newton decrement, about twice the loss left to gain, is below this
+# for every 50 rows of its rarer class.
 TOLERANCE = 1e-6
 _FITS_AT_ONCE = 128
+_spare: ContextVar[list[np.ndarray]] = ContextVar("spare")
 
 
 def fit_logistic(
@@ -54,17 +60,39 @@ def fit_logistic(
     # A fit on few of the rows is too unlike the others to gain from their company.
     rows = _row_sums(train if train.dtype == bool else train > 0)
     together = np.flatnonzero(fittable & (rows >= 0.3 * len(y)) & (rows > 4 * x.shape[1]))
+    # A strong penalty shrinks the scores, and with them the error that their order can bear.
+    size = np.maximum(total / np.maximum(rows, 1), np.minimum(ones, total - ones) / 50)
+    tolerance = (1e-14 if precise else TOLERANCE) * size * np.minimum(1, strengths * 100)
     with np.errstate(all="ignore"):
         if len(together) and not precise:
-            _fit_together(fits, together, x, y, train, loss_weight, strengths, groups)
+            _fit_together(fits, together, x, y, train, loss_weight, strengths, tolerance, groups)
         for k in np.flatnonzero(fittable & ~fits.converged).tolist():
             own = np.flatnonzero(train[k])
             if not precise and 0.3 * len(y) > len(own) > max(32 * x.shape[1], 4000):
                 factors = None if class_weight is None else np.broadcast_to(class_weight, (len(train), 2))[k]
                 fits.put(k, fit_logistic(x[own], y[own], train[k, own], c=strengths[k], class_weight=factors))
             else:
-                _fit_alone(fits, k, x[own], y[own], train[k, own], loss_weight[k, own], strengths[k], precise)
+                _fit_alone(
+                    fits, k, x[own], y[own], train[k, own], loss_weight[k, own], strengths[k], tolerance[k]
+                )
     return fits
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Let successive fits build their designs in one array: new pages cost more than filling them."""
+    token = _spare.set([np.empty(0, np.float32)])
+    try:
+        yield
+    finally:
+        _spare.reset(token)
+
+
+def _room(rows: int, width: int) -> np.ndarray:
+    spare = _spare.get([np.empty(0, np.float32)])
+    if len(spare[0]) < rows * width:
+        spare[0] = np.empty(rows * width * 5 // 4, np.float32)
+    return spare[0][: rows * width].reshape(rows, width)
 
 
 def _row_sums(weight: np.ndarray) -> np.ndarray:
@@ -81,6 +109,7 @@ def _fit_together(
     train: np.ndarray,
     loss_weight: np.ndarray,
     strengths: np.ndarray,
+    tolerance: np.ndarray,
     groups: np.ndarray | None,
 ) -> None:
     """Solve in one common scaling, where a fit's own standardisation is just a diagonal penalty."""
@@ -89,7 +118,7 @@ def _fit_together(
     for column in np.flatnonzero((glimpse == glimpse[0]).all(axis=0)):
         centre[column], unit[column] = glimpse[0, column], x[:, column].std(dtype=float)
     unit[~(unit > 0)] = 1
-    design = signed_design(x, y, centre, unit, np.float32)
+    design = signed_design(x, y, centre, unit, _room(len(x), x.shape[1] + 1))
 
     for part in np.array_split(which, -(-len(which) // _FITS_AT_ONCE)):
         batch = Batch(design, loss_weight[part], groups)
@@ -107,17 +136,15 @@ def _fit_together(
         fits.mean[part] = centre + unit * mean
         fits.scale[part] = np.where(flat, 1, unit * np.sqrt(variance))
 
-        for strength in np.unique(strengths[part][sound]):
-            chosen = np.flatnonzero(sound & (strengths[part] == strength))
-            penalty = np.pad(variance[chosen] / strength, ((0, 0), (0, 1)))
-            # A strong penalty shrinks the scores, and with them the error that their order can bear.
-            tolerance = TOLERANCE * min(1, strength * 100) * min(1, batch.shares.max())
-            beta, converged = batch.solve(chosen, penalty, tolerance)
-            weights = np.where(flat[chosen], 0, beta[:, :-1] / unit)
-            offset = (beta[:, :-1] * mean[chosen] * flat[chosen]).sum(axis=1)
-            fits.weights[part[chosen]] = weights
-            fits.intercept[part[chosen]] = beta[:, -1] + offset - weights @ centre
-            fits.converged[part[chosen]] = converged
+        if not len(chosen := np.flatnonzero(sound)):
+            continue
+        solved, c = part[chosen], strengths[part[chosen]]
+        penalty = np.pad(variance[chosen] / c[:, None], ((0, 0), (0, 1)))
+        beta, converged = batch.solve(chosen, penalty, c, tolerance[solved])
+        weights = np.where(flat[chosen], 0, beta[:, :-1] / unit)
+        offset = (beta[:, :-1] * mean[chosen] * flat[chosen]).sum(axis=1)
+        fits.weights[solved], fits.converged[solved] = weights, converged
+        fits.intercept[solved] = beta[:, -1] + offset - weights @ centre
 
 
 def _fit_alone(
@@ -128,7 +155,7 @@ def _fit_alone(
     weight: np.ndarray,
     loss_weight: np.ndarray,
     c: float,
-    precise: bool,
+    tolerance: float,
 ) -> None:
     """Solve one fit in its own scaling: in float32 where that converges, else in float64."""
     share = weight / weight.sum()
@@ -139,9 +166,12 @@ def _fit_alone(
     flat = scale == 0
     scale[flat] = 1
     penalty = np.append(np.full(len(scale), 1 / c), 0)
-    tolerance = (1e-14 if precise else TOLERANCE) * min(1, c * 100) * min(1, loss_weight.mean())
-    for dtype in (np.float32, np.float64) if c * loss_weight.sum() < 1e5 and not precise else (np.float64,):
-        design = signed_design(centred, y, np.zeros_like(scale), scale, dtype)
+    for dtype in (
+        (np.float32, np.float64) if c * loss_weight.sum() < 1e5 and tolerance > 1e-9 else (np.float64,)
+    ):
+        design = signed_design(
+            centred, y, np.zeros_like(scale), scale, np.empty((len(x), len(penalty)), dtype)
+        )
         beta, converged = newton(design, loss_weight, penalty, tolerance)
         if converged:
             break

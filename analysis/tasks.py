@@ -17,6 +17,7 @@ from embercube.analysis.sample import Features, Fire, Sample
 from embercube.analysis.seeds import stream
 from embercube.analysis.settings import Settings
 from embercube.analysis.shelf import Shelf, pack
+from embercube.analysis.solver import reusing_memory
 from embercube.analysis.study import Site, Study
 
 FAILED = "failed: "
@@ -142,6 +143,7 @@ class Report:
     files: list[str] = field(default_factory=list)
 
 
+@reusing_memory()
 def run_experiments(assignment: Assignment, *, study: Study) -> dict[str, Report]:
     crew = Crew(study, assignment.targets, assignment.models)
     reports = {name: Report() for name in assignment.experiments}
