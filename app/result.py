@@ -60,7 +60,7 @@ class Result(Mapping[str, "pd.DataFrame"]):
         return "\n".join([*lines, *(f"Failed: {problem}" for problem in self.problems)])
 
     def _repr_html_(self) -> str:
-        """Show the scores in a notebook, each within-fire one beside its held-out one or the reason for none."""
+        """Show the scores in a notebook, with the reasons for those that are missing."""
         from embercube.reporting.markup import headline_scores, render
 
         summary = headline_scores(self["summary"]) if "summary" in self else None

@@ -24,7 +24,8 @@ class Answer:
 
     section: str
     question: str
-    verdict: str
+    verdicts: dict[str, list[str]]
+    """Each verdict and, where descriptors differ, those that it holds for."""
     note: str
     evidence: dict[str, str] = field(default_factory=dict)
 
@@ -57,18 +58,16 @@ def _answer(
 ) -> Answer:
     judged = {name: finding for name in found.leads if (finding := judge(name))}
     if not judged:
-        return Answer(section, question, UNTESTED, missing)
+        return Answer(section, question, {UNTESTED: []}, missing)
     groups: dict[str, list[str]] = {}
     for name, (verdict, _) in judged.items():
         groups.setdefault(verdict, []).append(name)
-    parts = [f"{verdict} for {', '.join(names)}" for verdict, names in groups.items()]
-    parts[1:] = [part[0].lower() + part[1:] for part in parts[1:]]
-    verdict = "; ".join(parts) if len(groups) > 1 else next(iter(groups))
-    return Answer(section, question, verdict, note, {name: text for name, (_, text) in judged.items()})
+    verdicts = groups if len(groups) > 1 else {verdict: [] for verdict in groups}
+    return Answer(section, question, verdicts, note, {name: text for name, (_, text) in judged.items()})
 
 
 def _beside_reference(found: Findings, name: str, column: str, fires: pd.Index) -> str:
-    if found.reference in (None, name):
+    if not found.embeddings or found.reference is None:
         return ""
     other = found.by_fire("summary", column, descriptor=found.reference).reindex(fires)
     return "" if other.isna().any() else f" On the same fires {found.reference} scores {other.mean():.2f}."
@@ -91,12 +90,13 @@ def _within(found: Findings) -> Answer:
             side = int((ends["low"] > 0).all()) - int((ends["high"] < 0).all())
         return {1: YES, 0: UNSURE, -1: NO}[side], (
             f"AUC {own[gain.index].mean():.2f} against {other[gain.index].mean():.2f} for {reference}, a "
-            f"difference of {_mean(gain, '+.3f')}. Ahead in {(gain > 0).sum():,} of {count(len(gain), 'fire')}."
+            f"difference of {_mean(gain, '+.3f')}. "
+            f"Ahead in {(gain > 0).sum():,} of {count(len(gain), 'fire')}."
         )
 
-    question = f"Does the embedding beat {'the indices' if found.has_indices else reference} inside a fire?"
-    note = "Trained on some blocks of a fire and scored on its other blocks."
-    return _answer(found, "within", question, judge, note, found.why_skipped("within"))
+    rival = "the indices" if found.has_indices else f"“{reference}”"
+    question = f"Does the embedding beat {rival} inside a fire?"
+    return _answer(found, "within", question, judge, _within_note(found), found.why_skipped("within"))
 
 
 def gains(found: Findings) -> pd.DataFrame:
@@ -120,18 +120,25 @@ def _ranking(found: Findings) -> Answer:
     scores = {name: found.by_fire("summary", "within_auc", descriptor=name) for name in found.descriptors}
     table = pd.DataFrame({name: own for name, own in scores.items() if len(own)}).dropna()
     if table.empty:
-        return Answer("within", question, UNTESTED, found.why_skipped("within"))
+        return Answer("within", question, {UNTESTED: []}, found.why_skipped("within"))
     means = table.mean().sort_values(ascending=False)
     evidence = {
         str(name): f"AUC {mean:.2f} in the one fire scored."
         if len(table) == 1
-        else f"Mean AUC {mean:.2f} over {len(table):,} fires, from {table[name].min():.2f} to "
+        else f"mean AUC {mean:.2f} over {len(table):,} fires, from {table[name].min():.2f} to "
         f"{table[name].max():.2f}."
         for name, mean in means.head(6).items()
     }
-    verdict = f"AUC {means.iloc[0]:.2f}" + f" at best, with {means.index[0]}" * (len(means) > 1)
-    note = "Trained on some blocks of a fire and scored on its other blocks. Chance is the placebo, not 0.5."
-    return Answer("within", question, verdict, note, evidence)
+    best = {f"AUC {means.iloc[0]:.2f}" + " at best" * (len(means) > 1): [str(means.index[0])]}
+    return Answer("within", question, best, _within_note(found), evidence)
+
+
+def _within_note(found: Findings) -> str:
+    note = "Trained on some blocks of a fire and scored on its other blocks. Chance here is not 0.5"
+    position = found.by_fire("baselines", "within_auc", baseline="coordinates")
+    return note + (
+        f": position alone scores {position.mean():.2f}." if len(position) else ": see the placebo."
+    )
 
 
 def _placebo(found: Findings) -> Answer:
@@ -144,13 +151,14 @@ def _placebo(found: Findings) -> Answer:
             return None
         own = found.rows("placebo", descriptor=name)
         text = (
-            f"AUC {own['auc'].mean():.2f} on real scars and {own['placebo_auc'].mean():.2f} on made-up ones. "
-            f"Clearly above them in {(own['p_value'] <= LEVEL).sum():,} of {count(len(own), 'fire')}; "
-            f"{_p(test['p_value'])}"
+            f"AUC {own['auc'].mean():.2f} on real scars and {own['placebo_auc'].mean():.2f} on made-up ones; "
         )
-        text += f" over {test['fires']:,} that share no land." if test["fires"] > 1 else "."
-        if test["fires"] == 1 < len(own):
-            text = f"{text[:-1]} for {test['names']} alone, since the fires share land."
+        text += _p(test["p_value"])
+        if test["fires"] < len(own):
+            text += f" for the {test['fires']:,} of {len(own):,} fires chosen to share no land"
+        elif len(own) > 1:
+            text += f" for {len(own):,} fires together"
+        text += f" (singly, {(own['p_value'] <= LEVEL).sum():,} at p ≤ {LEVEL})." if len(own) > 1 else "."
         if found.embeddings and (gain := combined(name, found.reference)) is not None:
             reading = "is larger than on made-up scars" if gain["p_value"] <= LEVEL else "is inconclusive"
             text += f" Its gain over {found.reference} {reading} ({_p(gain['p_value'])})."
@@ -229,7 +237,7 @@ def _adaptation(found: Findings) -> Answer:
         return verdict, f"{text}({count(fires, 'fire')})."
 
     note = (
-        f"The fewest labelled {found.block_m / 1000:g} km blocks of the new fire that bring the mean AUC "
+        f"The fewest labelled {found.block_m:,g} m blocks of the new fire that bring the mean AUC "
         f"within {RESTORED_WITHIN} of the within-fire score. Their labels exist only after it has burned."
     )
     missing = found.why_skipped("adaptation" if not found.has("adaptation") else "within")
@@ -251,6 +259,8 @@ def _forecast(found: Findings) -> Answer:
         "Trained on fires of earlier years only. It ranks land around a fire that did happen, and says "
         "nothing of whether or when one starts."
     )
+    if set(found.leads) & set(found.rasters):
+        note += " A raster forecasts only if it was made before the fire, which is not checked."
     tested = ""
     if found.has("backtest"):
         from embercube.steps.backtest import verdict

@@ -40,6 +40,8 @@ class Findings:
     """Whether the reference is Sentinel-2."""
     classes: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     block_m: float = 5000
+    rasters: Sequence[str] = ()
+    """The user's own descriptors, whose dates are not known."""
 
     @classmethod
     def of(cls, job: "Job", tables: Mapping[str, pd.DataFrame]) -> "Findings":
@@ -59,6 +61,7 @@ class Findings:
             bool(indices),
             {name: job.layers[name].classes for name in maps},
             job.study.labels.block_m,
+            [name for name, source in sources.items() if source.source == "raster"],
         )
 
     @property

@@ -42,12 +42,16 @@ def per_fire(data: pd.DataFrame, bars: str, **options: Any) -> tuple[Chart, str]
 
 
 def matrix(data: pd.DataFrame, **options: Any) -> tuple[Chart, str]:
-    """Chart `descriptor, row, column, value` for the fires that have the most pairs."""
-    pairs = data["column"].value_counts(sort=False).add(data["row"].value_counts(), fill_value=0)
-    shown = pairs.nlargest(MOST_IN_MATRIX).index
-    data = data[data["row"].isin(shown) & data["column"].isin(shown)]
-    text = f" Shown are the {len(shown)} of {len(pairs):,} fires with the most pairs." * (
-        len(shown) < len(pairs)
+    """Chart `descriptor, row, column, value`. Of many fires, show some that share many pairs."""
+    ends, fires = pd.factorize(data[["column", "row"]].to_numpy().ravel())
+    ends, shown = ends.reshape(-1, 2), np.zeros(len(fires), bool)
+    pairs = np.bincount(ends.ravel())
+    for _ in range(min(MOST_IN_MATRIX, len(fires))):
+        links = np.bincount(ends[shown[ends].any(axis=1)].ravel(), minlength=len(fires))
+        shown[np.lexsort((pairs, links, ~shown))[-1]] = True
+    data = data[shown[ends].all(axis=1)]
+    text = f" Shown are {shown.sum()} of {len(fires):,} fires, chosen to share many pairs." * (
+        not shown.all()
     )
     return Chart("matrix", data.assign(panel=data["descriptor"]), **options), text
 

@@ -36,12 +36,16 @@ CHAPTERS: dict[str, list[tuple[Callable[[Findings], Section], str]]] = {
 SHOWN_ELSEWHERE = ("folds", "limits", "skipped", "backtest_skipped", "maps")
 
 
-def chapters(found: Findings) -> dict[str, list[Section]]:
+def chapters(found: Findings, failed: Callable[[str, Exception], None]) -> dict[str, list[Section]]:
     """Return the sections that have results. A table that none of them knows is shown as it is."""
-    made = {
-        title: [_trimmed(found, make(found)) for make, needs in makers if any(map(found.has, needs.split()))]
-        for title, makers in CHAPTERS.items()
-    }
+    made: dict[str, list[Section]] = {title: [] for title in CHAPTERS}
+    for title, makers in CHAPTERS.items():
+        for make, needs in makers:
+            try:
+                if any(map(found.has, needs.split())):
+                    made[title].append(_trimmed(found, make(found)))
+            except Exception as error:
+                failed(make.__name__, error)
     known = {*SHOWN_ELSEWHERE, *(name for own in made.values() for section in own for name in section.files)}
     if rest := {name: table for name, table in found.tables.items() if name not in known and len(table)}:
         made["More"] = [Section("other", "Other tables", "", None, rest, tuple(rest))]

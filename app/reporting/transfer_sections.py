@@ -18,7 +18,7 @@ def transfer(found: Findings) -> Section:
     table = found.rows("transfer").rename(columns={"auc": "value"})
     pairs = table[table["kind"] == "pair"].rename(columns={"source": "row", "fire": "column"})
     chart, shown = matrix(pairs, x_labels={"row": "Trained on", "column": "Scored on"})
-    text = "A probe trained on one whole fire scores another. Below 0.5, it ranks the other fire's land backwards."
+    text = "A probe trained on one whole fire scores another. Below 0.5, it ranks the land backwards."
     keys = {"source": "trained on", "fire": "scored on"}
     tables = {
         "Several fires together": wide(found, table[table["kind"] != "pair"], keys),
@@ -54,7 +54,7 @@ def decay(found: Findings) -> Section:
     data = stack({title: data[data["against"] == column] for column, (title, _) in axes.items()})
     chart = Chart("curves", data, x_labels=dict(axes.values()))
     text = (
-        "Pairs of fires, grouped by how far apart they are; each point is at the middle of its group's range. "
+        "Pairs of fires, grouped by how far apart they are; each point is in the middle of its group. "
         "Bands are 95 % intervals that resample fires."
     )
     tables = {"Slopes of AUC": found.rows("decay"), "Groups": bins}
@@ -83,7 +83,7 @@ def adaptation(found: Findings) -> Section:
 def cosines(found: Findings) -> Section:
     data = found.rows("cosines").rename(columns={"other": "row", "fire": "column", "cosine": "value"})
     chart, shown = matrix(data, label="Cosine", line=0, x_labels={"row": "Fire", "column": "Fire"})
-    text = "The cosine between two fires' probe weights: 1 is the same rule, 0 an unrelated one, -1 its opposite."
+    text = "Between two fires' probe weights, 1 is the same rule, 0 an unrelated one and -1 its opposite."
     tables = {"Cosines": wide(found, data, {"column": "fire", "row": "other fire"})}
     return Section("cosines", "Weight cosines", text + shown, chart, tables, ("cosines",))
 

@@ -50,11 +50,11 @@ def within(found: Findings) -> Section:
 def differences(found: Findings) -> Section:
     table = gains(found)
     data = stack({title: table[table["scope"] == scope] for scope, title in SCOPES.items()})
-    label = f"AUC minus that of {found.reference}"
+    label = f"AUC minus that of “{found.reference}”"
     chart, bars = per_fire(data.rename(columns={"difference": "value"}), INTERVALS, label=label, line=0)
     text = "Differences are paired: both descriptors are scored on the same pixels and folds."
     tables = {"Differences": table, "Intervals of the scores": found.rows("bootstrap")}
-    title = f"Gain over {found.reference}" if found.reference else "Intervals"
+    title = f"Gain over “{found.reference}”" if found.reference else "Intervals"
     return Section("gains", title, text + bars, chart, tables, ("bootstrap_differences", "bootstrap"))
 
 
@@ -78,25 +78,22 @@ def placebo(found: Findings) -> Section:
 
 def buffers(found: Findings) -> Section:
     table = found.rows("buffers")
+    table = table.assign(row=table["buffer_m"].map("{:,g} m".format))
+    data = over_fires(table, ["row", "descriptor"])
+    chart, tables = Chart("dots", data), {"Mean AUC": wide(found, data, {"row": "buffer"})}
     if found.has("within"):
-        plain = found.rows("within").assign(buffer_m=0.0)
-        table = pd.concat([plain, table], ignore_index=True)
-    # The same fires at every distance, or a curve would bend where one drops out.
-    complete = table["auc"].notna().groupby([table["fire"], table["descriptor"]]).transform("all")
-    data = over_fires(table[complete], ["buffer_m", "descriptor"]).drop(columns=["low", "high"])
-    chart = Chart("curves", data.assign(x=data["buffer_m"]), line=None, x_labels={"": "Buffer (m)"})
+        plain = mean_by(found.rows("within"), ["fire", "descriptor"]).rename("plain")
+        table = table.join(plain, on=["fire", "descriptor"])
+        data = over_fires(table.assign(auc=table["auc"] - table["plain"]), ["row", "descriptor"])
+        chart = Chart("dots", data, "Change in within-fire AUC", 0)
+        tables["Mean change"] = wide(found, data, {"row": "buffer"})
+    removed = over_fires(table, ["row"], "removed_share")
+    tables["Share of training pixels removed"] = removed.rename(columns={"value": "mean", "row": "buffer"})
     text = (
-        "Training pixels near a test pixel are left out. A score that falls as the buffer grows was leaning "
-        "on its surroundings. Means over the fires that have every distance."
+        "Training pixels near a test pixel are left out. A score that falls was leaning on its surroundings. "
+        "A fire counts only if every fold keeps both classes to train on."
     )
-    removed = over_fires(found.rows("buffers"), ["buffer_m"], "removed_share")
-    tables = {
-        "Mean AUC": wide(found, data, {"buffer_m": "buffer (m)"}),
-        "Share of training pixels removed": removed.rename(
-            columns={"value": "mean", "buffer_m": "buffer (m)"}
-        ),
-    }
-    return Section("buffers", "Buffers", text, chart, tables, ("buffers",))
+    return Section("buffers", "Buffers", text + OVER_FIRES * bool(len(data)), chart, tables, ("buffers",))
 
 
 def baselines(found: Findings) -> Section:
@@ -108,7 +105,7 @@ def baselines(found: Findings) -> Section:
     summary = summary[~summary["descriptor"].isin(table["descriptor"]) & summary["fire"].isin(table["fire"])]
     table = pd.concat([table, summary.assign(row=summary["descriptor"])], ignore_index=True)
     data = stack({t: over_fires(table, ["row", "descriptor"], f"{scope}_auc") for scope, t in SCOPES.items()})
-    chart = Chart("dots", data, styles={"(position)": ("#777777", "*")})
+    chart = Chart("dots", data, styles={"(position)": ("#777777", "h")})
     text = (
         "What position, land cover or terrain achieve alone. A descriptor is worth only its lead over these."
     )

@@ -38,7 +38,8 @@ def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
     if output.fresh("report", key):
         return
 
-    parts = chapters(found)
+    earlier_problems = len(job.problems)
+    parts = chapters(found, lambda name, error: job.report_problem(f"section {name}", "report", error))
     charts = {section.name: section.chart for own in parts.values() for section in own if section.chart}
     files = {name: [f"figures/{name}.png", f"figures/{name}.pdf"] for name in charts}
     output.clear("report")
@@ -67,7 +68,7 @@ def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
 
     drawn = {plate.slug: output.read_json(plate.path) for plate in plates if plate not in failed}
     (output / PAGE).write(page(job, found, parts, figures, drawn).encode())
-    if not failed:
+    if len(job.problems) == earlier_problems:
         output.stamp("report", key, [PAGE, *(path for own in files.values() for path in own)])
 
 

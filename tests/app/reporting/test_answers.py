@@ -1,0 +1,97 @@
+"""Verdicts on made-up result tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from embercube.reporting.answers import answers, interval
+from embercube.reporting.findings import Findings
+
+NOISE = np.array([-0.01, 0, 0.01, 0.005])
+COLUMNS = ["within_auc", "held_out_auc", "held_out_loss", "forecast_auc", "neighbour_auc"]
+
+
+def ask(number, fires=4, tables=None, **embedding):
+    """Answer for an embedding with these summary columns, beside indices that score 0.7."""
+    rows = [
+        pd.DataFrame({"fire": list("abcd")[:fires], "descriptor": name, "notes": ""} | own)
+        for name, own in (
+            ("s2", dict.fromkeys(COLUMNS, 0.7)),
+            ("emb", dict.fromkeys(COLUMNS, np.nan) | embedding),
+        )
+    ]
+    tables = {name: pd.DataFrame(table) for name, table in (tables or {}).items()}
+    found = Findings({"summary": pd.concat(rows), **tables}, ["s2", "emb"], ["emb"], "s2", True)
+    return answers(found)[number]
+
+
+def test_the_interval_is_students():
+    values = pd.Series(0.6 + NOISE)
+    assert interval(values) == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
+    assert interval(values[:2]) is None
+
+
+@pytest.mark.parametrize(("auc", "verdict"), [(0.8, "Yes"), (0.702, "Inconclusive"), (0.6, "No")])
+def test_a_gain_counts_only_beyond_its_interval(auc, verdict):
+    answer = ask(0, within_auc=auc + NOISE)
+    assert list(answer.verdicts) == [verdict] and "the indices" in answer.question
+    assert f"{auc + NOISE.mean() - 0.7:+.3f}" in answer.evidence["emb"]
+
+
+@pytest.mark.parametrize(("high", "verdict"), [(-0.02, "Yes"), (0.02, "Inconclusive")])
+def test_one_fire_is_judged_by_its_blocks_whichever_descriptor_came_first(high, verdict):
+    row = {"fire": "a", "descriptor": "s2", "reference": "emb", "scope": "within", "difference": -0.1}
+    tables = {"bootstrap_differences": [row | {"low": -0.2, "high": high}]}
+    assert list(ask(0, 1, tables, within_auc=0.8).verdicts) == [verdict]
+    assert list(ask(0, 1, within_auc=0.8).verdicts) == ["Inconclusive"]
+
+
+@pytest.mark.parametrize(("p", "verdict"), [(0.01, "Yes"), (0.06, "Inconclusive"), (1.0, "Inconclusive")])
+def test_a_large_p_is_never_a_no(p, verdict):
+    row = {"descriptor": "emb", "p_value": p}
+    tables = {
+        "placebo": [row | {"fire": "a", "auc": 0.8, "placebo_auc": 0.75}],
+        "placebo_combined": [row | {"reference": "", "fires": 1}],
+    }
+    answer = ask(1, 1, tables)
+    assert list(answer.verdicts) == [verdict] and f"p = {p:.3f}" in answer.evidence["emb"]
+
+
+@pytest.mark.parametrize(
+    ("auc", "loss", "verdict"),
+    [
+        (0.8, 0.01, "Yes"),
+        (0.7, 0.2, "Partly"),
+        (0.5, 0.3, "No"),
+        (0.5, 0, "Inconclusive"),
+        (0.7, np.nan, "Above chance"),
+    ],
+)
+def test_holding_needs_skill_and_a_small_loss(auc, loss, verdict):
+    assert list(ask(2, held_out_auc=auc + NOISE, held_out_loss=loss + NOISE).verdicts) == [verdict]
+
+
+def test_two_lucky_fires_prove_nothing():
+    for number in (2, 4):
+        answer = ask(number, 2, held_out_auc=0.95, held_out_loss=0.0, forecast_auc=0.95)
+        assert list(answer.verdicts) == ["Inconclusive"] and "luck" in answer.evidence["emb"]
+    assert list(ask(4, forecast_auc=0.7 + NOISE).verdicts) == ["Above chance"]
+
+
+@pytest.mark.parametrize(
+    ("within", "verdict"), [(0.6, "None needed"), (0.81, "4 blocks"), (0.95, "More than 8")]
+)
+def test_the_fewest_blocks_that_restore_the_score(within, verdict):
+    steps = [("pooled", 0, 0.6), ("pooled", 4, 0.7), ("local", 2, 0.7), ("local", 4, 0.8), ("local", 8, 0.85)]
+    table = pd.DataFrame(steps, columns=["training", "blocks", "auc"]).assign(fire="a", descriptor="emb")
+    assert list(ask(3, 1, {"adaptation": table}, within_auc=within).verdicts) == [verdict]
+
+
+def test_a_question_without_results_gives_the_reason():
+    tables = {
+        "skipped": [{"experiment": "forecast", "fire": "a", "reason": "no fire burned in an earlier year"}]
+    }
+    answer = ask(4, tables=tables)
+    assert list(answer.verdicts) == ["Not tested"] and "no fire burned in an earlier year" in answer.note
+    assert [list(own.verdicts) for own in answers(Findings({}, ["a"]))] == [["Not tested"]] * 5
