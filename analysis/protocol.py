@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 import pandas as pd
 
 from embercube.analysis import experiments, tasks
+from embercube.analysis.errors import BadInput
 from embercube.analysis.learner import Fits, Learner
 from embercube.analysis.overview import overview
 from embercube.analysis.sample import Features, Fire
@@ -74,6 +75,9 @@ def run_protocol(
     )
     parts = [(f"pool-{number}", group) for number, group in enumerate(_groups(fires))]
     surveys = _in_order(runner, look, parts, "Drawing folds")
+    if not any(part.sites for part in surveys):
+        notes = [f"{name}: {note}" for part in surveys for name, note in part.notes]
+        raise BadInput(f"No fire has both burned rows and controls that can be used. {'; '.join(notes[:5])}.")
     classes = {
         c: sorted(set().union(*(part.classes.get(c, ()) for part in surveys))) for c in features.classes
     }

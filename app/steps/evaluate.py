@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 import embercube
 from embercube.analysis import saved
+from embercube.analysis.errors import BadInput
 from embercube.analysis.experiments import NAMES
 from embercube.analysis.protocol import Evaluation, run_protocol
 from embercube.analysis.sample import Features, Fire
@@ -70,7 +71,7 @@ def evaluate(
         return tables | {name: table for report in done.values() for name, table in report.tables.items()}
 
     output.clear(OVERVIEW)
-    with scratch_in(output) as scratch:
+    with scratch_in(output) as scratch, input_errors():
         evaluation = run_protocol(
             fires,
             features,
@@ -131,6 +132,15 @@ def with_options(settings: Settings, **options: Any) -> Settings:
     except ValidationError as invalid:
         faults = (f"{e['loc'][0]}: {e['msg'].removeprefix('Value error, ')}" for e in invalid.errors())
         raise InputError("\n".join(faults)) from None
+
+
+@contextmanager
+def input_errors(origin: str = "") -> Iterator[None]:
+    """Raise the analysis's complaints about its input as `InputError`s that start with `origin`."""
+    try:
+        yield
+    except BadInput as error:
+        raise InputError(redact(f"{origin}{error}")) from None
 
 
 def problems(evaluation: Evaluation) -> list[Problem]:

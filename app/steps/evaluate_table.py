@@ -29,6 +29,7 @@ from embercube.steps.evaluate import (
     OVERVIEW,
     Folder,
     clear_experiment,
+    input_errors,
     problems,
     save,
     scratch_in,
@@ -96,7 +97,7 @@ def evaluate_table(
         )
     origin = "" if isinstance(table, pd.DataFrame) else f"{Location.of(table)}: "
     frame = _load(table)
-    try:
+    with input_errors(origin):
         roles = _roles(list(frame.columns), columns or {})
         descriptors = match_features(features, list(frame.columns), roles)
         used = [name for names in descriptors.values() for name in names]
@@ -107,11 +108,9 @@ def evaluate_table(
             roles.pop("block", None)
         pixels, found = pixel_table(frame, roles, descriptors, classes, 5000 if block_m is None else block_m)
         facts = _facts(frame, pixels, roles, date_order)
-    except BadInput as error:
-        raise InputError(f"{origin}{error}") from None
 
     output = None if out is None else Output.of(out)
-    with _scratch(output, runner) as scratch:
+    with _scratch(output, runner) as scratch, input_errors(origin):
         fires = []
         for number, (name, rows) in enumerate(pixels.groupby("fire")):
             scratch.write(

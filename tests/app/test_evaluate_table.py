@@ -93,6 +93,7 @@ def changed(column, row, value):
         (TABLE.drop(columns="lat"), {}, "no column 'lat'"),
         (TABLE.iloc[:0], {}, "no rows"),
         (TABLE.assign(burned=0), {}, "'burned' is 0 in every row"),
+        (TABLE.assign(burned=TABLE["fire"] == "f0"), {}, "No fire has both.*f0: it has no control rows"),
         (TABLE.assign(a0=np.nan), {}, "'a0' is empty"),
         (TABLE.assign(lon=500_000), {}, "longitude in degrees"),
         (TABLE.assign(fire="all", lon=TABLE["lon"] * 10), {}, "names single events"),
