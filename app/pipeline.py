@@ -45,7 +45,7 @@ def through_evaluate(
     search: bool = False,
     also: Sequence[str] = (),
 ) -> Tables:
-    """Run the experiments named and `also` those; return their tables and the earlier ones that still hold."""
+    """Run the experiments named, and `also` those. Return their tables and earlier ones that still hold."""
     from embercube.steps.evaluate import evaluate, with_options
 
     texts = [] if only is None else [only] if isinstance(only, str) else only

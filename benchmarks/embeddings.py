@@ -37,7 +37,7 @@ FOLDER = scratch("embeddings")
 AREA = Window(32634, -412 * TILE, 50 * TILE, -408 * TILE, 52 * TILE)
 STORED = Window(32634, AREA.top - 611, AREA.left - 300, AREA.bottom + 413, AREA.right + 724)
 YEAR, MARGIN_M, LATENCY_S = 2022, 1000, 0.05
-COMPRESSOR = zarr.codecs.BloscCodec(cname="zstd", clevel=1, shuffle="noshuffle")
+COMPRESSOR = zarr.codecs.BloscCodec(cname="lz4", clevel=1, shuffle="noshuffle")
 
 
 def noise(window, bands, spread):

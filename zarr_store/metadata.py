@@ -69,7 +69,8 @@ def pixel_array(name: str, layer: Layer, array: str, grid: Grid) -> dict[str, An
     dtype, fill = np.dtype(layer.dtypes[array]), layer.fill(array)
     blosc = {
         "typesize": dtype.itemsize,
-        "cname": "zstd",
+        # Embedding codes are close to noise: entropy coding would take half a build's time for little disk.
+        "cname": "lz4" if array == VALUES and layer.encoding in ("scaled", "signed-square") else "zstd",
         "clevel": 1,
         "shuffle": "shuffle" if dtype.itemsize > 1 else "noshuffle",
         "blocksize": 0,

@@ -22,7 +22,7 @@ from embercube.zarr_store.layer import Layer
 
 Work = dict[str, dict[str, list[Cell]]]
 """The tiles to make, by fire's slug and layer."""
-COMPRESSION = {"float": 0.8, "scaled": 0.9, "signed-square": 0.8, "class": 0.05}
+COMPRESSION = {"float": 0.8, "scaled": 1.0, "signed-square": 1.0, "class": 0.05}
 Task = Callable[[], list[Exception | None] | None]
 """Stores some tiles. One that serves several fires returns each fire's own error."""
 
