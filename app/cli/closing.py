@@ -61,7 +61,7 @@ def print_summary(summary: "pd.DataFrame", simulated: bool) -> None:
         )
 
 
-def close(result: "Result") -> None:
+def close(result: "Result", report: bool = False) -> None:
     """Print the scores and where the files are, and exit with 1 if anything failed."""
     if len(result.get("summary", ())):
         print_summary(result["summary"], result.simulated)
@@ -70,6 +70,8 @@ def close(result: "Result") -> None:
         print(f"Skipped in whole or part, with reasons in results/skipped.csv: {names}")
     if result.out:
         print(f"\n{len(result.fires)} {'simulated ' * result.simulated}fire(s) in {result.out}")
+    if report:
+        print(f"Report: {result.out}/report.html")
     if result.problems:
         names = ", ".join(dict.fromkeys(problem.fire for problem in result.problems[:10]))
         print(f"{len(result.problems)} failure(s): {names}")

@@ -17,7 +17,7 @@ def run(
 ) -> None:
     """Build, sample, evaluate, map and report."""
     cluster = {"workers": workers, "memory": memory, "scheduler": scheduler}
-    close(ec.run(study, out, only=only, lightgbm=lightgbm, table_only=table_only, **cluster))
+    close(ec.run(study, out, only=only, lightgbm=lightgbm, table_only=table_only, **cluster), report=True)
 
 
 def build(
@@ -55,4 +55,4 @@ def report(
 ) -> None:
     """Write report.html and its figures."""
     cluster = {"workers": workers, "memory": memory, "scheduler": scheduler}
-    close(ec.report(study, out, only=only, table_only=table_only, **cluster))
+    close(ec.report(study, out, only=only, table_only=table_only, **cluster), report=True)
