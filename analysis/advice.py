@@ -44,11 +44,10 @@ def first_blocks(points: np.ndarray, block: np.ndarray, training: np.ndarray, co
 
 
 def expected_auc(adaptation: pd.DataFrame, descriptor: str) -> pd.DataFrame:
-    """Summarise the `adaptation` table: the mean AUC over fires, and the 10th and 90th percentile of draws."""
+    """Summarise `adaptation`: the mean AUC over fires, and the 10th and 90th percentile of the draws."""
     own = adaptation[adaptation["descriptor"] == descriptor].dropna(subset="auc")
-    rows = [
-        (training, blocks, group.groupby("fire")["auc"].mean().mean(), *group["auc"].quantile([0.1, 0.9]))
-        + (group["fire"].nunique(),)
-        for (training, blocks), group in own.groupby(["training", "blocks"])
-    ]
+    rows = []
+    for keys, group in own.groupby(["training", "blocks"]):
+        means = group.groupby("fire")["auc"].mean()
+        rows.append((*keys, means.mean(), *group["auc"].quantile([0.1, 0.9]), len(means)))
     return pd.DataFrame(rows, columns=["training", "blocks", "auc", "low", "high", "fires"])

@@ -1,8 +1,8 @@
 """The area of applicability: where a pixel is as near to the training rows as cross-validation has tested.
 
 After Meyer and Pebesma (2021). Features are standardised and weighted by importance, and the threshold is the
-largest distance between folds that is no outlier. A map cannot compare every pixel with every row, so it looks
-along the leading principal axes only, and only among the rows around the nearest of a few hubs.
+largest distance between folds that is no outlier. A map cannot compare every pixel with every row, so it
+looks along the leading principal axes only, and only among the rows around the nearest of a few hubs.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ MOST_ROWS = 20_000
 QUERIES = 4000
 
 
-@njit(cache=True, nogil=True, fastmath=True, inline="always")
+@njit(cache=True, nogil=True, inline="always")
 def _gaps(table: np.ndarray, z: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(out)):
         total = table[AXES, row]
@@ -26,9 +26,9 @@ def _gaps(table: np.ndarray, z: np.ndarray, out: np.ndarray) -> None:
         out[row] = abs(total + z[AXES])
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, fastmath={"contract"})
 def _nearest(points: np.ndarray, hubs: np.ndarray, around: np.ndarray) -> np.ndarray:
-    """Return squared distances. Floats above zero sort as their bits do, and a minimum of integers vectorises."""
+    """Return squared distances. Positive floats sort as their bits do, and integer minima vectorise."""
     found = np.empty(points.shape[1], np.float32)
     z, coarse, fine = np.empty(AXES + 1, np.float32), np.empty(HUBS, np.float32), np.empty(AROUND, np.float32)
     found_bits, coarse_bits, fine_bits = found.view(np.int32), coarse.view(np.int32), fine.view(np.int32)
@@ -89,7 +89,7 @@ class Applicability:
     def fit(
         cls, x: np.ndarray, fold: np.ndarray, importance: np.ndarray, rng: np.random.Generator
     ) -> "Applicability":
-        """Fit on at most `MOST_ROWS` rows, given each row's fold and each standardised feature's importance."""
+        """Fit on at most `MOST_ROWS` rows, given their folds and the standardised features' importance."""
         keep = rng.permutation(len(x))[:MOST_ROWS]
         x, fold = x[keep].astype(float), fold[keep]
         centre, spread = x.mean(axis=0), x.std(axis=0)
@@ -115,6 +115,12 @@ class Applicability:
         return cls(
             centre, stretch, rows, axes, hubs, around, _thresholds(*map(np.concatenate, (exact, quick)))
         )
+
+    def require_shapes(self, features: int) -> None:
+        """Refuse arrays, as from a damaged file, that the search would read past the end of."""
+        shapes = [array.shape for array in (self.centre, self.stretch, self.axes, self.hubs, self.around)]
+        if shapes != [(features,), (features,), (AXES, features), (AXES + 1, HUBS), (HUBS, AXES + 1, AROUND)]:
+            raise ValueError("the search tables have the wrong shapes")
 
     def place(self, x: np.ndarray) -> np.ndarray:
         """Return (rows, features) as points."""

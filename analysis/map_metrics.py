@@ -1,4 +1,4 @@
-"""How well a map's scores foretold where it burned. `land` holds scores of all burnable land, burned or not."""
+"""How well a map's scores foretold where it burned. `land` is all burnable land, burned or not."""
 
 import numpy as np
 import pandas as pd

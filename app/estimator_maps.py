@@ -32,7 +32,8 @@ class _Masked(BaseEstimator):
     method: str
 
     def fit(self, x: np.ndarray, y: np.ndarray) -> "_Masked":
-        raise NotImplementedError("the estimator is fitted already")
+        """Leave the estimator as it is. dask-ml accepts only what has this method."""
+        return self
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -69,8 +70,8 @@ def _features(cube: Cube, estimator: Any, descriptors: Sequence[str] | None) -> 
     ):
         if (count := getattr(estimator, "n_features_in_", len(offered))) != len(offered):
             raise InputError(
-                f"The estimator was fitted on {count} features, but {', '.join(names)} give {len(offered)}. Name "
-                "its descriptors, in order, or fit it on a DataFrame with the columns of pixels.parquet."
+                f"The estimator was fitted on {count} features, but {', '.join(names)} give {len(offered)}. "
+                "Name its descriptors, in order, or fit it on a DataFrame with the columns of pixels.parquet."
             )
         return names, list(range(len(offered)))
     for column in wanted:
@@ -90,16 +91,16 @@ def map_cube(
     *,
     method: str | None = None,
 ) -> xr.DataArray:
-    """Return a fitted estimator's answer for every pixel, as a lazy (y, x) array that is NaN where data is missing.
+    """Return a fitted estimator's answer for every pixel, as a lazy (y, x) array with NaN for no data.
 
     The scores are not out of fold: where the estimator was trained, they flatter it.
 
     Parameters
     ----------
     descriptors
-        Those whose bands, in order, the estimator was fitted on. By default its column names decide, else all.
+        Those whose bands, in order, it was fitted on. By default its column names decide, else all.
     method
-        By default the first of `predict_proba` (its last class), `decision_function` and `predict` that it has.
+        By default `predict_proba` (its last class), else `decision_function`, else `predict`.
     """
     stored = Cube.open(cube)
     names, order = _features(

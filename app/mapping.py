@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from embercube.api import Out, StudyLike, _result, _sample
+from embercube.api import Out, StudyLike
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.names import slug
 from embercube.cube.maps.land import Land
 from embercube.job import Problem, log, open_job
 from embercube.output import fingerprint
+from embercube.pipeline import result_of, through_sample
 from embercube.result import Result
 from embercube.steps.map_common import main_descriptor, parts_of
 from embercube.steps.map_inputs import find_inputs, training_fires
@@ -34,7 +35,7 @@ LEARNERS = ("linear", "lightgbm")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AreaMap:
-    """A finished map: its folder, the content of its `map.json`, and its table of zones, if any were given."""
+    """A finished map: its folder, the content of its `map.json`, and its table of zones, if any."""
 
     folder: str
     record: dict[str, Any]
@@ -63,8 +64,8 @@ def backtest(
     study = load_study(study)
     descriptor, learner = main_descriptor(study, descriptor), _learner(learner or study.map.learner)
     with open_job(study, out, **options) as job:
-        _sample(job)
-        return _result(job, backtest(job, descriptor, learner))
+        through_sample(job)
+        return result_of(job, backtest(job, descriptor, learner))
 
 
 def map_area(
@@ -133,7 +134,7 @@ def map_area(
         if isinstance(model, Model):
             order = saved_order(job, name, year, inputs, model)
         else:
-            _sample(job)
+            through_sample(job)
             order = training_order(job, name, year, inputs, fires, str(descriptor), str(learner), backtest)
         record = step.map_area(job, order)
         table = None if polygons is None else step.sum_zones(job, order, polygons)

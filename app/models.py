@@ -13,6 +13,7 @@ import numpy as np
 
 from embercube.analysis.applicability import Applicability
 from embercube.analysis.linear import LinearModel
+from embercube.analysis.trees import Trees
 from embercube.cube.errors import InputError
 from embercube.cube.grid import Window
 from embercube.cube.maps.design import Pixels, Term, matrix, take, terms_of
@@ -28,29 +29,6 @@ FORMAT = 1
 MOST_BYTES = 1 << 30
 STRIP = 32
 """Rows of a tile that are scored at once."""
-
-
-@dataclass(frozen=True, eq=False)
-class Trees:
-    """A LightGBM model in its own text format, and the log-odds of burning among its training rows."""
-
-    text: str
-    log_odds: float
-
-    @cached_property
-    def booster(self) -> Any:
-        import lightgbm
-
-        return lightgbm.Booster(model_str=self.text)
-
-    def score(self, x: np.ndarray) -> np.ndarray:
-        scores, valid = np.full(len(x), np.nan), np.isfinite(x).all(axis=1)
-        if valid.any():
-            scores[valid] = self.booster.predict(x[valid], raw_score=True, num_threads=1) - self.log_odds
-        return scores
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"text": self.text, "log_odds": self.log_odds}
 
 
 def as_linear(models: list[Any], layers: Mapping[str, Layer]) -> Linear:
@@ -77,8 +55,8 @@ def require_same(
                 else f"made of {', '.join(layers[name].bands[:20])}"
             )
             raise InputError(
-                f"descriptors.{name}: the model was trained on {were[name]!r} with {len(layer.bands)} bands, but "
-                f"here it is {here}. Their values do not mean the same. Use the same product, version and "
+                f"descriptors.{name}: the model was trained on {were[name]!r} with {len(layer.bands)} bands, "
+                f"but here it is {here}. The values differ in meaning. Use the same product, version and "
                 "bands, or train again."
             )
 
@@ -131,12 +109,13 @@ class Model:
 
     @cached_property
     def _members(self) -> Callable[[Pixels], np.ndarray]:
-        if isinstance(self.members[0], LinearModel):
+        if not (trees := [member for member in self.members if isinstance(member, Trees)]):
             return as_linear(self.members, self.layers)
 
         def predict(pixels: Pixels) -> np.ndarray:
-            x = np.ascontiguousarray(matrix(self.terms, pixels))
-            return np.array([member.score(x) for member in self.members], np.float32)
+            x = matrix(self.terms, pixels).T
+            scores = np.array([member.score_columns(x) for member in trees], np.float32)
+            return np.where(np.isfinite(x).all(axis=0), scores, np.nan)
 
         return predict
 
@@ -216,4 +195,8 @@ def _model(document: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
     folds = BlockFolds(document.pop("block_m"), arrays.pop("blocks"))
     area = Applicability(*(arrays[field.name] for field in fields(Applicability))) if arrays else None
     terms_of(features, layers)
+    if area is not None:
+        area.require_shapes(len(features))
+    if any(len(member.weights) != len(features) for member in members if isinstance(member, LinearModel)):
+        raise ValueError("the weights do not match the features")
     return Model(layers, identities, features, members, folds, area, document)

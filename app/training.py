@@ -15,19 +15,16 @@ from embercube.analysis.pool import thin
 from embercube.analysis.sample import Features
 from embercube.analysis.seeds import stream
 from embercube.analysis.solver import fit_logistic
+from embercube.analysis.trees import Trees
 from embercube.cube.errors import InputError
 from embercube.cube.grid import transformer
 from embercube.cube.maps.land import REACH_M, BlockFolds
 from embercube.cube.sample import feature_columns
 from embercube.job import Fire, Job
-from embercube.models import Model, Trees
+from embercube.models import Model
 from embercube.output import Output, fingerprint
 from embercube.steps.map_common import parts_of
 from embercube.zarr_store.layer import Layer
-
-BOOSTING = {"objective": "binary", "num_leaves": 31, "min_data_in_leaf": 50, "feature_fraction": 0.5}
-BOOSTING |= {"max_bin": 63, "deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
-ROUNDS = 100
 
 
 @dataclass(frozen=True)
@@ -96,7 +93,7 @@ class Training:
             members = [fits.model(k, names) for k in range(len(train))]
             importance = np.abs(fits.weights[-1] * fits.scale[-1])
         else:
-            trees = [_boost(x[rows], burned[rows], self.settings["seed"]) for rows in train]
+            trees = [Trees.fit(x[rows], burned[rows], self.settings["seed"]) for rows in train]
             members, importance = list(trees), np.sqrt(trees[-1].booster.feature_importance("gain"))
         scores = [auc(burned[~rows], m.score(x[~rows])) for m, rows in zip(members[:-1], train, strict=False)]
         validation = {
@@ -145,7 +142,7 @@ class Training:
 def draw_folds(
     places: np.ndarray, burned: np.ndarray, side: float, folds: int, rng: np.random.Generator
 ) -> tuple[BlockFolds, np.ndarray]:
-    """Return folds of blocks and each row's fold. Few burned blocks give fewer folds; one gives smaller blocks."""
+    """Return the blocks and each row's fold. Few burned blocks give fewer folds; one gives smaller blocks."""
     while side >= 10:
         blocks, block = np.unique((places // [1, side, side]).astype(np.int64), axis=0, return_inverse=True)
         for count in range(folds, 1, -1):
@@ -156,11 +153,3 @@ def draw_folds(
             return BlockFolds(side, np.column_stack([blocks, fold])), fold[block]
         side /= 2
     raise InputError("The training fires have too few burned or control pixels for a model. Add a fire.")
-
-
-def _boost(x: np.ndarray, burned: np.ndarray, seed: int) -> Trees:
-    import lightgbm
-
-    options = BOOSTING | {"seed": seed % 2**31}
-    booster = lightgbm.train(options, lightgbm.Dataset(x, burned, params=options), ROUNDS)
-    return Trees(booster.model_to_string(), float(np.log(burned.sum() / (~burned).sum())))

@@ -133,7 +133,7 @@ class _Share:
 
 
 def _rank(share: _Share) -> list[dict[str, Any]]:
-    """Return for each tile the sampled scores, whether each is outside the training areas, and a pixel's area."""
+    """Return each tile's sampled scores, which of them are outside the training areas, and pixel counts."""
     found = []
     for ground in share.feed:
         tile = ground.tile
@@ -213,7 +213,7 @@ def _run(job: Job, plans: list[_Plan]) -> Iterator[tuple[_Plan, Rows | BaseExcep
 def run_trials(
     job: Job, descriptor: str, learner: str, around: Sequence[Fire] | None = None
 ) -> dict[str, pd.DataFrame]:
-    """Return the tables of every trial, or of those that score one of some fires. Finished trials are kept."""
+    """Return the tables of all trials, or of those that score one of some fires. Finished ones are kept."""
     output, names = job.output, parts_of(job.study)[descriptor]
     sources = [job.study.water, *(job.study.descriptors[name] for name in names)]
     per_fire = any(source is not None and source.per_fire for source in sources)
@@ -296,8 +296,8 @@ def verdict(table: pd.DataFrame) -> str:
         years = "–".join(map(str, sorted({own["year"].min(), own["year"].max()})))
         span = f"; {own['top20'].min():.0%} to {own['top20'].max():.0%} by year and region" * (len(own) > 1)
         sentences.append(
-            f"On later fires ({own['fires'].sum()} in {years}), maps trained on the region's earlier fires had "
-            f"{share:.0%} of the burned area in their top 20% of burnable land (chance is 20%{span})."
+            f"On later fires ({own['fires'].sum()} in {years}), maps trained on the region's earlier fires "
+            f"had {share:.0%} of the burned area in their top 20% of burnable land (chance is 20%{span})."
         )
     few = table.loc[table["scope"] == "overall", "fires"].sum() < 10
     return " ".join(sentences + ["With so few fires, a smooth map can do well or badly by luck."] * bool(few))

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import geopandas as gpd
@@ -121,7 +122,7 @@ def _paint(
 def _styles(breaks: list[float]) -> dict[str, Style]:
     """Put the breaks into the classes' labels."""
     cuts = [f"{cut:.3g}" for cut in breaks]
-    ranges = [f"≤ {cuts[0]}", *map(" to ".join, zip(cuts, cuts[1:], strict=False)), f"> {cuts[-1]}"]
+    ranges = [f"≤ {cuts[0]}", *map(" to ".join, pairwise(cuts)), f"> {cuts[-1]}"]
     codes = {
         k: (f"{label} ({ranges[k - 1]})", colour) for k, (label, colour) in LAYERS["classes"].codes.items()
     }
@@ -176,7 +177,10 @@ def _publish(
         for fire in job.fires
         if (fire.name, str(fire.date)) in trained and ground.intersects(fire.geometry)
     ]
-    title = f"{order.name}: wildfire susceptibility" + " (SIMULATED data)" * record["simulated"]
+    title = (
+        f"Wildfire susceptibility in {order.year}: {order.name.removesuffix(f'-{order.year}')}"
+        + " (SIMULATED data)" * record["simulated"]
+    )
     (folder / "preview.png").write(preview(land.window, written, styles, fires, title, notes(record)))
     (folder / "README.txt").write(readme(record, styles).encode())
     output.write_json(f"{order.folder}/map.json", record)

@@ -16,7 +16,7 @@ SIMULATED = "Simulated data: this map shows no real fire or landscape."
 
 def statements(study: Study, used: Iterable[Found], simulated_model: bool = False) -> dict[str, str]:
     """Return the tags of a map that was made from these inputs."""
-    credits = "; ".join(dict.fromkeys(found.credit for found in used if found.credit))
+    credits = "; ".join(dict.fromkeys(found.credit.rstrip(".") for found in used if found.credit))
     tags = {
         "STATEMENT": RESEARCH_ONLY,
         "MEANING": MEANING,

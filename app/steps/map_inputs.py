@@ -121,10 +121,10 @@ def training_fires(job: Job, land: Land, year: int, named: Sequence[str] | None)
         )
         names = ", ".join(fire.name for fire in (earlier or job.fires)[:10])
         raise InputError(
-            f"No fire of the study burned within {job.study.evaluate.region_km:g} km of the area before {year}."
-            f"{later} {NO_TRANSFER} Add the region's past fires to the study or, to map it all the same, name "
-            f"the training fires with --train NAME (repeat it), or --train all. The study has: {names}"
-            + (", ..." if len(earlier or job.fires) > 10 else ".")
+            f"No fire of the study burned within {job.study.evaluate.region_km:g} km of the area before "
+            f"{year}.{later} {NO_TRANSFER} Add the region's past fires to the study or, to map it all the "
+            f"same, name the training fires with --train NAME (repeat it) or --train all. "
+            f"The study has: {names}" + (", ..." if len(earlier or job.fires) > 10 else ".")
         )
     known = {key.lower(): fire for fire in job.fires for key in (fire.slug, fire.name)}
     chosen: dict[str, Fire] = {}

@@ -77,7 +77,7 @@ def training_order(
         causes = "".join(f"\n{p}" for p in job.problems if p.fire in {fire.name for fire in fires})
         kind = InputError if all(problem.bad_input for problem in job.problems) else OSError
         raise kind(
-            f"No training fire has a sample with {descriptor}. Name other fires, or another descriptor.{causes}"
+            f"No training fire has a sample with {descriptor}. Name other fires or descriptors.{causes}"
         )
     training = Training.of(job, usable, descriptor, learner, land.window.epsg)
     require_same(training.layers, training.identities, *inputs.descriptors)

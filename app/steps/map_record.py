@@ -36,7 +36,7 @@ def describe(
         f"A {facts['learner']} model of {facts['descriptor']} ({year - 1} values here), trained on {names}."
     )
     if validation["auc"] is not None:
-        training += f" AUC on held-out blocks of the training fires: {validation['auc']:.2f}; later fires score lower as a rule."
+        training += f" AUC on their held-out blocks: {validation['auc']:.2f} (not a forecast score)."
     if any(int(fire["date"][:4]) >= year for fire in fires):
         training += f" Not a forecast: a training fire is from {year} or later."
     if not nearby:
@@ -97,8 +97,8 @@ def readme(record: Mapping[str, Any], styles: Mapping[str, Style]) -> str:
     area = record["applicability"]
     error = (
         f"The area of applicability comes from an approximate search. Against the exact one, on "
-        f"{area['checked_pixels']:,} pixels of this map, it puts {area['wrongly_inside']:.1%} wrongly inside and "
-        f"{area['wrongly_outside']:.1%} wrongly outside."
+        f"{area['checked_pixels']:,} pixels of this map, it puts {area['wrongly_inside']:.1%} wrongly "
+        f"inside and {area['wrongly_outside']:.1%} wrongly outside."
     )
     files = {f"{name}.tif": style.meaning for name, style in styles.items()} | OTHER_FILES
     paragraphs = [f"{record['name']}: wildfire susceptibility in {record['year']}", *notes(record), error]

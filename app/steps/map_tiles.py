@@ -65,7 +65,7 @@ def paint(task: Painting) -> None:
 
 
 def survey(parts: Parts, land: Land, location: Location, block_m: float) -> dict[str, Any]:
-    """Return the class `breaks`, the measured error of the applicability, blocks to label, and `skipped` inputs."""
+    """Return the class `breaks`, the applicability's measured `error`, `advice` and `skipped` inputs."""
     model = cached_model(location, location.version())
     tiles = [unpack(parts.file(tile, SAMPLES).read()) for tile in land.tiles]
     score, x, quick, xy = (

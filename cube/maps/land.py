@@ -30,8 +30,8 @@ class Land(NamedTuple):
         west, _, east, _ = outline.bounds
         if not max(500_000 - west, east - 500_000) <= REACH_M or outline.area > MOST_KM2 * 1e6:
             raise InputError(
-                f"The area is too large for one map: the limits are {MOST_KM2:,} km², and {REACH_M // 1000:,} km "
-                "east and west of the middle of its UTM zone. Map it in parts."
+                f"The area is too large for one map: the limits are {MOST_KM2:,} km², and "
+                f"{REACH_M // 1000:,} km east and west of the middle of its UTM zone. Map it in parts."
             )
         window = Window.around(epsg, np.round(outline.bounds, 3))
         tiles = window.tiles()
@@ -44,7 +44,7 @@ class Land(NamedTuple):
 
     @classmethod
     def of_lonlat(cls, outline: BaseGeometry) -> "Land":
-        """Place an outline on the grid of the zone at its middle, continued over zone edges and the equator."""
+        """Place an outline on the grid of its middle zone, continued over zone edges and the equator."""
         west, south, east, north = outline.bounds
         if south < -80 or north > 84 or east - west > 60:
             raise InputError(

@@ -40,7 +40,7 @@ def _read(parts: Parts, tile: Window, name: str, breaks: Sequence[float]) -> np.
 
 @dataclass(frozen=True, eq=False)
 class Written:
-    """A small picture of a layer, NaN where it has no data, its colour range, and the hectares of each code."""
+    """A layer's thumbnail, NaN where it has no data, its colour range, and the hectares of each code."""
 
     thumbnail: np.ndarray
     limits: tuple[float, float]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import shapely
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -15,7 +16,7 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.grid import Window
 from embercube.cube.maps.layers import Written
-from embercube.cube.maps.styles import Style, rgba
+from embercube.cube.maps.styles import CLEAR, Style, rgba
 
 TITLES = {
     "score": "Relative score",
@@ -23,9 +24,18 @@ TITLES = {
     "spread": "Spread between models",
     "applicability": "Area of applicability",
 }
-OUTLINE = "#08519c"
-PANEL, LEGEND, MARGIN = 4.3, 2.0, 0.7
+OUTLINE, NO_SCORE = "#08519c", "#ededed"
+PANEL, LEGEND, MARGIN = 4.3, 2.25, 0.7
 """Inches."""
+
+
+def _paint_codes(axes: Axes, layer: Written, style: Style, extent: Any) -> list[Any]:
+    """Draw a layer of codes, and return its legend."""
+    colours = np.zeros((*layer.thumbnail.shape, 4), np.uint8)
+    for code, (_, colour) in style.codes.items():
+        colours[layer.thumbnail == code] = rgba(colour)
+    axes.imshow(colours, extent=extent)
+    return [Patch(fc=c, ec="#777777", lw=0.4, label=label) for label, c in style.codes.values() if c != CLEAR]
 
 
 def preview(
@@ -57,25 +67,27 @@ def preview(
         axes = figure.add_axes(
             (left / page_width, bottom / page_height, width / page_width, height / page_height)
         )
-        handles: list[Any] = []
-        for shown in [name, *["non_burnable", "recently_burned"] * (name == "classes")]:
-            layer, style, extent = layers[shown], styles[shown], (west, east, south, north)
-            if style.codes:
-                colours = np.zeros((*layer.thumbnail.shape, 4), np.uint8)
-                for code, (label, colour) in style.codes.items():
-                    alpha = rgba(colour)[3] * (0.55 if shown == "recently_burned" else 1)
-                    colours[layer.thumbnail == code] = *rgba(colour)[:3], alpha
-                    if alpha and (shown == name or layer.hectares[code]):
-                        handles.append(Patch(fc=colour, ec="#777777", lw=0.4, alpha=alpha / 255, label=label))
-                axes.imshow(colours, extent=extent)
-            else:
-                ramp = LinearSegmentedColormap.from_list(name, list(style.ramp))
-                image = axes.imshow(
-                    layer.thumbnail, ramp, vmin=layer.limits[0], vmax=layer.limits[1], extent=extent
-                )
-                bar = figure.colorbar(image, axes.inset_axes((1.04, 0, 0.04, 1)), extend="both")
-                bar.set_label("log-odds" if name == "score" else "standard deviation of the score", size=8)
-                bar.ax.tick_params(labelsize=8)
+        axes.set_facecolor(NO_SCORE)
+        extent, handles = (west, east, south, north), []
+        if styles[name].codes:
+            handles = _paint_codes(axes, layers[name], styles[name], extent)
+        else:
+            ramp, (low, high) = (
+                LinearSegmentedColormap.from_list(name, styles[name].ramp),
+                layers[name].limits,
+            )
+            image = axes.imshow(layers[name].thumbnail, ramp, vmin=low, vmax=high, extent=extent)
+            bar = figure.colorbar(image, axes.inset_axes((1.04, 0, 0.15 / width, 1)), extend="both")
+            bar.set_label("log-odds" if name == "score" else "standard deviation of the score", size=8)
+            bar.ax.tick_params(labelsize=8)
+        if name == "classes" and layers["non_burnable"].hectares[1]:
+            handles += _paint_codes(axes, layers["non_burnable"], styles["non_burnable"], extent)
+        burned = layers["recently_burned"].thumbnail == 1
+        if name == "classes" and burned.any() and min(burned.shape) > 1:
+            axes.contourf(burned, [0.5, 1.5], colors="none", hatches=["////"], extent=extent, origin="upper")
+            handles.append(Patch(fc="none", lw=0, hatch="////", label="recently burned"))
+        if handles and np.isnan(layers["score"].thumbnail).any():
+            handles.append(Patch(fc=NO_SCORE, ec="#777777", lw=0.4, label="no score"))
         for ring in rings:
             axes.plot(*shapely.get_coordinates(ring).T / 1000, color=OUTLINE, lw=0.8)
         if handles:

@@ -44,7 +44,7 @@ LAYERS = {
         scale=1 / AT_THRESHOLD,
     ),
     "non_burnable": Style(
-        "1 on land that cannot burn", codes={0: ("other", CLEAR), 1: ("non-burnable", "#9aa5b1")}
+        "1 on land that cannot burn", codes={0: ("other", CLEAR), 1: ("non-burnable", "#8fb3cc")}
     ),
     "recently_burned": Style(
         "1 on land known to have burned in the years before",
@@ -63,7 +63,8 @@ def qml(style: Style, low: float, high: float) -> bytes:
     if style.codes:
         kind = 'type="paletted"'
         entries = (
-            f'<paletteEntry value="{code}" color="{colour[:7]}" alpha="{rgba(colour)[3]}" label={quoteattr(label)}/>'
+            f'<paletteEntry value="{code}" color="{colour[:7]}" alpha="{rgba(colour)[3]}" '
+            f"label={quoteattr(label)}/>"
             for code, (label, colour) in style.codes.items()
         )
         body = f"<colorPalette>{''.join(entries)}</colorPalette>"

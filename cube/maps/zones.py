@@ -22,7 +22,7 @@ MEANS = [*SHARES, "mean_score", "applicable_share", "recently_burned_share"]
 
 
 def tally(folder: Location, grid: Window, zones: Sequence[BaseGeometry]) -> pd.DataFrame:
-    """Return one row per zone, given in the map's metres. Means and shares are of its burnable, scored land."""
+    """Return one row per zone, given in the map's metres. Means and shares are of its burnable land."""
     sums, tree = np.zeros((len(zones), 2 + len(MEANS))), shapely.STRtree(zones)
     with ExitStack() as stack:
         files = [stack.enter_context(open_cog(folder / f"{name}.tif")) for name in NEEDED]
