@@ -31,6 +31,9 @@ def evaluate(
     lat_column: Annotated[str | None, _column("latitudes")] = None,
     date_column: Annotated[str | None, _column("ignition dates")] = None,
     region_column: Annotated[str | None, _column("region names")] = None,
+    role_column: Annotated[str | None, _column("roles, benchmark or pair")] = None,
+    block_column: Annotated[str | None, _column("block numbers")] = None,
+    date_order: Annotated[str | None, Option(help="Table: dmy or mdy, for dates such as 01/02/2024.")] = None,
     block_m: Annotated[float | None, Option(help="Table: side of the blocks. Default: 5000.")] = None,
     seed: Annotated[int | None, Option(help="Table: the random seed. Default: 0.", min=0)] = None,
     table_only: TableOnly = False,
@@ -42,9 +45,10 @@ def evaluate(
     common: dict[str, Any] = {"only": only, "lightgbm": lightgbm}
     common |= {"workers": workers, "memory": memory, "scheduler": scheduler}
     named = {"fire": fire_column, "burned": burned_column, "lon": lon_column, "lat": lat_column}
-    named |= {"date": date_column, "region": region_column}
+    named |= {"date": date_column, "region": region_column, "role": role_column, "block": block_column}
     columns = {role: name for role, name in named.items() if name is not None}
     table = {"columns": columns or None, "categorical": categorical, "block_m": block_m, "seed": seed}
+    table["date_order"] = date_order
     given: dict[str, Any] = {option: value for option, value in table.items() if value is not None}
     if not features:
         if given and source.suffix.lower() == ".toml":
