@@ -93,7 +93,8 @@ def _recipe(
     if labels.too_thin(area.perimeter, settings.interior_m):
         raise InputError(too_thin_message(settings))
     request = Request(area.tiles, fire.descriptor_year, fire.name)
-    keys, provenance, found = {}, {}, {}
+    keys, found = {}, {}
+    provenance: dict[str, dict[str, Any]] = {}
     for name, source in ({"label": water} | job.study.descriptors).items():
         if source is None:
             continue
@@ -146,7 +147,7 @@ def _pinned(stored: Cube | None, name: str, source: Source, asked: str) -> Found
     is_local = any(isinstance(value, str) and Path(value).is_absolute() for value in settings)
     if stored is None or record.get("request") != asked or is_local or not is_plain:
         return None
-    inputs = tuple(Input(**item | {"paths": tuple(item["paths"])}) for item in stored.inputs(name))
+    inputs = tuple(replace(Input(**item), paths=tuple(item["paths"])) for item in stored.inputs(name))
     facts = {key: record[key] for key in ("year", "identity", "credit", "facts")}
     return Found(Layer.from_json(record["layer"]), inputs, **facts)
 
@@ -155,7 +156,8 @@ def _scar(job: Job, fire: Fire) -> labels.Scar:
     """Gather the other fires that burned nearby from the descriptor year to the end of this fire's year."""
     window = fire.area.window
     near = job.burns.iloc[np.sort(job.burns.sindex.query(window.footprint(), predicate="intersects"))]
-    earlier, later = [], []
+    earlier: list[Any] = []
+    later: list[Any] = []
     for slug, when, geometry in zip(near["slug"], near["date"], near.geometry, strict=True):
         if slug != fire.slug and fire.descriptor_year <= when.year <= fire.date.year:
             before = datetime.date(when.year, when.month, when.day) < fire.date

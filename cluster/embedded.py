@@ -44,7 +44,7 @@ class _Nanny(Nanny):
     saved: tuple[ModuleType, dict[str, str | None]]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, worker_class=_QuietWorker, **kwargs)
+        super().__init__(*args, **kwargs | {"worker_class": _QuietWorker})
 
     async def instantiate(self) -> Any:
         cls = _Nanny
@@ -65,7 +65,7 @@ class _Nanny(Nanny):
 
     async def kill(self, timeout: float = 5, reason: str = "nanny-kill") -> None:
         """Stop at once: every write is atomic, so a task need not be waited for."""
-        if self.process is not None and self.process.status == Status.running:
+        if self.process and self.process.process and self.process.status == Status.running:
             await self.process.process.kill()
             await self.process.stopped.wait()
         else:

@@ -23,7 +23,7 @@ class IncompleteCube(StoreError):
     """A build has begun on the cube and not finished."""
 
 
-def checksum(data: bytes) -> str:
+def checksum(data: bytes | memoryview) -> str:
     return xxhash.xxh3_128_hexdigest(data)
 
 

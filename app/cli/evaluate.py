@@ -47,7 +47,12 @@ def evaluate(
     named = {"fire": fire_column, "burned": burned_column, "lon": lon_column, "lat": lat_column}
     named |= {"date": date_column, "region": region_column, "role": role_column, "block": block_column}
     columns = {role: name for role, name in named.items() if name is not None}
-    table = {"columns": columns or None, "categorical": categorical, "block_m": block_m, "seed": seed}
+    table: dict[str, Any] = {
+        "columns": columns or None,
+        "categorical": categorical,
+        "block_m": block_m,
+        "seed": seed,
+    }
     table["date_order"] = date_order
     given: dict[str, Any] = {option: value for option, value in table.items() if value is not None}
     if not features:

@@ -49,11 +49,11 @@ def build(job: Job) -> None:
     worthwhile = (fill for fill, slugs in tasks.items() if not failed.issuperset(slugs))
     for outcome in job.runner.map(operator.call, worthwhile, label="Building cubes", total=len(tasks)):
         slugs = tasks[outcome.item]
-        for slug, error in zip(slugs, outcome.value or [outcome.error] * len(slugs), strict=True):
+        for slug, cause in zip(slugs, outcome.value or [outcome.error] * len(slugs), strict=True):
             open_tasks[slug] -= 1
-            if error is not None:
+            if cause is not None:
                 failed.add(slug)
-                job.fail(job.recipes[slug].fire, "build", error)
+                job.fail(job.recipes[slug].fire, "build", cause)
             elif not open_tasks[slug] and slug not in failed:
                 _finish(job, job.recipes[slug])
     job.require_fires()
