@@ -7,8 +7,30 @@ from scipy.spatial import KDTree
 
 TRIES = 20
 """Rows tried as a centre for each patch wanted."""
+NEIGHBOUR = 6
+"""The distance to this nearest row of its class measures the room around a row."""
+EVEN_ENOUGH = 0.75
 CONTROLS_KEPT = 0.75
 """The most of a table's controls that a patch must be able to muster, since its gap takes some."""
+
+
+def evenly_dense(xy: np.ndarray, burned: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the rows that remain once the denser class is thinned to the density of the other.
+
+    Samples are usually far denser in the scar. A patch of as many rows elsewhere would then cover more ground
+    and more blocks, score more steadily, and let the real scar stand out by chance.
+    """
+    classes = np.flatnonzero(~burned), np.flatnonzero(burned)
+    if min(map(len, classes)) <= NEIGHBOUR:
+        return np.arange(len(xy))
+    room = np.array(
+        [np.median(KDTree(xy[rows]).query(xy[rows], [NEIGHBOUR + 1])[0]) ** 2 for rows in classes]
+    )
+    if not 0 < room.min() < EVEN_ENOUGH * room.max():
+        return np.arange(len(xy))
+    counts = np.ceil(room / room.max() * list(map(len, classes))).astype(int)
+    kept = [rng.choice(rows, count, replace=False) for rows, count in zip(classes, counts, strict=True)]
+    return np.sort(np.concatenate(kept))
 
 
 def draw_patches(

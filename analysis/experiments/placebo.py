@@ -17,7 +17,7 @@ from embercube.analysis.errors import Unsupported
 from embercube.analysis.folds import Folds
 from embercube.analysis.kinds import from_source
 from embercube.analysis.metrics import aucs
-from embercube.analysis.patches import draw_patches
+from embercube.analysis.patches import draw_patches, evenly_dense
 from embercube.analysis.study import Study
 
 ALONE = True
@@ -114,16 +114,18 @@ def _moved(case: Case, sizes: tuple[int, int]) -> Iterator[Placement]:
 
 
 def _patches(case: Case, sizes: tuple[int, int]) -> Iterator[Placement]:
-    xy = case.sample.xy
-    real = xy[case.burned].mean(axis=0)
+    kept = evenly_dense(case.sample.xy, case.burned, case.rng("placebo thinning"))
+    xy, labels, blocks = case.sample.xy[kept], case.burned[kept], case.block[kept]
+    real = xy[labels].mean(axis=0)
+    fewest = min(case.settings.folds, *(len(np.unique(blocks[rows])) for rows in (labels, ~labels)))
 
     def fills_folds(rows: np.ndarray) -> bool:
-        return bool(np.count_nonzero(np.bincount(case.block[rows])) >= case.settings.folds)
+        return bool(np.count_nonzero(np.bincount(blocks[rows])) >= fewest)
 
-    patches = draw_patches(xy, case.burned, sizes, case.settings.placebos, case.rng("placebo"), fills_folds)
+    patches = draw_patches(xy, labels, sizes, case.settings.placebos, case.rng("placebo"), fills_folds)
     for centre, rows, burned in patches:
-        block = np.unique(case.block[rows], return_inverse=True)[1]
-        yield Placement(centre - real, case.sample.values[rows], burned, block)
+        block = np.unique(blocks[rows], return_inverse=True)[1]
+        yield Placement(centre - real, case.sample.values[kept[rows]], burned, block)
 
 
 def _score(case: Case, placement: Placement, folds: Folds, number: int) -> list[float]:

@@ -58,7 +58,7 @@ def test_no_work_starts_no_cluster(monkeypatch):
 
 
 def test_the_active_client_is_used_with_one_blas_thread_and_left_open():
-    import numpy  # noqa: F401
+    import scipy.linalg  # noqa: F401
 
     before = blas_threads()(0)
     with Client(
