@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import cloudpickle
+from threadpoolctl import threadpool_limits
 
 from embercube.cluster.progress import progress_bar
-from embercube.cluster.task import call, one_thread
+from embercube.cluster.task import call
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -143,7 +144,8 @@ class Runner:
         waiting = iter(items)
         first = list(itertools.islice(waiting, 1))
         if first:
-            with progress_bar(label, total, self.progress) as advance:
+            # Workers that are threads of this process change its limits, which the caller gets back.
+            with progress_bar(label, total, self.progress) as advance, threadpool_limits(1):
                 for outcome in self._run(function, itertools.chain(first, waiting)):
                     advance()
                     yield outcome
@@ -201,7 +203,7 @@ class InlineRunner(Runner):
     def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
         for item in waiting:
             try:
-                with one_thread():
+                with threadpool_limits(1):
                     outcome = Outcome(item, function(item))
             except Exception as error:
                 outcome = Outcome(item, error=error)

@@ -1,30 +1,10 @@
 """What happens around each task on a worker."""
 
 import pickle
-import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from threadpoolctl import threadpool_limits
-
-_guard = threading.Lock()
-_running: list[Any] = []
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Hold BLAS and OpenMP to one thread until the last of the tasks in this process ends."""
-    with _guard:
-        _running.append(threadpool_limits(1))
-    try:
-        yield
-    finally:
-        with _guard:
-            limits = _running.pop()
-            if not _running:
-                limits.restore_original_limits()
 
 
 def call(check: bytes, payload: bytes) -> tuple[Any, Exception | None]:
@@ -35,8 +15,8 @@ def call(check: bytes, payload: bytes) -> tuple[Any, Exception | None]:
     try:
         pickle.loads(check)()
         function, item = pickle.loads(payload)
-        with one_thread():
-            return function(item), None
+        threadpool_limits(1)  # never undone here, since the worker's other threads may be mid-task
+        return function(item), None
     except Exception as error:
         try:
             portable = pickle.loads(pickle.dumps(error))
