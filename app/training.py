@@ -53,7 +53,7 @@ class Training:
         """Plan the training on sampled fires that have the descriptor."""
         fires = sorted(fires, key=lambda fire: (fire.date, fire.area.window, fire.area_ha))
         study, names = job.study, parts_of(job.study)[descriptor]
-        layers, identities = ({name: own[name] for name in names} for own in (job.layers, job.identities))
+        layers, identities = {n: job.layers[n] for n in names}, {n: job.identities[n] for n in names}
         credits = {job.recipes[fire.slug].found[name].credit for fire in fires for name in names}
         facts = {"descriptor": descriptor, "learner": learner, "simulated": study.simulated}
         facts["credits"] = sorted(credits - {""})
@@ -96,7 +96,7 @@ class Training:
             trees = [Trees.fit(x[rows], burned[rows], self.settings["seed"]) for rows in train]
             members, importance = list(trees), np.sqrt(trees[-1].booster.feature_importance("gain"))
         scores = [auc(burned[~rows], m.score(x[~rows])) for m, rows in zip(members[:-1], train, strict=False)]
-        validation = {
+        validation: dict[str, Any] = {
             "rows": len(x),
             "burned": int(burned.sum()),
             "block_m": blocks.side,

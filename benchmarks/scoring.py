@@ -73,7 +73,7 @@ def main() -> None:
         return np.block([tiles[:2], tiles[2:]])
 
     # The peer gets the same weights, float32 throughout, and the block height that suits it best.
-    piped = make_pipeline(StandardScaler(), LogisticRegression()).fit(x, burned)
+    piped = make_pipeline(StandardScaler(), LogisticRegression(tol=1)).fit(x, burned)
     piped[0].mean_, piped[0].scale_ = model.mean.astype("f4"), model.scale.astype("f4")
     piped[1].coef_ = (model.weights * model.scale).astype("f4")[None]
     piped[1].intercept_ = np.float32([model.intercept + model.weights @ model.mean])

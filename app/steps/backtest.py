@@ -193,8 +193,8 @@ def _run(job: Job, plans: list[_Plan]) -> Iterator[tuple[_Plan, Rows | BaseExcep
         areas = {"land": feed.land.outline.area, "burned": sum(scar.area for scar in plan.scars)}
         strides = {kind: stride_for(area, SAMPLE) for kind, area in areas.items()}
         for part in feed.split(feed.land.tiles, max(1, job.runner.slots // len(plans))):
-            shapes = (near(own, part.land.window) for own in (plan.scars, [plan.seen]))
-            shares.append(_Share(number, part, trained.value, *shapes, strides))
+            scars, seen = (near(own, part.land.window) for own in (plan.scars, [plan.seen]))
+            shares.append(_Share(number, part, trained.value, scars, seen, strides))
     left = np.bincount(np.array([share.number for share in shares], int))
     gathered: dict[int, list[Any]] = defaultdict(list)
     for outcome in job.runner.map(_rank, shares, label="Backtest: mapping"):

@@ -134,7 +134,7 @@ def map_fires(job: Job) -> pd.DataFrame:
     if not errors:
         (output / DRAFTS).delete_folder()
 
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for slug, fire in fires.items():
         if slug in errors:
             job.report_problem(fire.name, "map", errors[slug])

@@ -30,7 +30,7 @@ def keep(parts: Parts, ground: Ground, planes: Mapping[str, np.ndarray], burned:
 def _read(parts: Parts, tile: Window, name: str, breaks: Sequence[float]) -> np.ndarray:
     if name == "classes":
         score = _read(parts, tile, "score", breaks)
-        classes = sum(((score > cut).view(np.uint8) for cut in np.float32(breaks)), np.uint8(1))
+        classes = sum(((score > cut).view(np.uint8) for cut in np.array(breaks, np.float32)), np.uint8(1))
         return classes * (np.isfinite(score) & (_read(parts, tile, "non_burnable", breaks) == 0))
     if name == "applicability":
         codes = _read(parts, tile, "dissimilarity", breaks)

@@ -53,7 +53,7 @@ def preview(
     foot = 0.2 + 0.17 * len(lines)
     page_height = foot + 2 * (height + 0.85) + 0.5
     figure = Figure((page_width, page_height))
-    inches = {"transform": figure.dpi_scale_trans, "parse_math": False}
+    inches: dict[str, Any] = {"transform": figure.dpi_scale_trans, "parse_math": False}
     figure.text(MARGIN, page_height - 0.35, title, size=14, weight="bold", **inches)
     figure.text(MARGIN, 0.15, "\n".join(lines), size=8.5, color="#333333", linespacing=1.4, **inches)
     west, south, east, north = np.array(grid.bounds) / 1000

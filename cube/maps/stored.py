@@ -1,6 +1,7 @@
 """Score a stored cube chunk by chunk, each block with a model of its own."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,9 @@ from embercube.cube.maps.linear import Linear
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import VALUES
 from embercube.zarr_store.metadata import CHUNK
+from embercube.zarr_store.shards import Index, ShardedArray
+
+READ_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,14 @@ def _by_chunk(plane: np.ndarray) -> np.ndarray:
     return plane.reshape(rows, CHUNK, columns, CHUNK).swapaxes(1, 2).reshape(rows, columns, -1)
 
 
+def _fetch(stored: ShardedArray, box: tuple[slice, slice]) -> Iterator[tuple[Index, memoryview]]:
+    """From a disk, read a few chunks at a time, so that they are decoded while still in the cache."""
+    chunks = stored.chunks_in((slice(0, stored.shape[0]), *box))
+    step = max(1, READ_BYTES // math.prod(stored.chunk)) if stored.location.is_local else len(chunks)
+    for first in range(0, len(chunks), step):
+        yield from stored.fetch(chunks[first : first + step])
+
+
 def score_tile(cube: Cube, tile: Window, bands: Sequence[Band]) -> np.ndarray:
     """Return float32 (band, y, x), NaN where a band's descriptor is missing. Each chunk is decoded once."""
     edges = (side // CHUNK * CHUNK for side in (tile.top, tile.left))
@@ -56,7 +68,7 @@ def score_tile(cube: Cube, tile: Window, bands: Sequence[Band]) -> np.ndarray:
         stored, absent = cube.array(name), np.ones(blocks.shape[:2], bool)
         scale = _by_chunk(cube.array(name, "scale").read(*box)) if layer.encoding == "scaled" else None
         values = np.empty(stored.chunk, stored.dtype)
-        for (_, row, column), data in stored.fetch(stored.chunks_in((slice(0, len(layer.bands)), *box))):
+        for (_, row, column), data in _fetch(stored, box):
             row, column = row - box[0].start // CHUNK, column - box[1].start // CHUNK
             absent[row, column] = False
             arrays = {VALUES: stored.decode(data, values)}
