@@ -6,14 +6,22 @@ from dataclasses import dataclass, field
 import pandas as pd
 from scipy.special import stdtrit
 
+from embercube.analysis.overview import mean_by
 from embercube.reporting.findings import Findings, count
 
 FEWEST_FIRES = 3
 """For an interval over fires. A smooth map can hit one or two scars by luck."""
 SMALL_LOSS = 0.05
+WEAK = 0.55
+"""Many fires can put a mean AUC clearly above 0.5 that is of no use."""
 RESTORED_WITHIN = 0.02
 LEVEL = 0.05
 YES, PARTLY, NO, UNSURE, UNTESTED = "Yes", "Partly", "No", "Inconclusive", "Not tested"
+BARELY = "Barely above chance"
+PATCHES_CAVEAT = (
+    " Without cubes the made-up scars are patches of the sample, and that test passes too often: about 12 % "
+    "of simulated landscapes with no signal, not 5 %. Build the cubes to confirm a pass."
+)
 Finding = tuple[str, str] | None
 """A verdict and the sentence behind it; None if the descriptor has no result."""
 
@@ -70,7 +78,7 @@ def _beside_reference(found: Findings, name: str, column: str, fires: pd.Index) 
     if not found.embeddings or found.reference is None:
         return ""
     other = found.by_fire("summary", column, descriptor=found.reference).reindex(fires)
-    return "" if other.isna().any() else f" On the same fires {found.reference} scores {other.mean():.2f}."
+    return "" if other.isna().any() else f" There {found.reference} scores {other.mean():.2f}."
 
 
 def _within(found: Findings) -> Answer:
@@ -141,7 +149,13 @@ def _within_note(found: Findings) -> str:
     )
 
 
+def has_patches(found: Findings) -> bool:
+    return found.has("placebo") and len(found.rows("placebo", method="patches")) > 0
+
+
 def _placebo(found: Findings) -> Answer:
+    loose = has_patches(found)
+
     def combined(name: str, reference: str | None) -> pd.Series | None:
         rows = found.rows("placebo_combined", descriptor=name, reference=reference)
         return rows.iloc[0] if len(rows) else None
@@ -158,21 +172,22 @@ def _placebo(found: Findings) -> Answer:
             text += f" for the {test['fires']:,} of {len(own):,} fires chosen to share no land"
         elif len(own) > 1:
             text += f" for {len(own):,} fires together"
-        text += f" (singly, {(own['p_value'] <= LEVEL).sum():,} at p ≤ {LEVEL})." if len(own) > 1 else "."
+        text += f" (singly, {(own['p_value'] <= LEVEL).sum():,} at p≤{LEVEL})." if len(own) > 1 else "."
         if found.embeddings and (gain := combined(name, found.reference)) is not None:
             reading = "is larger than on made-up scars" if gain["p_value"] <= LEVEL else "is inconclusive"
             text += f" Its gain over {found.reference} {reading} ({_p(gain['p_value'])})."
-        return YES if test["p_value"] <= LEVEL else UNSURE, text
+        return UNSURE if test["p_value"] > LEVEL else "Perhaps" if loose else YES, text
 
     note = (
         "Any patch of land differs from its surroundings, so made-up scars set the chance level. The test "
         "misses most smooth signals: a large p is inconclusive, not a finding against the descriptor."
     )
+    note += PATCHES_CAVEAT * loose
     return _answer(found, "placebo", "Does it beat the placebo?", judge, note, found.why_skipped("placebo"))
 
 
 def _p(value: float) -> str:
-    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"
+    return "p<0.001" if value < 0.001 else f"p={value:.3f}"
 
 
 def _elsewhere(found: Findings) -> Answer:
@@ -188,7 +203,9 @@ def _elsewhere(found: Findings) -> Answer:
             )
             text += f" in the {len(loss):,} with one" * (len(loss) < len(auc))
         loses = len(loss) > 0 and loss.mean() >= SMALL_LOSS
-        if _side(auc, 0.5) > 0:
+        if _side(auc, 0.5) > 0 and auc.mean() < WEAK:
+            verdict = BARELY
+        elif _side(auc, 0.5) > 0:
             verdict = PARTLY if loses else YES if len(loss) else "Above chance"
         else:
             verdict = NO if _side(auc, 0.5) < 0 or (loses and _side(loss, 0) > 0) else UNSURE
@@ -229,12 +246,12 @@ def _adaptation(found: Findings) -> Answer:
         )
         how = count(blocks, "local block") + (" alone" if training == "local" else " added to other regions")
         text = (
-            f"AUC {auc:.2f} with {how if blocks else 'no local block'}, against {goal:.2f} within the fire "
+            f"AUC {auc:.3f} with {how if blocks else 'no local block'}, against {goal:.3f} within the fire "
         )
         verdict = (
             f"More than {blocks}" if not reached else count(blocks, "block") if blocks else "None needed"
         )
-        return verdict, f"{text}({count(fires, 'fire')})."
+        return verdict, f"{text}({count(fires, 'fire')}).{_lead_returns(found, name)}"
 
     note = (
         f"The fewest labelled {found.block_m:,g} m blocks of the new fire that bring the mean AUC "
@@ -242,6 +259,23 @@ def _adaptation(found: Findings) -> Answer:
     )
     missing = found.why_skipped("adaptation" if not found.has("adaptation") else "within")
     return _answer(found, "adaptation", "How many local blocks restore it?", judge, note, missing)
+
+
+def _lead_returns(found: Findings, name: str) -> str:
+    """Say from how many blocks on an embedding stays ahead of the reference, both trained on those alone."""
+    if not found.embeddings or found.reference is None:
+        return ""
+    own, other = (
+        mean_by(found.rows("adaptation", descriptor=descriptor, training="local"), ["blocks", "fire"])
+        for descriptor in (name, found.reference)
+    )
+    gain = (own - other).dropna().groupby(level="blocks").mean()
+    if gain.empty:
+        return ""
+    ahead = gain.index[(gain > 0)[::-1].cummin()[::-1]]
+    if ahead.empty:
+        return f" Not ahead of {found.reference} with {count(gain.index[-1], 'local block')}."
+    return f" Ahead of {found.reference} from {count(ahead[0], 'local block')} on."
 
 
 def _forecast(found: Findings) -> Answer:
@@ -253,7 +287,8 @@ def _forecast(found: Findings) -> Answer:
         text += _beside_reference(found, name, "forecast_auc", auc.index)
         if len(near := found.by_fire("forecast", descriptor=name, training="nearby", gap=True)):
             text += f" From earlier neighbours alone: {near.mean():.2f} ({count(len(near), 'fire')})."
-        return {1: "Above chance", 0: UNSURE, -1: NO}[_side(auc, 0.5)], text + _few(auc)
+        above = BARELY if auc.mean() < WEAK else "Above chance"
+        return {1: above, 0: UNSURE, -1: NO}[_side(auc, 0.5)], text + _few(auc)
 
     note = (
         "Trained on fires of earlier years only. It ranks land around a fire that did happen, and says "

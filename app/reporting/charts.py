@@ -16,7 +16,7 @@ class Chart:
     ----------
     kind, data
         `dots`: `row, descriptor, value`, and optionally `low, high` (a bar), `other` (a hollow marker) and
-        `cloud` (a list of values). `curves`: `x, descriptor, value`, and optionally `low, high` (a band).
+        `cloud` (a list of values). `curves`: `x, descriptor, value`, and optionally `low, high`.
         `matrix`: `row, column, value`.
     label
         Names the values.

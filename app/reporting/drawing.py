@@ -174,10 +174,11 @@ def _dots(chart: Chart, panels: dict[str, pd.DataFrame], styles: dict[str, Style
             ax.axvline(line, color="#666666", lw=0.7, ls=(0, (3, 2)), zorder=1)
         ax.set(xlim=_limits(rows if chart.own_scales else everything, line), ylim=(len(places) - 0.5, -0.5))
         ax.set(title=title, xlabel=chart.x_labels.get(title, chart.label))
-        ax.set_yticks(*((range(len(places)), labels) if ax is axes[0] else ([],)))
+        ax.set_yticks([])
         ax.xaxis.set_major_locator(MaxNLocator(6 if len(panels) < 3 else 4, steps=[1, 2, 5, 10]))
         ax.grid(axis="x")
         ax.spines["left"].set_visible(False)
+    axes[0].set_yticks(range(len(places)), labels)
     return figure
 
 
@@ -193,12 +194,15 @@ def _curves(chart: Chart, panels: dict[str, pd.DataFrame], styles: dict[str, Sty
         def place(x: Any, log: bool = title in chart.log_x, zero: float = min(smallest, 1e9) / 2) -> Any:
             return np.log2(np.maximum(x, zero)) if log else x
 
-        for name, (colour, marker) in styles.items():
+        for number, (name, (colour, marker)) in enumerate(styles.items()):
             own = rows[rows["descriptor"] == name].sort_values("x")
-            x = place(own["x"].to_numpy(float))
-            if "low" in own and len(own):
-                ax.fill_between(x, own["low"], own["high"], color=colour, alpha=0.1, lw=0)
-            ax.plot(x, own["value"], color=colour, marker=marker, ms=3.8 * (len(own) < 20), lw=1.2)
+            x, dense = place(own["x"].to_numpy(float)), len(own) >= 20
+            if "low" in own and dense:
+                ax.fill_between(x, own["low"], own["high"], color=colour, alpha=0.15, lw=0)
+            elif "low" in own:
+                x = x + (number - (len(styles) - 1) / 2) * 0.015 * np.ptp(place(ticks))
+                ax.vlines(x, own["low"], own["high"], color=colour, alpha=0.45, lw=0.9)
+            ax.plot(x, own["value"], color=colour, marker="" if dense else marker, ms=3.8, lw=1.2)
         if title in chart.log_x:
             shown = ticks if len(ticks) <= 9 else 10.0 ** np.arange(-9, 9)
             shown = shown[(shown >= ticks[0]) & (shown <= ticks[-1])]
@@ -237,7 +241,7 @@ def _matrix(chart: Chart, panels: dict[str, pd.DataFrame]) -> Figure:
             edges, edges, values, cmap=colours, vmin=2 * middle - 1, vmax=1, ec="white", lw=0.4
         )
         for y, x in np.argwhere(np.isfinite(values)) if side / size > 0.2 else ():
-            ink = "white" if abs(values[y, x] - middle) > 0.6 * (1 - middle) else INK
+            ink = "white" if abs(values[y, x] - middle) > 0.5 * (1 - middle) else INK
             ax.text(x, y, f"{values[y, x]:.2f}", ha="center", va="center", size=5.5, color=ink)
         step = 1 if size <= 12 else 2
         ax.set(title=_short(title, lines=1), xlabel=chart.x_labels["column"], ylim=(size - 0.5, -0.5))

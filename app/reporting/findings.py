@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#222222", "#56B4E9", "#999999")
 """After Okabe and Ito's palette, which readers with any common colour blindness can tell apart."""
-MARKERS = "osD^vPX"
+MARKERS = "osD^vpX"
 """One fewer than the colours, so that no pair of colour and marker repeats before the 57th descriptor."""
 Style = tuple[str, str]
 
@@ -116,4 +116,4 @@ def over_fires(table: pd.DataFrame, keys: Sequence[str], column: str = "auc") ->
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

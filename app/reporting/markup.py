@@ -26,13 +26,8 @@ def cell(value: Any) -> str:
     if isinstance(value, int | np.integer):
         return f"{value:,}"
     if isinstance(value, float | np.floating):
-        return (
-            f"{value:,.0f}"
-            if abs(value) >= 1000
-            else f"{value:.1e}"
-            if 0 < abs(value) < 5e-4
-            else f"{value:.3f}"
-        )
+        size = abs(float(value))
+        return format(value, ",.0f" if size >= 1000 else ".1e" if 0 < size < 5e-4 else ".3f")
     return str(value)
 
 

@@ -28,8 +28,9 @@ def transfer(found: Findings) -> Section:
 
 
 def sources(found: Findings) -> Section:
-    panels = {"By number of source fires": _curve(found.rows("transfer_sources"), "sources")}
-    tables = {"By source fires": wide(found, *panels.values(), {"x": "source fires"})}
+    curve = _curve(found.rows("transfer_sources"), "sources")
+    panels = {"By number of source fires": curve}
+    tables = {"By source fires": wide(found, curve, {"x": "source fires"})}
     if found.has("transfer_regularisation"):
         panels["By regularisation"] = curve = _curve(found.rows("transfer_regularisation"), "c")
         tables["By regularisation"] = wide(found, curve.assign(x=curve["x"].map("{:g}".format)), {"x": "C"})
@@ -55,7 +56,7 @@ def decay(found: Findings) -> Section:
     chart = Chart("curves", data, x_labels=dict(axes.values()))
     text = (
         "Pairs of fires, grouped by how far apart they are; each point is in the middle of its group. "
-        "Bands are 95 % intervals that resample fires."
+        "Bars are 95 % intervals that resample fires."
     )
     tables = {"Slopes of AUC": found.rows("decay"), "Groups": bins}
     return Section("decay", "Decay", text, chart, tables, ("decay", "decay_bins", "decay_pairs"))
@@ -118,7 +119,7 @@ def rank(found: Findings) -> Section:
 
 
 def forecast(found: Findings) -> Section:
-    titles = {"nearby": "Earlier, nearby", "remote": "Earlier, remote", "pooled": "Both"}
+    titles = {"nearby": "Earlier, nearby", "remote": "Earlier, remote", "pooled": "Earlier, pooled"}
     titles["reverse"] = "Later (no forecast)"
     data = stack({title: found.rows("forecast", training=kind, gap=True) for kind, title in titles.items()})
     data = data.rename(columns={"auc": "value", "within_auc": "other"})

@@ -5,7 +5,7 @@ import math
 import pandas as pd
 
 from embercube.analysis.overview import mean_by
-from embercube.reporting.answers import gains
+from embercube.reporting.answers import PATCHES_CAVEAT, gains, has_patches
 from embercube.reporting.charts import Chart, Section
 from embercube.reporting.findings import Findings, over_fires
 from embercube.reporting.layouts import OVER_FIRES, SCOPES, per_fire, stack, wide
@@ -68,6 +68,7 @@ def placebo(found: Findings) -> Section:
         "scored in the same way, on a smaller sample, so its AUC here differs from the headline one. A large "
         "p is inconclusive."
     )
+    text += PATCHES_CAVEAT * has_patches(found)
     tables = {"By fire": table}
     for name, caption in (("placebo_combined", "Fires combined"), ("placebo_differences", "Gains")):
         if found.has(name):

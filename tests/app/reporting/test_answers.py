@@ -51,11 +51,14 @@ def test_one_fire_is_judged_by_its_blocks_whichever_descriptor_came_first(high, 
 def test_a_large_p_is_never_a_no(p, verdict):
     row = {"descriptor": "emb", "p_value": p}
     tables = {
-        "placebo": [row | {"fire": "a", "auc": 0.8, "placebo_auc": 0.75}],
+        "placebo": [row | {"fire": "a", "auc": 0.8, "placebo_auc": 0.75, "method": "moved scar"}],
         "placebo_combined": [row | {"reference": "", "fires": 1}],
     }
     answer = ask(1, 1, tables)
-    assert list(answer.verdicts) == [verdict] and f"p = {p:.3f}" in answer.evidence["emb"]
+    assert list(answer.verdicts) == [verdict] and f"p={p:.3f}" in answer.evidence["emb"]
+    tables["placebo"][0]["method"] = "patches"
+    answer = ask(1, 1, tables)
+    assert list(answer.verdicts) == [verdict.replace("Yes", "Perhaps")] and "too often" in answer.note
 
 
 @pytest.mark.parametrize(
@@ -64,6 +67,7 @@ def test_a_large_p_is_never_a_no(p, verdict):
         (0.8, 0.01, "Yes"),
         (0.7, 0.2, "Partly"),
         (0.5, 0.3, "No"),
+        (0.53, 0, "Barely above chance"),
         (0.5, 0, "Inconclusive"),
         (0.7, np.nan, "Above chance"),
     ],
@@ -95,3 +99,15 @@ def test_a_question_without_results_gives_the_reason():
     answer = ask(4, tables=tables)
     assert list(answer.verdicts) == ["Not tested"] and "no fire burned in an earlier year" in answer.note
     assert [list(own.verdicts) for own in answers(Findings({}, ["a"]))] == [["Not tested"]] * 5
+
+
+@pytest.mark.parametrize(("last", "words"), [(0.8, "Ahead of s2 from 4 local blocks on"), (0.6, "Not ahead")])
+def test_a_lead_has_returned_only_if_it_lasts(last, words):
+    rows = {
+        "fire": "a",
+        "training": "local",
+        "blocks": [1, 2, 4, 8] * 2,
+        "descriptor": ["emb"] * 4 + ["s2"] * 4,
+    }
+    table = rows | {"auc": [0.75, 0.65, 0.75, last] + [0.7] * 4}
+    assert words in ask(3, 1, {"adaptation": table}, within_auc=0.8).evidence["emb"]
