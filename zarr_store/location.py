@@ -17,12 +17,18 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from obstore import exceptions
-from obstore.store import LocalStore, from_url
+from obstore.store import HTTPStore, LocalStore, from_url
 
 T = TypeVar("T")
 REQUESTS_IN_FLIGHT = 64
 PASSING_STATUSES = (408, 429, *range(500, 600))
 """HTTP answers after which a request is tried again."""
+LONGEST_WAIT_S = 300
+"""The most of a `Retry-After` that is honoured."""
+LARGEST_WITHOUT_RANGES = 256 << 20
+"""A server that ignores byte ranges resends a file for every range, which is bearable up to this size."""
+NO_RANGES = re.compile("non-partial response|RangeNotSupported|NotPartial")
+NO_SUFFIXES = re.compile("status code: (400|416|501)|support suffix range")
 _pool = ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="embercube-request")
 
 
@@ -56,7 +62,9 @@ class Patience(NamedTuple):
 
 def redact(text: str) -> str:
     """Drop passwords and query strings, which carry tokens, from the URLs in a text."""
-    return re.sub(r"(://[^\s?]*)\?[^\s\"')]*", r"\1", re.sub(r"://[^/\s@]*@", "://", text))
+    text = re.sub(r"://[^/\s?]*@", "://", text)
+    text = re.sub(r"(://[^\s?]*)\?[^\s\"')]*", r"\1", text)
+    return re.sub(r"\?[\w.%-]+=[^\s\"')]*", "", text) if "://" in text else text  # A path may hold spaces.
 
 
 def request_pool() -> ThreadPoolExecutor:
@@ -78,9 +86,65 @@ def _store(origin: str, public: bool, timeout: float, endpoint: str | None) -> A
     }
     # Retries happen in `Location`, where they also cover a body that breaks off and can renew a token.
     options: dict[str, Any] = {"client_options": client, "retry_config": {"max_retries": 0}}
-    if public and not origin.startswith("http"):
+    if origin.startswith("http"):
+        # `from_url` would take an Amazon or Azure host for a bucket, drop its token and seek credentials.
+        return HTTPStore(origin, **options)
+    if public:
         options["skip_signature"] = True
+    if not endpoint and (region := re.match(r"s3://([a-z]{2}-[a-z]+-\d)\.opendata\.source\.coop$", origin)):
+        options["region"] = region[1]
     return from_url(origin, **options)
+
+
+def _retry_after(address: str, timeout: float) -> float:
+    """Ask a throttling server how many seconds to wait, since obstore's errors carry no headers."""
+    import http.client
+    import urllib.request
+    from email.utils import parsedate_to_datetime
+
+    request = urllib.request.Request(address, headers={"User-Agent": "embercube"}, method="HEAD")
+    with suppress(OSError, ValueError, http.client.HTTPException):
+        try:
+            urllib.request.urlopen(request, timeout=timeout).close()
+        except urllib.error.HTTPError as refusal:
+            with refusal:
+                asked = refusal.headers.get("Retry-After", "0").strip()
+            wait = int(asked) if asked.isdigit() else parsedate_to_datetime(asked).timestamp() - time.time()
+            return min(wait, LONGEST_WAIT_S)
+    return 0
+
+
+def _get_range(store: Any, key: str, start: int, end: int) -> tuple[memoryview, int]:
+    """Return a byte range and the file's size, also from a server that only sends whole files."""
+    try:
+        answer = store.get(key, options={"range": (start, end)})
+        size = answer.meta["size"]
+        return memoryview(answer.bytes()), size
+    except exceptions.BaseError as error:
+        if not start and "status code: 416" in str(error):
+            return memoryview(b""), 0
+        if not NO_RANGES.search(str(error)):
+            raise
+        answer = store.get(key)
+        if (size := answer.meta["size"]) > LARGEST_WITHOUT_RANGES:
+            raise
+    body, position = bytearray(), 0
+    for piece in answer.stream(1 << 20):
+        body += memoryview(piece)[max(start - position, 0) : end - position]
+        if (position := position + len(piece)) >= end:
+            break
+    return memoryview(body), size
+
+
+def _get_tail(store: Any, key: str, length: int) -> memoryview:
+    """Return a file's last bytes. Azure and simple servers cannot count from the end."""
+    try:
+        return memoryview(store.get(key, options={"range": {"suffix": length}}).bytes())
+    except exceptions.BaseError as error:
+        if not (NO_RANGES.search(str(error)) or NO_SUFFIXES.search(str(error))):
+            raise
+    size = store.head(key)["size"]
+    return _get_range(store, key, max(size - length, 0), size)[0] if size else memoryview(b"")
 
 
 def _explain(error: Exception) -> tuple[str, bool]:
@@ -88,7 +152,7 @@ def _explain(error: Exception) -> tuple[str, bool]:
     text = str(error)
     if status := re.search(r"status code: (\d{3})([\w ]*)", text):
         return f"the server answered {status[1]}{status[2]}", int(status[1]) in PASSING_STATUSES
-    if re.search("non-partial response|RangeNotSupported|NotPartial", text):
+    if NO_RANGES.search(text):
         return "the server does not serve byte ranges", False
     if "incorrectly configured region" in text:
         return "the bucket is in another region; set AWS_REGION", False
@@ -122,7 +186,7 @@ class Location:
         return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()), public)
 
     def __str__(self) -> str:
-        return redact(self.address)
+        return self.address if self.is_local else redact(self.address.partition("?")[0])
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
@@ -146,7 +210,7 @@ class Location:
     def _request(self, action: Callable[[Any, str], T]) -> T:
         """Call `action` with the store and key until it works, fails for good or runs out of retries."""
         patience = Patience.from_environment()
-        waits = patience.waits()
+        waits, throttled = patience.waits(), 0
         while True:
             address = self._url()
             origin, key = "", address
@@ -167,6 +231,9 @@ class Location:
             wait = next(waits, None) if passing else None
             if wait is None:
                 raise kind(f"{self}: {reason}")
+            throttled += "answered 429" in reason
+            if throttled > 1 and "answered 429" in reason and address.startswith("http"):
+                wait = max(wait, _retry_after(address, patience.timeout))
             time.sleep(wait)
 
     def read(self) -> bytes:
@@ -174,28 +241,16 @@ class Location:
 
     def read_head(self, length: int) -> tuple[memoryview, int]:
         """Return up to `length` first bytes and the file's size, in one request."""
-
-        def get(store: Any, key: str) -> tuple[memoryview, int]:
-            try:
-                answer = store.get(key, options={"range": (0, length)})
-            except exceptions.BaseError as error:
-                if "status code: 416" in str(error):
-                    return memoryview(b""), 0
-                raise
-            size = answer.meta["size"]
-            return memoryview(answer.bytes()), size
-
         if self.is_local:
             return self.read_range(0, length), Path(self.address).stat().st_size
-        return self._request(get)
+        return self._request(lambda store, key: _get_range(store, key, 0, length))
 
     def read_tail(self, length: int) -> memoryview:
-        options = {"range": {"suffix": length}}
-        return self._request(lambda store, key: memoryview(store.get(key, options=options).bytes()))
+        return self._request(lambda store, key: _get_tail(store, key, length))
 
     def read_range(self, start: int, end: int) -> memoryview:
         if not self.is_local:
-            return self._request(lambda store, key: memoryview(store.get_range(key, start=start, end=end)))
+            return self._request(lambda store, key: _get_range(store, key, start, end)[0])
         try:
             with open(self.address, "rb") as file:  # noqa: PTH123
                 file.seek(start)

@@ -1,8 +1,13 @@
 import time
 import traceback
+from email.utils import formatdate
 
 import pytest
+from obstore.store import HTTPStore
 
+from embercube.cube.sources import alphaearth, terrain, tessera, worldcover
+from embercube.cube.sources.sentinel2.signing import STORAGE_HOST
+from embercube.zarr_store import location
 from embercube.zarr_store.location import Location, Patience, redact
 from tests.servers.files import FileServer
 from tests.servers.s3 import S3Server
@@ -54,10 +59,53 @@ def test_passing_faults_are_retried(server, monkeypatch, fault):
 def test_waits_between_retries_grow(server, monkeypatch):
     waits = []
     monkeypatch.setattr(time, "sleep", lambda seconds: seconds and waits.append(seconds))
-    server.fail("429", times=3)
+    server.fail("503", times=3)
     server.file.read()
     assert len(waits) == 3
     assert 0.005 <= waits[0] < waits[1] < waits[2]
+
+
+@pytest.mark.parametrize(("asked", "wait"), [(40, 40), ("date", 100), (86_400, 300), ("soon", 0)])
+def test_a_server_that_keeps_throttling_sets_the_wait(server, monkeypatch, asked, wait):
+    waits = []
+    monkeypatch.setattr(time, "sleep", lambda seconds: seconds and waits.append(seconds))
+    server.retry_after = formatdate(time.time() + 100, usegmt=True) if asked == "date" else asked
+    server.fail("429", times=3)
+    assert server.file.read() == CONTENT
+    assert waits[-1] == pytest.approx(wait, rel=0.3, abs=0.1)
+
+
+def test_a_server_without_ranges_serves_small_files_only(server, monkeypatch):
+    server.fail("whole", times=None)
+    assert server.file.read_range(5, 300) == CONTENT[5:300]
+    assert server.file.read_tail(7) == CONTENT[-7:]
+    assert server.file.read_head(10**6) == (CONTENT, len(CONTENT))
+    monkeypatch.setattr(location, "LARGEST_WITHOUT_RANGES", 1000)
+    with pytest.raises(OSError, match="does not serve byte ranges"):
+        server.file.read_range(5, 300)
+
+
+def test_a_tail_is_read_where_suffix_ranges_are_refused(server):
+    server.fail("400")
+    assert server.file.read_tail(7) == CONTENT[-7:]
+
+
+@pytest.mark.parametrize(
+    "origin",
+    [
+        *("/".join(source.SERVICE.split("/")[:3]) for source in (alphaearth, terrain, tessera, worldcover)),
+        f"https://{STORAGE_HOST}?sig=token",
+    ],
+)
+def test_the_services_own_hosts_get_a_plain_web_client(origin):
+    """Only the client is made; nothing is sent."""
+    store = location._store(origin, True, 30, None)
+    assert isinstance(store, HTTPStore) and store.url.endswith(origin.partition("?")[2])
+
+
+def test_the_source_cooperative_bucket_needs_no_region_setting():
+    store = location._store("s3://us-west-2.opendata.source.coop", True, 30, None)
+    assert store.config["region"] == "us-west-2"
 
 
 @pytest.mark.parametrize(
@@ -68,7 +116,6 @@ def test_waits_between_retries_grow(server, monkeypatch):
         ("short", "connection failed", 4),
         ("400", "answered 400", 1),
         ("403", "access was refused", 1),
-        ("whole", "does not serve byte ranges", 1),
         ("404", "does not exist", 1),
     ],
 )
@@ -90,6 +137,8 @@ def test_a_query_string_reaches_the_server(server):
 
 def test_redaction_keeps_the_rest_of_a_text():
     assert redact("at https://u:p@host/x.tif?sig=1 (twice)") == "at https://host/x.tif (twice)"
+    assert redact("https://u:p@ss@host/Oak 2.tif?sig=1&a=2 is gone") == "https://host/Oak 2.tif is gone"
+    assert redact("tiles/a?b=.tif") == "tiles/a?b=.tif"
 
 
 def test_a_bad_wait_names_its_variable(monkeypatch):

@@ -116,7 +116,7 @@ def test_a_run_outlasting_several_tokens_gives_the_same_values(service, planetar
 def test_a_revoked_token_is_replaced_and_a_busy_signer_asked_again(service, planetary_computer):
     Built(planetary_computer)
     service.files.tokens.clear()
-    service.files.fail("429", times=2, match=TOKEN_PATH)
+    service.files.fail("503", times=2, match=TOKEN_PATH)
     Built(planetary_computer).matches(service.answer)
     assert tokens_issued(service) == 4
 
