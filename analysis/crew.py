@@ -118,15 +118,16 @@ class Crew:
             if gap:
                 rows = rows[~self.surroundings(target).hold(sample.position[rows])]
             parts.append((sample.x(descriptor)[rows], sample.burned[rows], np.full(len(rows), source)))
-        return Rows(*map(np.concatenate, zip(*parts, strict=True))), offered
+        found = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        if not _both_classes(found.burned):
+            raise Unsupported(_nothing_left(self.study))
+        return found, offered
 
     def nearby(
         self, target: int, descriptor: str, sources: Sequence[int] | np.ndarray, gap: bool = True
     ) -> Trained:
         """Return the target's model on `nearby_rows`."""
         rows, offered = self.nearby_rows(target, descriptor, sources, gap)
-        if not _both_classes(rows.burned):
-            raise Unsupported(_nothing_left(self.study))
         return _trained(self.study.learner.fit(rows.x, rows.burned), rows.fire, offered)
 
     def single(self, target: int, descriptor: str, source: int) -> Trained:

@@ -22,6 +22,16 @@ def mean_by(table: pd.DataFrame, keys: Sequence[str], column: str = "auc") -> pd
     return groups.mean().where(groups.count() == groups.size())
 
 
+def fire_means(tables: Mapping[str, pd.DataFrame], name: str, column: str, **where: object) -> pd.Series:
+    """Average a column by fire and descriptor, over the rows with these values. Empty without the table."""
+    keys = ["fire", "descriptor"]
+    table = tables.get(name, pd.DataFrame(columns=list({*keys, column, *where})))
+    table = table.rename(columns={"target": "fire"})
+    for key, value in where.items():
+        table = table[table[key] == value]
+    return mean_by(table, keys, column)
+
+
 def overview(tables: Mapping[str, pd.DataFrame], study: Study) -> dict[str, pd.DataFrame]:
     found = {"summary": _summary(tables, study), "limits": _limits(study)}
     if any(site.fire.role for site in study.sites):
@@ -33,12 +43,7 @@ def overview(tables: Mapping[str, pd.DataFrame], study: Study) -> dict[str, pd.D
 
 def _summary(tables: Mapping[str, pd.DataFrame], study: Study) -> pd.DataFrame:
     def lookup(name: str, column: str, **where: object) -> dict[tuple[str, str], float]:
-        if name not in tables:
-            return {}
-        table = tables[name].rename(columns={"target": "fire"})
-        for key, value in where.items():
-            table = table[table[key] == value]
-        return mean_by(table, ["fire", "descriptor"], column).to_dict()
+        return fire_means(tables, name, column, **where).to_dict()
 
     columns = {
         "within_auc": lookup("within", "auc"),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from embercube.analysis.overview import fire_means
 from embercube.analysis.study import Study
 
 COLUMNS = ["result", "descriptor", "ours", "ours_low", "ours_high", "fires", "paper_low", "paper_high"]
@@ -72,16 +73,9 @@ def _ours(
     benchmark = study.names[study.benchmark & ~study.pair]
 
     def by_fire(name: str, column: str = "auc", fires: Any = benchmark, **where: Any) -> dict[str, pd.Series]:
-        if name not in tables:
-            return {}
-        table = tables[name].rename(columns={"target": "fire"})
-        table = table[table["fire"].isin(fires)]
-        for key, value in where.items():
-            table = table[table[key] == value]
-        return {
-            str(descriptor): rows.groupby("fire")[column].agg(lambda values: values.to_numpy(float).mean())
-            for descriptor, rows in table.groupby("descriptor")
-        }
+        means = fire_means(tables, name, column, **where)
+        means = means[means.index.get_level_values("fire").isin(fires)]
+        return {str(key): own.droplevel("descriptor") for key, own in means.groupby(level="descriptor")}
 
     def gain(scores: dict[str, pd.Series]) -> dict[str, pd.Series]:
         return {name: own - scores[sentinel2] for name, own in scores.items()} if sentinel2 in scores else {}

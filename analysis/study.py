@@ -103,7 +103,7 @@ class Study:
 
     @cached_property
     def _regions(self) -> np.ndarray:
-        return np.array([site.fire.region or "" for site in self.sites])
+        return np.array([(site.fire.region or "").casefold() for site in self.sites])
 
     @cached_property
     def _having(self) -> dict[str, np.ndarray]:
@@ -120,11 +120,14 @@ class Study:
         return kilometres(self.centres[target], self.centres)
 
     def region(self, target: int) -> np.ndarray:
-        """Return the mask of the target's region, itself included. Names, where both have one, decide."""
+        """Return the mask of the target's region, itself included.
+
+        Names, where both fires have one, decide. A study's only pair is one region however far apart.
+        """
         inside = self.distances(target) <= self.settings.region_km
         if name := self._regions[target]:
             inside = np.where(self._regions == "", inside, self._regions == name)
-        return inside | (self.pair & self.pair[target])
+        return inside | self.pair if self.pair[target] and self.pair.sum() == 2 else inside
 
     def remote(self, target: int) -> np.ndarray:
         """Return the mask of the fires that train the target's held-out model."""

@@ -13,8 +13,6 @@ A module provides:
     The experiment is slow and shares no fits with the others, so it gets tasks of its own.
 `PAIRS = True`, optional
     The experiment uses the whole-fire models of `Study.partners`.
-`DEFAULT = False`, optional
-    The experiment runs only when it is named.
 """
 
 from collections.abc import Iterable
@@ -47,9 +45,9 @@ def load(name: str) -> ModuleType:
 
 
 def choose(only: str | Iterable[str] | None) -> list[str]:
-    """Return the experiments named, or else the default ones, in running order."""
+    """Return the experiments named, or else all, in running order."""
     if only is None:
-        return [name for name in NAMES if getattr(load(name), "DEFAULT", True)]
+        return list(NAMES)
     texts = [only] if isinstance(only, str) else only
     asked = [name for text in texts for name in str(text).lower().replace(",", " ").split()]
     for name in asked:

@@ -18,8 +18,8 @@ TABLES = {
 
 
 def _local(study: Study, target: int) -> np.ndarray:
-    """Where a pair is named, its fires are each other's only nearby fires."""
-    return study.pair if study.pair.any() else study.region(target)
+    """Where pairs are named, only their fires count as nearby."""
+    return study.region(target) & (study.pair if study.pair.any() else True)
 
 
 def _remote(study: Study, target: int) -> np.ndarray:
@@ -57,26 +57,21 @@ def run(case: Case) -> None:
             for training, sources in (("nearby", nearby), ("reverse", reverse)):
                 if len(sources):
                     with case.part(training):
-                        _add(
-                            case,
-                            descriptor,
-                            training,
-                            gap,
-                            case.crew.nearby(target, descriptor, sources, gap),
-                        )
+                        trained = case.crew.nearby(target, descriptor, sources, gap)
+                        _add(case, descriptor, training, gap, trained)
             if len(nearby):
                 with case.part("pooled"):
                     _add(case, descriptor, "pooled", gap, case.crew.pooled(target, descriptor, _pooled, gap))
         if len(nearby):
             with case.part("adaptation"):
-                if not study.pair[target]:
-                    case.require_detailed()
-                found = adaptation.adapt(
-                    case, descriptor, case.crew.nearby_rows(target, descriptor, nearby)[0]
-                )
-                case.add(
-                    "forecast_adaptation", fire=case.name, descriptor=descriptor, training="nearby", **found
-                )
+                _adapt(case, descriptor, nearby)
+
+
+def _adapt(case: Case, descriptor: str, nearby: np.ndarray) -> None:
+    if not case.study.pair[case.index]:
+        case.require_detailed()
+    found = adaptation.adapt(case, descriptor, case.crew.nearby_rows(case.index, descriptor, nearby)[0])
+    case.add("forecast_adaptation", fire=case.name, descriptor=descriptor, training="nearby", **found)
 
 
 def _add(case: Case, descriptor: str, training: str, gap: bool, trained: Trained) -> None:

@@ -209,6 +209,23 @@ def test_roles_choose_who_trains_and_who_is_forecast_and_give_the_paper_table():
     assert one(paper, result="held-out AUC", descriptor="alphaearth")["fires"] == 0
 
 
+def test_two_pairs_far_apart_are_not_each_others_neighbours():
+    places = {"a1": 0, "a2": 0.3, "b1": 10, "b2": 10.3}
+    tables = {name: fire_table(name, lon=lon, rows=200) for name, lon in places.items()}
+    facts = {name: {"role": "pair", "year": 2020 + int(name[1])} for name in tables}
+    results = evaluate(tables, ["transfer", "forecast"], ONLY_A, facts=facts)
+    assert one(results["forecast"], target="a2", training="nearby", gap=False)["sources"] == 1
+    assert one(results["transfer"], target="a2", kind="held_out")["sources"] == 2
+
+
+def test_no_forecast_is_adapted_when_the_gap_leaves_the_earlier_fire_no_rows():
+    tables = {name: fire_table(name, rows=400) for name in ("early", "late")}
+    facts = {"early": {"year": 2020}, "late": {"year": 2022}}
+    results = evaluate(tables, "forecast", ONLY_A, facts=facts, gap_m=5000)
+    assert results["forecast_adaptation"].empty and not results["forecast"]["gap"].any()
+    assert results["skipped"]["reason"].str.startswith("adaptation: no burned pixel").sum() == 1
+
+
 def test_a_fire_that_fails_does_not_lose_the_others(monkeypatch):
     def unreadable():
         raise OSError("the disk is gone")

@@ -2,9 +2,11 @@ from pathlib import Path
 
 import pytest
 
+from embercube.analysis.sample import Features
 from embercube.cube.errors import InputError
 from embercube.cube.fires.load import load_fires
 from embercube.study import load_study
+from tests.analysis.simulated import A, B, evaluate, fire_table, one
 from tests.cube.fires.cems_service import CemsService
 from tests.cube.fires.perimeters import square
 
@@ -41,3 +43,39 @@ def test_each_activation_is_checked_against_its_place_and_date(tmp_path):
         service.activate("EMSR690", [service.product([square(22.9, 38.3)])], eventTime="2023-08-22T12:00:00")
         with pytest.raises(InputError, match="EMSR690 has no fire within"):
             load_fires(entries)
+
+
+def test_the_examples_roles_and_regions_fill_the_paper_table():
+    study = load_study(PAPER)
+    tables, facts = {}, {}
+    for entry in study.fires:
+        lon, lat = entry.expect.lon, entry.expect.lat
+        tables[entry.name] = fire_table(entry.name, lon - 0.17, lat - 0.13, rows=900, side=30_000)
+        facts[entry.name] = {"date": entry.expect.date, "region": entry.region, "role": entry.role}
+        facts[entry.name] |= {
+            "perimeter": square(lon - 0.05, lat - 0.05, 0.1),
+            "margin_m": study.labels.margin_m,
+        }
+    columns = {"worldcover": ["cover"], "s2": B, "tessera": A[:3], "alphaearth": A[3:], "both": A}
+    features = Features(columns, {"cover": ()}, {name: d.source for name, d in study.descriptors.items()})
+    only = ["within", "buffers", "transfer", "adaptation", "weights", "forecast"]
+    results = evaluate(tables, only, features, facts=facts)
+
+    paper = results["paper"]
+    assert set(paper["result"][paper["ours"].isna()]) == {
+        "gain over Sentinel-2 with boosting",
+        "AUC change without dequantisation",
+        "AUC change with no-data pixels",
+    }
+    assert set(paper["fires"][paper["result"].str.startswith("pair")]) == {1}
+    assert one(paper, result="held-out AUC", descriptor="s2")["fires"] == 4
+    held_out = results["transfer"].query("kind == 'held_out' and descriptor == 's2'")
+    assert held_out.set_index("target")["sources"].to_dict() == {
+        name: 4 if fact["role"] == "pair" else 3 for name, fact in facts.items()
+    }
+    forecast = results["forecast"].query("descriptor == 's2' and not gap")
+    assert forecast[["target", "training", "sources"]].to_numpy().tolist() == [
+        ["parnitha", "reverse", 1],
+        ["varnavas", "nearby", 1],
+        ["varnavas", "pooled", 5],
+    ]
