@@ -1,6 +1,7 @@
 """Check anyone's labelled table, and bring it into the form of a pixel table."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -14,6 +15,7 @@ from embercube.analysis.sample import Features
 WIDEST_FIRE_KM = 2000
 MOST_CLASSES = 256
 MOST_FEATURES = 4096
+NO_DATA_CODES = (-9999, -32767, -32768, -99999)
 _WORDS = {"true": 1, "yes": 1, "burned": 1, "burnt": 1, "false": 0, "no": 0, "unburned": 0, "control": 0}
 _OURS = ("fire", "x", "y", "lon", "lat", "block", "burned", "date", "region", "role")
 
@@ -103,6 +105,7 @@ def pixel_table(
             values, classes[renamed[name]] = _codes(table[name]), ()
         else:
             values = _numbers(table[name], "a number. If the column holds classes, name it in `categorical`")
+            values = _without_no_data(values)
         if not np.isfinite(values).any():
             raise BadInput(f"Column {name!r} is empty. Leave it out of the features.")
         data[renamed[name]] = values
@@ -112,15 +115,17 @@ def pixel_table(
 
 
 def labels(column: pd.Series) -> pd.Series:
-    """Return names as text without surrounding spaces, and "" where there is none."""
+    """Return names as text with plain single spaces and composed accents, and "" where there is none."""
     codes, names = pd.factorize(column)
-    texts = [str(int(n) if isinstance(n, float) and n.is_integer() else n).strip() for n in names]
+    texts = [str(int(n) if isinstance(n, float) and n.is_integer() else n) for n in names]
+    texts = [" ".join(unicodedata.normalize("NFC", text).split()) for text in texts]
     return pd.Series(np.array([*texts, ""], dtype=object)[codes], name=column.name)
 
 
 def per_fire(fire: pd.Series, column: pd.Series) -> dict[str, str]:
-    """Return the one value that a column has for each fire, if any."""
+    """Return the one value, in any letter case, that a column has for each fire, if any."""
     pairs = pd.DataFrame({"fire": fire, "value": labels(column)}).drop_duplicates().query("value != ''")
+    pairs = pairs[~pairs.assign(value=pairs["value"].map(str.casefold)).duplicated()]
     if len(twice := pairs[pairs["fire"].duplicated(keep=False)]):
         name = twice["fire"].iloc[0]
         first, second = twice["value"][twice["fire"] == name].iloc[:2]
@@ -157,6 +162,15 @@ def _numbers(column: pd.Series, expected: str = "a number") -> np.ndarray:
         _refuse(column, numbers.isna() & ~missing, expected)
         column = numbers
     return column.to_numpy(np.float32 if column.dtype == np.float32 else float, na_value=np.nan)
+
+
+def _without_no_data(values: np.ndarray) -> np.ndarray:
+    """Blank what sampling a raster leaves for no data: the ends of float32, or a code far below the rest."""
+    missing = np.abs(values) > 3.4e38
+    low = (values < max(NO_DATA_CODES) / 2) & ~missing
+    if np.isin(values[low], NO_DATA_CODES).all():
+        missing |= low
+    return np.where(missing, np.nan, values) if missing.any() else values
 
 
 def _burned(column: pd.Series) -> np.ndarray:

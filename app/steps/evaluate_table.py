@@ -22,7 +22,7 @@ from embercube.analysis.table import labels, match_features, per_fire, pixel_tab
 from embercube.cluster.runner import InlineRunner, Runner
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.dates import read_dates
-from embercube.cube.fires.names import slug
+from embercube.cube.fires.names import file_key, slug
 from embercube.output import Output
 from embercube.result import Result
 from embercube.steps.evaluate import (
@@ -35,13 +35,13 @@ from embercube.steps.evaluate import (
     scratch_in,
     with_options,
 )
-from embercube.tables import find_column, read_table
+from embercube.tables import LAT, LON, find_column, read_table
 from embercube.zarr_store.location import Location
 
 ALIASES = {
     "fire": ("fire", "event", "fire_name", "fire_id", "event_name", "event_id"),
-    "lon": ("lon", "longitude", "long", "lng"),
-    "lat": ("lat", "latitude"),
+    "lon": LON,
+    "lat": LAT,
     "burned": ("burned", "burnt", "label"),
     "block": ("block",),
     "date": ("date", "fire_date", "ignition_date", "fire_year"),
@@ -49,6 +49,7 @@ ALIASES = {
     "role": ("role",),
 }
 REQUIRED = ("fire", "lon", "lat", "burned")
+LONGEST_FIRE_DAYS = 300
 
 
 def evaluate_table(
@@ -107,6 +108,7 @@ def evaluate_table(
         if block_m is not None:
             roles.pop("block", None)
         pixels, found = pixel_table(frame, roles, descriptors, classes, 5000 if block_m is None else block_m)
+        _require_distinct(pixels["fire"].unique(), roles["fire"])
         facts = _facts(frame, pixels, roles, date_order)
 
     output = None if out is None else Output.of(out)
@@ -170,11 +172,21 @@ def _roles(names: list[str], given: Mapping[str, str]) -> dict[str, str]:
     return roles
 
 
+def _require_distinct(fires: Iterable[str], column: str) -> None:
+    seen: dict[str, str] = {}
+    for name in fires:
+        if (first := seen.setdefault(file_key(name), name)) != name:
+            raise BadInput(
+                f"Column {column!r} has both {first!r} and {name!r}. Spell them alike if they are one fire; "
+                "if they are two, add the year or place to each name."
+            )
+
+
 def _facts(
     frame: pd.DataFrame, pixels: pd.DataFrame, roles: Mapping[str, str], date_order: str | None
-) -> dict[str, Mapping[str, Any]]:
+) -> dict[str, dict[str, Any]]:
     """Return the `date`, `region` and `role` of the fires that have one."""
-    facts: dict[str, Mapping[str, Any]] = {}
+    facts: dict[str, dict[str, Any]] = {}
     if "region" in roles:
         facts["region"] = per_fire(pixels["fire"], frame[roles["region"]])
     if "role" in roles:
@@ -190,8 +202,15 @@ def _facts(
         days, reasons = read_dates(dated, pixels["lon"].to_numpy(), date_order)
         for row in np.flatnonzero(np.isnat(days) & (written != ""))[:1]:
             raise BadInput(f"Column {column.name!r}, data row {row + 1}: {reasons[row]}.")
-        first = pd.Series(days).groupby(pixels["fire"]).min().dropna()
-        facts["date"] = {str(name): day.date() for name, day in first.items()}
+        facts["date"] = {}
+        spans = pd.Series(days).groupby(pixels["fire"]).agg(["min", "max"]).dropna()
+        for name, first, last in spans.itertuples():
+            if (last - first).days > LONGEST_FIRE_DAYS:
+                raise BadInput(
+                    f"Column {column.name!r} has both {first.date()} and {last.date()} for fire {name!r}. "
+                    "Give separate fires separate names, and each its ignition date."
+                )
+            facts["date"][name] = first.date()
     return facts
 
 

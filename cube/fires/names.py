@@ -25,7 +25,8 @@ def slug(name: str) -> str:
     return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def _key(name: str) -> str:
+def file_key(name: str) -> str:
+    """Return what two names share if their files would be one on a case-blind disk."""
     return slug(name.lower()).lower()
 
 
@@ -35,8 +36,8 @@ def unique_names(fires: pd.DataFrame, taken: Iterable[str] = ()) -> list[str]:
     Namesakes get their year, failing that their date, then their position, then a number.
     """
     plain = fires["name"].tolist()
-    names, keys = list(plain), [_key(name) for name in plain]
-    reserved = [_key(name) for name in taken]
+    names, keys = list(plain), [file_key(name) for name in plain]
+    reserved = [file_key(name) for name in taken]
     days = np.datetime_as_string(fires["date"].to_numpy("datetime64[D]")).tolist()
     bounds = shapely.bounds(fires["geometry"].to_numpy())
     level = [0] * len(names)
@@ -60,4 +61,4 @@ def unique_names(fires: pd.DataFrame, taken: Iterable[str] = ()) -> list[str]:
                 names[row] = f"{base}-{day}-{place}"
             else:
                 names[row] = f"{names[row]}-{row + 1}"
-            keys[row] = _key(names[row])
+            keys[row] = file_key(names[row])

@@ -99,6 +99,9 @@ def changed(column, row, value):
         (TABLE.assign(fire="all", lon=TABLE["lon"] * 10), {}, "names single events"),
         (TABLE.assign(region=TABLE.index % 2), {}, "both '0' and '1' for fire 'f0'"),
         (TABLE.assign(date="03/04/2021"), {}, "ambiguous"),
+        (changed("fire", 7, "F0"), {}, "both 'f0' and 'F0'"),
+        (TABLE.replace({"fire": {"f0": "a b", "f1": "a_b"}}), {}, "both 'a b' and 'a_b'"),
+        (changed("date", 7, "2023-07-25"), {}, "both 2020-07-25 and 2023-07-25 for fire 'f0'"),
         (changed("burned", 4, 2), {}, "'burned' has '2' in data row 5"),
         (changed("fire", 0, " "), {}, "'fire' has nothing in data row 1"),
         (changed("a2", 9, "high"), {}, "'a2' has 'high' in data row 10"),
@@ -114,6 +117,28 @@ def changed(column, row, value):
 def test_bad_input_is_named(table, options, message):
     with pytest.raises(InputError, match=message):
         evaluate(table, **options)
+
+
+def test_a_name_typed_in_two_ways_is_one_fire_or_region():
+    table = TABLE.replace({"fire": {"f0": "Río Frío"}})
+    table["region"] = table["fire"].map({"Río Frío": "West", "f1": "WEST", "f2": "East"})
+    table.loc[0, "fire"], table.loc[1, "fire"] = "Río\xa0Frío", "Ri\u0301o Fri\u0301o"
+    table.loc[2, "region"] = "west"
+    result = evaluate(table, only="transfer")
+    assert result["summary"]["rows"].tolist() == [400] * 3
+    assert one(result["transfer"], target="Río Frío", kind="held_out")["sources"] == 1
+
+
+@pytest.mark.parametrize("code", [-9999, -32768, -3.4028235e38])
+def test_a_rasters_no_data_code_is_a_missing_value(code):
+    coded, blank = (evaluate(TABLE.assign(a0=TABLE["a0"].mask(TABLE.index < 9, v))) for v in (code, np.nan))
+    assert_same(coded, blank)
+    assert "9 rows" in one(coded["skipped"], experiment="all")["reason"]
+
+
+def test_a_no_data_code_among_values_like_it_is_a_value():
+    table = TABLE.assign(a0=(TABLE["a0"] * 5000).mask(TABLE.index < 9, -9999))
+    assert evaluate(table)["summary"]["rows"].tolist() == [400] * 3
 
 
 def test_a_fire_with_one_class_is_listed_and_the_others_are_scored():
