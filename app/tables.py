@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import shapely
 
 from embercube.cube.errors import InputError
-from embercube.cube.fires.schemas import as_text, find_column, require_column
+from embercube.cube.fires.schemas import as_text, find_column
 from embercube.cube.fires.vectors import Crs, check_size, parse_crs, read_areas, read_vector, to_lonlat
 
 __all__ = [
@@ -26,7 +26,6 @@ __all__ = [
     "read_areas",
     "read_points",
     "read_table",
-    "require_column",
 ]
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
@@ -245,18 +244,21 @@ def read_table(path: str | Path, *, text: Iterable[str] = ()) -> pd.DataFrame:
 
 
 def numeric_column(table: pd.DataFrame, column: str, label: object) -> np.ndarray:
-    """Return a column as floats, or raise an error that names its first value that is not a finite number."""
+    """Return a column as floats, NaN where blank; name its first other value that is not a finite number."""
     values = table[column]
+    blank = values.isna().to_numpy()
     if not pd.api.types.is_numeric_dtype(values):
-        values = pd.to_numeric(as_text(values).str.replace(",", "."), errors="coerce")
+        blank = as_text(values).isin(MISSING.to_pylist()).to_numpy()
+        values = pd.to_numeric(as_text(values).str.replace(",", ".").mask(blank), errors="coerce")
     numbers = values.to_numpy(float, na_value=np.nan)
-    if (bad := np.flatnonzero(~np.isfinite(numbers))).size:
+    if (bad := np.flatnonzero(~np.isfinite(numbers) & ~blank)).size:
         text = as_text(table[column].iloc[bad[:1]]).iloc[0]
-        found = repr(text) if text else "an empty cell"
         raise InputError(
-            f"{label}, data row {bad[0] + 1}, column {column!r}: {found} is not a number. "
+            f"{label}, data row {bad[0] + 1}, column {column!r}: {text!r} is not a number. "
             "Write a plain decimal number, or remove the row."
         )
+    if len(blank) and blank.all():
+        raise InputError(f"{label}: column {column!r} is empty. Fill it in.")
     return numbers
 
 
@@ -301,6 +303,8 @@ def _is_plain_table(path: Path) -> bool:
 def read_points(path: str | Path, *, crs: Crs = None, layer: str | None = None) -> gpd.GeoDataFrame:
     """Return points in EPSG:4326, with their own columns, from a table with coordinates or a vector file.
 
+    A row without a place is kept, with no geometry.
+
     Parameters
     ----------
     crs
@@ -312,14 +316,14 @@ def read_points(path: str | Path, *, crs: Crs = None, layer: str | None = None) 
     if not _is_plain_table(file := Path(path).expanduser()):
         frame = read_vector(path, layer, crs, lambda frame: bool(frame.geom_type.str.endswith("Point").any()))
         shapes = frame.geometry.to_numpy()
-        single = (shapely.get_dimensions(shapes) == 0) & (shapely.get_num_coordinates(shapes) == 1)
-        if not single.all():
+        counts = shapely.get_num_coordinates(shapes)
+        if (wrong := counts > 1).any():
             raise InputError(
-                f"{path}, row {frame.index[~single][0] + 1}: the geometry is not one point. Give points only."
+                f"{path}, row {frame.index[wrong][0] + 1}: the geometry is not one point. Give points only."
             )
-        return frame.set_geometry(shapely.points(shapely.get_coordinates(shapes)), crs=4326).reset_index(
-            drop=True
-        )
+        points = np.full(len(shapes), None, object)
+        points[counts == 1] = shapely.points(shapely.get_coordinates(shapes))
+        return frame.set_geometry(points, crs=4326).reset_index(drop=True)
     table = read_table(file)
     columns = coordinate_columns(table, crs, file)
     x, y = (numeric_column(table, column, file) for column in columns)
@@ -334,5 +338,5 @@ def read_points(path: str | Path, *, crs: Crs = None, layer: str | None = None) 
     name = "geometry"
     while name in table:
         name = f"_{name}"
-    table[name] = shapely.points(x, y)
+    table[name] = np.where(np.isnan(x + y), None, shapely.points(x, y))
     return to_lonlat(gpd.GeoDataFrame(table, geometry=name), crs or 4326, str(file))

@@ -1,6 +1,7 @@
 """What the agencies call their columns, and what their codes mean."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -102,7 +103,7 @@ COUNTRIES = {
 
 
 def _plain(column: object) -> str:
-    return re.sub(r"[\s_-]", "", str(column)).casefold()
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", str(column))).casefold()
 
 
 def find_column(columns: Iterable[str], *aliases: str) -> str | None:

@@ -1,5 +1,7 @@
 """Read the layers of a vector file, zip or folder, in any CRS, as longitude and latitude."""
 
+import json
+import mmap
 import re
 import tempfile
 import warnings
@@ -46,6 +48,13 @@ class VectorLayer:
         """Return the rows in EPSG:4326, with dates as the file spells them."""
         with _reading(self.label):
             frame = self._frame()
+            skipped = (
+                _skipped_feature(self.file, len(frame)) if self.file.suffix.lower().endswith("json") else 0
+            )
+        if skipped:
+            raise InputError(
+                f'{self.label}, feature {skipped}: its "type" must be exactly "Feature". Correct it.'
+            )
         return to_lonlat(frame, crs, self.label)
 
     def _frame(self) -> gpd.GeoDataFrame:
@@ -71,6 +80,20 @@ class VectorLayer:
         return frame
 
 
+def _skipped_feature(file: Path, rows: int) -> int:
+    """Return the number, from 1, of the first GeoJSON feature that GDAL passed over in silence, or 0."""
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        keys = len(re.findall(rb'"geometry"\s*:', data))
+    if keys <= rows:  # Parsing a large file a second time is slow, so it is done only on suspicion.
+        return 0
+    try:
+        features = json.loads(file.read_bytes()).get("features", [])
+    except json.JSONDecodeError:  # GDAL also reads a feature a line.
+        return 0
+    kinds = [feature.get("type") if isinstance(feature, dict) else None for feature in features]
+    return next((n for n, kind in enumerate(kinds, 1) if kind != "Feature"), 0) if len(kinds) > rows else 0
+
+
 @contextmanager
 def _reading(label: str) -> Iterator[None]:
     try:
@@ -78,6 +101,8 @@ def _reading(label: str) -> Iterator[None]:
             yield
     except UNREADABLE as error:
         cause = str(error).partition("\n")[0].partition("; It might help")[0]
+        if "not recognized as being in a supported" in cause:
+            cause = "it is empty, damaged or in another format"
         if ".shx" in cause:
             cause = "a shapefile needs its .shx, .dbf and .prj files beside it"
         raise InputError(

@@ -89,6 +89,7 @@ def test_another_encoding_is_named(save, encoding):
 def test_columns_are_found_whatever_their_case():
     assert find_column(["Fire Name", "LON"], "longitude", "lon") == "LON"
     assert find_column(["Fire Name"], "fire_name") == "Fire Name"
+    assert find_column(["Año"], "an\u0303o") == "Año"
     assert find_column(["a"], "b") is None
 
 
@@ -111,7 +112,7 @@ def test_points_are_the_same_from_any_format_and_crs(save, tmp_path):
         ("x,y\n23.5,38.1\n", "no CRS"),
         ("a,b\n23.5,38.1\n", "no coordinate columns"),
         ("lon,lat\n34.1,-118.5\n", "row 1.*out of range.*swapped"),
-        ("lon,lat\n23.5,38.1\n23.6,\n", "row 2, column 'lat': an empty cell"),
+        ("lon,lat\n23.5,\n23.6,\n", "column 'lat' is empty"),
         ("lon,lat\n23.5,38.1\n23.6,38°N\n", "row 2, column 'lat': '38°N'"),
         ("lon,longitude,lat\n1,2,3\n", "ambiguous"),
     ],
@@ -119,6 +120,14 @@ def test_points_are_the_same_from_any_format_and_crs(save, tmp_path):
 def test_unclear_coordinates_are_refused(save, text, cause):
     with pytest.raises(InputError, match=cause):
         read_points(save(text))
+
+
+def test_a_row_without_a_place_is_kept(save, tmp_path):
+    points = read_points(save("id,x,y\na,500000,4200000\nb,500000,\nc,NA,NA\n"), crs=32634)
+    points.to_file(tmp_path / "p.geojson")
+    for found in (points, read_points(tmp_path / "p.geojson")):
+        assert list(found["id"]) == ["a", "b", "c"] and list(found.geometry.isna()) == [False, True, True]
+        assert found.geometry[0].x == pytest.approx(21)
 
 
 def test_a_column_named_geometry_is_kept(save):

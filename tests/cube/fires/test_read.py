@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import geopandas as gpd
@@ -163,3 +164,15 @@ def test_filters_choose_fires(tmp_path, options, expected):
         FireType=["Wildland", None, "RX"],
     )
     assert "".join(read_fires(path, **options)["name"]) == expected
+
+
+def test_a_geojson_feature_with_a_misspelt_type_is_not_lost(tmp_path):
+    path = write(tmp_path / "f.geojson", **TWO)
+    collection = json.loads(path.read_text())
+    collection["features"][0]["properties"]["source"] = {"geometry": "surveyed"}
+    path.write_text(json.dumps(collection))
+    assert len(read_fires(path)) == 2
+    collection["features"][1]["type"] = "feature"
+    path.write_text(json.dumps(collection))
+    with pytest.raises(InputError, match='feature 2: its "type" must be exactly "Feature"'):
+        read_fires(path)
