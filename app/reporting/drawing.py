@@ -226,13 +226,13 @@ def _curves(chart: Chart, panels: dict[str, pd.DataFrame], styles: dict[str, Sty
 def _matrix(chart: Chart, panels: dict[str, pd.DataFrame]) -> Figure:
     names = list(dict.fromkeys([*chart.data["column"], *chart.data["row"]]))
     size, across = len(names), min(len(panels), 3 if len(names) <= 12 else 2)
-    labels = [f"{_short(name, 22, 1)}  {number}" for number, name in enumerate(names, 1)]
+    labels = [f"{_short(name, 22, 1)} ({number})" for number, name in enumerate(names, 1)]
     left, gap = _length(labels) + 0.35, 0.15
     side = min((WIDTH - left - 0.8 - gap * (across - 1)) / across, max(0.42 * size, 1.3))
     right = WIDTH - left - side * across - gap * (across - 1)
     figure, axes = _frame(len(panels), across, side, left, right, 0.36, gap, 0.05)
     middle = chart.line or 0
-    colours = mpl.colormaps["PuOr_r"].with_extremes(bad="#eeeeee")
+    colours = mpl.colormaps["PuOr_r"].with_extremes(bad="#d9dcdf")
     letters = min(7.5, 60 * side / size)
     for number, (ax, (title, rows)) in enumerate(zip(axes, panels.items(), strict=True)):
         grid = rows.pivot(index="row", columns="column", values="value").reindex(index=names, columns=names)

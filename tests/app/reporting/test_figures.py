@@ -46,7 +46,7 @@ def test_the_matrix_has_sources_down_and_targets_across(tables):
     axes = drawing.draw(made["transfer"].chart, found.styles, False).axes[0]
     pair = simulated.one(tables["transfer"], source="f2", target="f0", descriptor="a")
     assert axes.collections[0].get_array()[2, 0] == pair["auc"]
-    assert (axes.get_ylabel(), axes.get_yticklabels()[2].get_text()) == ("Trained on", "f2  3")
+    assert (axes.get_ylabel(), axes.get_yticklabels()[2].get_text()) == ("Trained on", "f2 (3)")
 
 
 def test_gains_are_over_the_reference(tables):
