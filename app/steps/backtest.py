@@ -286,7 +286,7 @@ def drop_stale(job: Job) -> None:
 def verdict(table: pd.DataFrame) -> str:
     """Say in a few sentences how the maps of a `backtest` table did."""
     if table.empty:
-        return "Untested on later fires: no fire near the area has a fire of an earlier year in its region."
+        return "Untested on later fires: no fire here could be scored by a map of its region's earlier fires."
     sentences = []
     for scope, own in table.groupby("scope", sort=False):
         share = np.average(own["top20"], weights=own["burned_ha"])
