@@ -2,6 +2,7 @@
 
 import datetime
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -196,9 +197,12 @@ def recorded_inputs(recipe: Recipe) -> dict[str, list[dict[str, Any]]]:
     return {name: [public(asdict(item)) for item in inputs] for name, inputs in recipe.inputs.items()}
 
 
-def require_readable(job: Job, recipes: list[Recipe]) -> None:
+def inputs_of(recipes: Iterable[Recipe]) -> Iterator[Input]:
+    return (item for recipe in recipes for inputs in recipe.inputs.values() for item in inputs)
+
+
+def require_readable(job: Job, items: Iterable[Input]) -> None:
     """Refuse local inputs that the workers of another cluster cannot see."""
-    items = (item for recipe in recipes for inputs in recipe.inputs.values() for item in inputs)
     paths = sorted({path for item in items for path in item.paths})
     if not paths:
         return

@@ -19,8 +19,8 @@ LEVEL = 0.05
 YES, PARTLY, NO, UNSURE, UNTESTED = "Yes", "Partly", "No", "Inconclusive", "Not tested"
 BARELY = "Barely above chance"
 PATCHES_CAVEAT = (
-    " Without cubes the made-up scars are patches of the sample, and that test passes too often: about 12 % "
-    "of simulated landscapes with no signal, not 5 %. Build the cubes to confirm a pass."
+    " Without cubes the made-up scars are patches of the sample, and that test can pass too often where "
+    "the rows are clustered. Build the cubes to confirm a pass."
 )
 Finding = tuple[str, str] | None
 """A verdict and the sentence behind it; None if the descriptor has no result."""

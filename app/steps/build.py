@@ -15,7 +15,7 @@ from embercube.cube.fill import Order, fill_each
 from embercube.cube.grid import Window
 from embercube.job import Job
 from embercube.output import Output
-from embercube.recipe import Recipe, recorded_inputs, require_readable
+from embercube.recipe import Recipe, inputs_of, recorded_inputs, require_readable
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.cube import Cell
 from embercube.zarr_store.layer import Layer
@@ -34,7 +34,7 @@ def build(job: Job) -> None:
     ]
     work = {recipe.fire.slug: lifecycle.remaining(recipe.cube, list(recipe.tiles)) for recipe in stale}
     require_space(job, work)
-    require_readable(job, [recipe for recipe in stale if any(work[recipe.fire.slug].values())])
+    require_readable(job, inputs_of(recipe for recipe in stale if any(work[recipe.fire.slug].values())))
     for recipe in stale:
         try:
             lifecycle.begin(recipe.cube, recorded_inputs(recipe))

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import compress
 from typing import Any
 
 import numpy as np
 from shapely.geometry.base import BaseGeometry
 
-from embercube.admission import unreadable
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fill import WORLDCOVER_WATER
 from embercube.cube.grid import Window
@@ -18,6 +16,7 @@ from embercube.cube.maps.stream import MASK, Feed
 from embercube.cube.sources.base import NotPublished, Request
 from embercube.job import Fire, Job
 from embercube.output import fingerprint
+from embercube.recipe import require_readable
 from embercube.study import public
 from embercube.zarr_store.layer import Layer
 
@@ -42,14 +41,7 @@ class Inputs:
         return {name: f.layer for name, f in found.items()}, {name: f.identity for name, f in found.items()}
 
     def require_readable(self, job: Job) -> None:
-        items = [item for _, found in self.feed.sources.values() for item in found.inputs]
-        check = partial(unreadable, sorted({path for item in items for path in item.paths}))
-        for worker, missing in job.runner.on_each_worker(check).items():
-            if missing:
-                raise InputError(
-                    f"Worker {worker} cannot read {missing[0]}. Put the inputs in a folder that all workers "
-                    "share, or behind a URL."
-                )
+        require_readable(job, (item for _, found in self.feed.sources.values() for item in found.inputs))
 
     def check(self, skipped: Iterable[Mapping[str, Mapping[str, str]]]) -> None:
         """Let each source refuse a map that lost too many of its inputs, given each tile's losses."""

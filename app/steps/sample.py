@@ -14,7 +14,7 @@ from embercube.cube.sample import Draw, combine, draw_tiles, final_tables, short
 from embercube.cube.table_only import draw_from_sources
 from embercube.job import Job, Sample
 from embercube.output import Output, fingerprint
-from embercube.recipe import Recipe, require_readable
+from embercube.recipe import Recipe, inputs_of, require_readable
 from embercube.steps.build import accept_skips
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.cube import Cube
@@ -138,7 +138,7 @@ def _parts(job: Job, tables: dict[str, _Table], keys: dict[str, str]) -> list[_P
     if not recipes:
         return []
     if job.study.table_only:
-        require_readable(job, recipes)
+        require_readable(job, inputs_of(recipes))
     parts = []
     for recipe in recipes:
         slug, tiles = recipe.fire.slug, recipe.fire.area.tiles

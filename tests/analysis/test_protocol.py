@@ -58,7 +58,8 @@ def test_a_test_fold_changes_no_model_scaler_component_or_tuned_setting():
 def test_a_held_out_region_changes_no_model_scaler_component_or_tuned_setting():
     tables, shelves = far_apart(3) | {"near": fire_table("near", lon=0.3)}, (MemoryShelf(), MemoryShelf())
     before = evaluate(tables, ["transfer", "rank"], ONLY_A, keep=shelves[0])
-    tables |= {name: spoil(tables[name]).eval("burned = 1 - burned") for name in ("f0", "near")}
+    for name in ("f0", "near"):
+        tables[name] = spoil(tables[name]).assign(burned=lambda table: 1 - table["burned"])
     after = evaluate(tables, ["transfer", "rank"], ONLY_A, keep=shelves[1])
     assert_same_model(*(load_probes(shelf, "f0")["a"].held_out for shelf in shelves))
     for name, query, columns in (
