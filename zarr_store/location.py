@@ -14,7 +14,7 @@ from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import unquote, urlsplit, urlunsplit
+from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from obstore import exceptions
 from obstore.store import HTTPStore, LocalStore, from_url
@@ -29,6 +29,7 @@ LARGEST_WITHOUT_RANGES = 256 << 20
 """A server that ignores byte ranges resends a file for every range, which is bearable up to this size."""
 NO_RANGES = re.compile("non-partial response|RangeNotSupported|NotPartial")
 NO_SUFFIXES = re.compile("status code: (400|416|501)|support suffix range")
+NO_HEAD = re.compile("MissingContentLength|status code: 501")
 _pool = ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="embercube-request")
 
 
@@ -96,22 +97,46 @@ def _store(origin: str, public: bool, timeout: float, endpoint: str | None) -> A
     return from_url(origin, **options)
 
 
-def _retry_after(address: str, timeout: float) -> float:
+def _open(address: str, method: str) -> Any:
+    """Send one request without obstore."""
+    import urllib.request
+
+    request = urllib.request.Request(address, headers={"User-Agent": "embercube"}, method=method)
+    return urllib.request.urlopen(request, timeout=Patience.from_environment().timeout)
+
+
+def _retry_after(address: str) -> float:
     """Ask a throttling server how many seconds to wait, since obstore's errors carry no headers."""
     import http.client
-    import urllib.request
     from email.utils import parsedate_to_datetime
+    from urllib.error import HTTPError
 
-    request = urllib.request.Request(address, headers={"User-Agent": "embercube"}, method="HEAD")
     with suppress(OSError, ValueError, http.client.HTTPException):
         try:
-            urllib.request.urlopen(request, timeout=timeout).close()
-        except urllib.error.HTTPError as refusal:
+            _open(address, "HEAD").close()
+        except HTTPError as refusal:
             with refusal:
                 asked = refusal.headers.get("Retry-After", "0").strip()
             wait = int(asked) if asked.isdigit() else parsedate_to_datetime(asked).timestamp() - time.time()
             return min(wait, LONGEST_WAIT_S)
     return 0
+
+
+def _get(store: Any, key: str) -> bytes:
+    """Return a whole file, also from a web service that states no length, which obstore refuses."""
+    try:
+        return bytes(store.get(key).bytes())
+    except exceptions.BaseError as error:
+        if "MissingContentLength" not in str(error):
+            raise
+    import http.client
+
+    origin = urlsplit(store.url)
+    try:
+        with _open(origin._replace(path=quote(f"/{key}")).geturl(), "GET") as answer:
+            return answer.read()
+    except (OSError, http.client.HTTPException):
+        raise ValueError("HTTP error") from None
 
 
 def _get_range(store: Any, key: str, start: int, end: int) -> tuple[memoryview, int]:
@@ -136,6 +161,17 @@ def _get_range(store: Any, key: str, start: int, end: int) -> tuple[memoryview, 
     return memoryview(body), size
 
 
+def _head(store: Any, key: str) -> Any:
+    """Describe a file, by its first byte where a proxy or an address signed for GET spoils a HEAD."""
+    try:
+        return store.head(key)
+    except exceptions.BaseError as error:
+        refused = isinstance(error, exceptions.PermissionDeniedError)
+        if not isinstance(store, HTTPStore) or not (refused or NO_HEAD.search(str(error))):
+            raise
+    return store.get(key, options={"range": (0, 1)}).meta
+
+
 def _get_tail(store: Any, key: str, length: int) -> memoryview:
     """Return a file's last bytes. Azure and simple servers cannot count from the end."""
     try:
@@ -143,7 +179,7 @@ def _get_tail(store: Any, key: str, length: int) -> memoryview:
     except exceptions.BaseError as error:
         if not (NO_RANGES.search(str(error)) or NO_SUFFIXES.search(str(error))):
             raise
-    size = store.head(key)["size"]
+    size = _head(store, key)["size"]
     return _get_range(store, key, max(size - length, 0), size)[0] if size else memoryview(b"")
 
 
@@ -233,11 +269,11 @@ class Location:
                 raise kind(f"{self}: {reason}")
             throttled += "answered 429" in reason
             if throttled > 1 and "answered 429" in reason and address.startswith("http"):
-                wait = max(wait, _retry_after(address, patience.timeout))
+                wait = max(wait, _retry_after(address))
             time.sleep(wait)
 
     def read(self) -> bytes:
-        return self._request(lambda store, key: bytes(store.get(key).bytes()))
+        return self._request(_get)
 
     def read_head(self, length: int) -> tuple[memoryview, int]:
         """Return up to `length` first bytes and the file's size, in one request."""
@@ -289,7 +325,7 @@ class Location:
         if self.is_local:
             status = Path(self.address).stat()
             return f"{status.st_size}-{status.st_mtime_ns}"
-        meta = self._request(lambda store, key: store.head(key))
+        meta = self._request(_head)
         return f"{meta['size']}-{meta['e_tag'] or meta['last_modified'].isoformat()}"
 
     def exists(self) -> bool:

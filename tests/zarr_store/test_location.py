@@ -9,7 +9,7 @@ from embercube.cube.sources import alphaearth, terrain, tessera, worldcover
 from embercube.cube.sources.sentinel2.signing import STORAGE_HOST
 from embercube.zarr_store import location
 from embercube.zarr_store.location import Location, Patience, redact
-from tests.servers.files import FileServer
+from tests.servers.files import FileServer, Handler
 from tests.servers.s3 import S3Server
 
 CONTENT = bytes(range(256)) * 400
@@ -83,6 +83,36 @@ def test_a_server_without_ranges_serves_small_files_only(server, monkeypatch):
     monkeypatch.setattr(location, "LARGEST_WITHOUT_RANGES", 1000)
     with pytest.raises(OSError, match="does not serve byte ranges"):
         server.file.read_range(5, 300)
+
+
+def test_a_reply_that_states_no_length_is_read_whole(server):
+    class Streaming(Handler):
+        def send_file(self, path, fault):
+            assert self.path == "/a%20b.bin?service=WFS"
+            self.send_response(200)
+            self.send_header("Transfer-Encoding", "chunked")
+            self.end_headers()
+            self.wfile.write(b"3\r\nabc\r\n" + (b"" if fault else b"2\r\nde\r\n0\r\n\r\n"))
+            self.close_connection = True
+
+    server.RequestHandlerClass = Streaming
+    server.fail("short", times=2)
+    assert Location.of(f"{server.file.address}?service=WFS").read() == b"abcde"
+
+
+@pytest.mark.parametrize("status", [200, 403, 501])
+def test_a_version_is_found_where_head_is_refused_or_states_no_length(server, status):
+    class NoHead(Handler):
+        def do_HEAD(self):
+            self.send_response(status)
+            self.send_header("Connection", "close")
+            self.end_headers()
+
+    expected = server.file.version()
+    with FileServer(server.folder) as other:
+        other.RequestHandlerClass = NoHead
+        assert Location.of(f"{other.url}/a%20b.bin").version() == expected
+        assert not Location.of(f"{other.url}/absent").exists()
 
 
 def test_a_tail_is_read_where_suffix_ranges_are_refused(server):

@@ -25,6 +25,8 @@ COLLECTIONS = {"earth-search": ("sentinel-2-c1-l2a", "sentinel-2-l2a")}
 """Collection 1 lacks most of 2022. Where both hold a scene, the newer processing is used."""
 EARTH_SEARCH_ARCHIVE = ("s3://sentinel-s2-l2a/", "https://sentinel-s2-l2a.s3.eu-central-1.amazonaws.com/")
 PAGE = 100
+SMALL_PAGE = 20
+"""Earth Search answers 500 or 502 to a page that is too large for it, as with intricate footprints."""
 
 Listed = tuple[Scene, BaseGeometry]
 _parsing = threading.Lock()
@@ -116,12 +118,12 @@ def _ask(catalog: str, **query: Any) -> list[dict[str, Any]]:
         raise_on_status=False,
     )
     warnings.filterwarnings("ignore", module="pystac_client")
-    waits = patience.waits()
+    waits, page = patience.waits(), PAGE
     while True:
         connection = StacApiIO(max_retries=busy, timeout=patience.timeout)
         try:
             client = Client.open(url, stac_io=connection, timeout=patience.timeout)
-            return list(client.search(limit=PAGE, **query).items_as_dicts())
+            return list(client.search(limit=page, **query).items_as_dicts())
         except APIError as error:
             status = getattr(error, "status_code", None)
         except (ValueError, KeyError, STACError, STACTypeError, DoesNotConformTo):
@@ -133,6 +135,9 @@ def _ask(catalog: str, **query: Any) -> list[dict[str, Any]]:
                 f"catalog: {redact(url)} is not a STAC API that can be searched. Give the API's root, "
                 "or an ItemCollection whose name ends in .json."
             )
+        if status in (500, 502) and page == PAGE:
+            page = SMALL_PAGE
+            continue
         wait = None if status else next(waits, None)
         if wait is None:
             reason = f"answered {status}" if status else "could not be reached"

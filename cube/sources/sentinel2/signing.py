@@ -56,4 +56,5 @@ def issuer_for(address: str, token_url: str | None, always: bool) -> str | None:
     if not url.scheme.startswith("http") or not (always or token_url or url.hostname == STORAGE_HOST):
         return None
     account, container = (url.hostname or "").partition(".")[0], url.path.lstrip("/").partition("/")[0]
-    return f"{(token_url or os.environ.get('PC_SDK_SAS_URL') or TOKEN_URL).rstrip('/')}/{account}/{container}"
+    service = Location.of(token_url or os.environ.get("PC_SDK_SAS_URL") or TOKEN_URL)
+    return (service / account / container).address

@@ -89,6 +89,13 @@ def test_a_failed_page_never_shortens_the_year(service, monkeypatch, fault, mess
         Built(service.api.url)
 
 
+def test_a_page_that_keeps_failing_is_asked_for_in_smaller_ones(service, monkeypatch):
+    monkeypatch.setattr(catalog, "SMALL_PAGE", 2)
+    service.api.fail("502", times=4, match="/search")
+    assert len(Sentinel2(catalog=service.api.url).find(Request(INNER.tiles(), 2023)).inputs) == COUNT
+    assert service.api.requests["/search"] >= 4 + COUNT // 2
+
+
 def test_a_url_that_is_no_api_is_refused(service):
     with pytest.raises(InputError, match="not a STAC API"):
         Built(service.files.url)
