@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import field_validator, model_validator
@@ -95,7 +95,7 @@ class Tessera(Source):
                 "to the folder that holds zarr.json and the utm groups."
             )
         model = metadata_of(self._store(inside) / "zarr.json").get("attributes", {}).get("geoemb:model", "")
-        version = "".join(re.findall(r"geotessera\.org/model/(\d+\.\d+)$", model))
+        version = "".join(re.findall(r"geotessera\.org/model/(\d+\.\d+)$", str(model)))
         variant = variant or ("vultr" if version == "1.0" else "dclimate")
         if version not in ("", VARIANTS[variant].version):
             raise InputError(
@@ -129,11 +129,15 @@ class Tessera(Source):
             "scaled",
             extras={"scale": "float32"} | {name: "uint16" for name in COUNTS if name in arrays},
         )
-        facts = {
+        facts: dict[str, Any] = {
             "coverage": round(covered / sum(tile.size for tile in request.tiles), 3),
             "download_bytes": 0 if store.is_local else download,
             "variant": variant,
         }
+        if left_out := {
+            name: why for item in inputs for name, why in item.detail.get("left_out", {}).items()
+        }:
+            facts["counts_left_out"] = left_out
         return Found(layer, tuple(inputs), request.year, f"tessera {edition}", CREDIT, facts)
 
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:

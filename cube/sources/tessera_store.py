@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 from affine import Affine
 
-from embercube.cube.errors import SourceError
+from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import Window
 from embercube.cube.resample import Box, Warp
 from embercube.cube.sources.base import Input
 from embercube.cube.sources.common import at_once, missing_year, nominal_zones, per_version, version_of
+from embercube.cube.sources.plain_zarr import open_array
 from embercube.zarr_store.layer import VALUES
 from embercube.zarr_store.location import Location
-from embercube.zarr_store.shards import Index, ShardedArray, is_readable
+from embercube.zarr_store.shards import Index, ShardedArray, StoreError
 
 COUNTS = ("s2_obs_count", "s1_asc_obs_count", "s1_desc_obs_count")
 LAYOUT_KEYS = ("shape", "data_type", "fill_value", "chunk_grid", "codecs")
+FALSE_NORTHING = 10_000_000
 STORED_AS = {VALUES: "embeddings", "scale": "scales"} | {name: name for name in COUNTS}
 
 
@@ -56,7 +58,7 @@ def years_in(group: Location) -> list[int]:
 @lru_cache(maxsize=256)
 def _chunk_bytes(folder: Location, shard: Index, version: str) -> np.ndarray:
     """Return the stored size of each of a shard's chunks, by row and column."""
-    array = ShardedArray(folder, metadata_of(folder / "zarr.json"))
+    array = open_array(folder, metadata_of(folder / "zarr.json"))
     return array.sizes(shard).reshape(-1, *array.per_shard[-2:]).sum(axis=0)
 
 
@@ -72,16 +74,14 @@ class Zone:
     @classmethod
     def of(cls, store: Location, layout: dict[str, Any]) -> "Zone":
         group = store / f"utm{layout['zone']:02d}"
-        arrays = {
-            name: ShardedArray(group / STORED_AS[name], meta) for name, meta in layout["arrays"].items()
-        }
+        arrays = {name: open_array(group / STORED_AS[name], meta) for name, meta in layout["arrays"].items()}
         return cls(layout["zone"], layout["time"], Affine(*layout["transform"][:6]), arrays)
 
     def warp(self, window: Window) -> Warp:
         height, width = self.arrays[VALUES].shape[-2:]
         if window.epsg == 32700 + self.number:
             return Warp(
-                window, window.epsg, Affine.translation(0, 10_000_000) @ self.transform, (height, width)
+                window, window.epsg, Affine.translation(0, FALSE_NORTHING) @ self.transform, (height, width)
             )
         return Warp(window, 32600 + self.number, self.transform, (height, width))
 
@@ -102,16 +102,34 @@ def describe_zone(store: Location, number: int, year: int, edition: str) -> dict
     present = dict(zip(files, loaded, strict=False))
     if not present[VALUES]:
         return None
+    attributes = (loaded[-2] or {}).get("attributes", {})
+    parts = {"scales": present["scale"], "time": loaded[-1]}
+    parts["the attribute spatial:transform"] = attributes.get("spatial:transform")
+    if lacking := [name for name, part in parts.items() if not part]:
+        raise InputError(f"{group} lacks {' and '.join(lacking)}. Copy the whole group, or change `root`.")
+    shapes = [metadata_of(files[name])["shape"] for name in (VALUES, "scale")]
+    if len(shapes[0]) != 4 or [shapes[0][0], *shapes[0][2:]] != shapes[1]:
+        raise InputError(
+            f"{group} has embeddings of shape {shapes[0]} and scales of shape {shapes[1]}. TESSERA's axes "
+            "are (time, band, y, x) and (time, y, x). Change `root`."
+        )
     years = years_in(group)
     if year not in years:
         raise missing_year(f"TESSERA {edition}", year, years)
-    names = [VALUES, "scale", *(name for name in COUNTS if (meta := present[name]) and is_readable(meta))]
-    return {
-        "zone": number,
-        "time": years.index(year),
-        "transform": metadata_of(group / "zarr.json")["attributes"]["spatial:transform"],
-        "arrays": {name: {key: metadata_of(files[name])[key] for key in LAYOUT_KEYS} for name in names},
-    }
+    transform = list(attributes["spatial:transform"])
+    if attributes.get("proj:code") == f"EPSG:{32700 + number}":
+        transform[5] -= FALSE_NORTHING
+    arrays = {name: {key: meta[key] for key in LAYOUT_KEYS} for name, meta in present.items() if meta}
+    layout: dict[str, Any] = {"zone": number, "time": years.index(year), "transform": transform}
+    for name in list(arrays):
+        try:
+            open_array(group / STORED_AS[name], arrays[name])
+        except StoreError as error:
+            if name not in COUNTS:
+                raise
+            del arrays[name]
+            layout.setdefault("left_out", {})[name] = str(error)
+    return layout | {"arrays": arrays}
 
 
 def survey(zone: Zone, tiles: Sequence[Window], year: int) -> tuple[list[Input], float, int]:
@@ -122,7 +140,12 @@ def survey(zone: Zone, tiles: Sequence[Window], year: int) -> tuple[list[Input],
     shards = sorted({shard for parts in reached.values() for shard in parts})
 
     def look(shard: Index) -> tuple[Input | None, np.ndarray]:
-        files = [array.file(shard), zone.arrays["scale"].file((shard[0], *shard[-2:]))]
+        ground = [slice(n * side, (n + 1) * side) for n, side in zip(shard, array.shard, strict=True)][-2:]
+        scales = zone.arrays["scale"]
+        files = [
+            array.file(shard),
+            *map(scales.file, scales.shards_in(zone.box("scale", (ground[0], ground[1])))),
+        ]
         versions = at_once(version_of, files)
         if versions[0] is None:
             return None, np.zeros(array.per_shard[-2:], int)
