@@ -94,9 +94,10 @@ class Raster(Source):
         ):
             names.insert(0, fire)
         template = self.path.replace("{year}", str(request.year))
-        for name in names:
-            if listing := list_files(template, name):
-                return listing
+        for any_case in (False, True) if self.per_fire else (False,):
+            for name in names:
+                if listing := list_files(template, name, any_case):
+                    return listing
         tried = " or ".join(dict.fromkeys(str(Location(template.replace("{fire}", name))) for name in names))
         year = f" {{year}} is the year before the fire, {request.year}." if "{year}" in self.path else ""
         raise InputError(f"There is no raster at {tried}. Check `path`, or add the file.{year}")

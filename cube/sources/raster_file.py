@@ -1,7 +1,10 @@
 """One file of the `raster` source: its header, and its pixels as numbers with NaN where missing."""
 
 import itertools
+import logging
 import math
+import re
+import string
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -9,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from threading import Lock
 from typing import TypeVar
+from urllib.parse import quote
 
 import numpy as np
 import rasterio
@@ -27,6 +31,24 @@ T = TypeVar("T")
 REMOTE_RETRIES = 4
 """Further tries of a read that fails although the server answers."""
 _warning_filters = Lock()
+_secrets: set[str] = set()
+"""The pieces of the queries given to GDAL, whose messages name a file by what follows its last slash."""
+
+
+def _without_secrets(text: str) -> str:
+    text = redact(text)
+    for secret in sorted(_secrets.copy(), key=len, reverse=True):
+        text = text.replace(secret, "")
+    return text
+
+
+def _clean_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = _without_secrets(record.getMessage()), ()
+    return True
+
+
+for _name in ("_base", "_env", "_err", "_io", "env"):
+    logging.getLogger(f"rasterio.{_name}").addFilter(_clean_record)
 
 
 def _using(location: Location, action: Callable[[rasterio.DatasetReader], T]) -> T:
@@ -39,17 +61,22 @@ def _using(location: Location, action: Callable[[rasterio.DatasetReader], T]) ->
         "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
         "CPL_VSIL_CURL_NON_CACHED": "/vsi",  # GDAL would remember a failure, and a file's old content.
     }
+    address = location.address
+    if address.startswith(("http://", "https://")):
+        address = quote(address, safe=string.punctuation)  # GDAL refuses a space, as in a fire's name.
+    if not location.is_local:
+        _secrets.update(re.findall(r"[^/]{6,}", address.partition("?")[2]))
     waits = itertools.islice(patience.waits(), REMOTE_RETRIES)
     while True:
         try:
             with rasterio.Env(GDAL_CACHEMAX=128 << 20, **({} if location.is_local else remote)):
                 with _warning_filters, warnings.catch_warnings():
                     warnings.simplefilter("ignore", NotGeoreferencedWarning)
-                    dataset = rasterio.open(location.address)
+                    dataset = rasterio.open(address)
                 with dataset:
                     return action(dataset)
         except RasterioError as error:
-            reason = redact(str(error.__cause__ or error))
+            reason = _without_secrets(str(error.__cause__ or error))
         if location.is_local:
             raise InputError(f"{location} is damaged or no raster. Export it again. ({reason})")
         wait = next(waits, None)

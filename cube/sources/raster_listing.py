@@ -1,6 +1,7 @@
 """The files that a raster's path names, indexed so that a large mosaic is scanned once for many fires."""
 
 import glob
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 import shapely
 
+from embercube.cube.errors import InputError
 from embercube.cube.grid import Window
 from embercube.cube.sources.common import ground, outline, version_of
 from embercube.cube.sources.raster_file import RasterFile, read_header
@@ -50,7 +52,7 @@ _scans: dict[tuple[Path, str], _Scan] = {}
 _scanning = threading.Lock()
 
 
-def list_files(template: str, fire: str) -> Listing | None:
+def list_files(template: str, fire: str, any_case: bool = False) -> Listing | None:
     """Expand a glob, in which the fire's name and the folders that exist are taken literally."""
     literal = Location(template.replace("{fire}", fire))
     if literal.is_local and len(Path(literal.address).name.encode()) > 255:
@@ -61,6 +63,8 @@ def list_files(template: str, fire: str) -> Listing | None:
         return None
     folder = next(parent for parent in Path(template).parents if parent.is_dir())
     pattern = str(Path(template).relative_to(folder)).replace("{fire}", glob.escape(fire))
+    if any_case:
+        pattern = re.sub(r"\[.[^]]*\]|\w", _either_case, pattern)
     with _scanning:
         scan = _scans.pop((folder, pattern), None)
         if scan is None or not _is_current(scan):
@@ -69,7 +73,17 @@ def list_files(template: str, fire: str) -> Listing | None:
             _scans[folder, pattern] = scan
             if len(_scans) > 32:
                 del _scans[next(iter(_scans))]
+    spellings: dict[str, Location] = {}
+    for file in scan.listing.files if any_case else ():
+        if (other := spellings.setdefault(file.location.address.lower(), file.location)) != file.location:
+            raise InputError(f"{other} and {file.location} differ only in letter case. Rename or remove one.")
     return scan.listing if scan.listing.files else None
+
+
+def _either_case(match: re.Match[str]) -> str:
+    cases = {match[0], match[0].lower(), match[0].upper()}
+    is_letter = len(cases) > 1 and all(len(case) == 1 for case in cases)
+    return f"[{''.join(sorted(cases))}]" if is_letter else match[0]
 
 
 def _is_current(scan: _Scan) -> bool:

@@ -211,3 +211,11 @@ def test_a_passing_outage_is_waited_out_and_a_lasting_one_is_an_error(tmp_path, 
         monkeypatch.setenv("EMBERCUBE_RETRIES", "2")
         with pytest.raises(SourceError, match=r"a\.tif"):
             list(source.read(found, GREECE.tiles()))
+
+
+def test_a_fires_file_may_differ_in_letter_case_unless_two_do(tmp_path):
+    write(tmp_path / "OAK [Évia].TIF")
+    np.testing.assert_array_equal(values_of(tmp_path / "{fire}.tif", fire="Oak [évia]"), NOISE)
+    write(tmp_path / "oak [Évia].tif")
+    with pytest.raises(InputError, match="differ only in letter case"):
+        values_of(tmp_path / "{fire}.tif", fire="Oak [évia]")
