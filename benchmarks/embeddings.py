@@ -20,10 +20,10 @@ import rioxarray
 import shapely
 import xarray as xr
 import zarr
-from distributed import Client
 
 import embercube as ec
 from benchmarks.harness import report, scratch, timed
+from embercube.cluster.embedded import embedded_client
 from embercube.cube.fill import cube_window
 from embercube.cube.grid import TILE, Window
 from embercube.cube.sources.base import Request
@@ -152,9 +152,7 @@ def peak_gigabytes():
 
 def measure(name, title):
     size = f"{AREA.shape[0]} × {AREA.shape[1]} px"
-    with Client(
-        n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1", memory_limit=0
-    ) as client:
+    with embedded_client(2, 8 << 30) as client, client.as_current():
         local = min(ours(name, FOLDER) for _ in range(2))
         remote = {}
         for latency in (0, LATENCY_S):

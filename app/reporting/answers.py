@@ -93,7 +93,8 @@ def _within(found: Findings) -> Answer:
             return None
         side = _side(gain, 0)
         if len(gain) < FEWEST_FIRES:
-            ends = gains(found).query("descriptor == @name and scope == 'within'").set_index("fire")
+            ends = gains(found)
+            ends = ends[(ends["descriptor"] == name) & (ends["scope"] == "within")].set_index("fire")
             ends = ends.reindex(gain.index)
             side = int((ends["low"] > 0).all()) - int((ends["high"] < 0).all())
         return {1: YES, 0: UNSURE, -1: NO}[side], (
