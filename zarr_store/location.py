@@ -55,6 +55,24 @@ class Patience(NamedTuple):
                 raise ValueError(f"{name} must be a number such as {default}, not {os.environ[name]!r}.")
         return cls(*values)
 
+    def when_busy(self) -> Any:
+        """Return the urllib3 policy that repeats a busy answer, POST included, and honours Retry-After.
+
+        A broken connection is left to the caller, who starts over after each of `waits`.
+        """
+        from urllib3 import Retry
+
+        return Retry(
+            total=int(self.retries),
+            connect=0,
+            read=0,
+            backoff_factor=self.retry_wait,
+            backoff_max=32 * self.retry_wait,
+            status_forcelist=PASSING_STATUSES,
+            allowed_methods=None,
+            raise_on_status=False,
+        )
+
     def waits(self) -> Iterator[float]:
         """Yield the pause before each retry, jittered so that threads do not return together."""
         for retry in range(int(self.retries)):

@@ -86,6 +86,8 @@ def _notes(layer: Mapping[str, Any]) -> list[str]:
         notes.append(f"the inputs cover {facts['coverage']:.0%} of the study area")
     if facts.get("missing_months"):
         notes.append(f"months without a scene: {facts['missing_months']}")
+    if facts.get("counts_left_out"):
+        notes.append(f"observation counts that could not be read: {facts['counts_left_out']}")
     notes += [f"{number:,} pixels: {cause}" for cause, number in layer.get("counts", {}).items() if number]
     notes += [f"skipped {item}: {why}" for item, why in layer.get("skipped", {}).items()]
     return notes + [f"{item}: {note}" for item, note in layer.get("notes", {}).items()]

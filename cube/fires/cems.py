@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import urlsplit
@@ -9,20 +10,18 @@ from urllib.parse import urlsplit
 import geopandas as gpd
 import pandas as pd
 import requests
-from requests.adapters import HTTPAdapter, Retry
+from requests.adapters import HTTPAdapter
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.fires.entry import FireEntry
 from embercube.cube.fires.rows import BURN_LAYER, layer_rows
 from embercube.cube.fires.schemas import as_text
 from embercube.cube.fires.vectors import has_polygons, read_vector
-from embercube.zarr_store.location import Location
+from embercube.zarr_store.location import Location, Patience
 
 ROOT = "https://rapidmapping.emergency.copernicus.eu/backend"
 DETAIL = "dashboard-api/public-activations"
 FIRST_CODE = "EMSR656"
-RETRY = Retry(total=5, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
-ATTEMPTS = 3
 RANKS = {"FEP": 0, "DEL": 1, "GRA": 2, "GRM": 2}
 """The products that map the event. Of two made from one image, the higher rank is the later word."""
 BY_HAND = "Download its vector package from mapping.emergency.copernicus.eu, and set path and date instead."
@@ -30,26 +29,27 @@ Json = dict[str, Any]
 
 
 def _request(code: str, api: Location) -> bytes:
+    patience = Patience.from_environment()
     with requests.Session() as session:
-        session.mount(api.address, HTTPAdapter(max_retries=RETRY))
-        for attempt in range(1, ATTEMPTS + 1):
+        session.mount(api.address, HTTPAdapter(max_retries=patience.when_busy()))
+        for wait in [*patience.waits(), None]:
             try:
-                reply = session.get((api / "").address, params={"code": code}, timeout=60)
+                reply = session.get((api / "").address, params={"code": code}, timeout=patience.timeout)
                 break
             except requests.RequestException as error:
-                # The adapter retries all but a body that is cut short.
-                if attempt == ATTEMPTS or not isinstance(error, requests.exceptions.ChunkedEncodingError):
+                if wait is None:
                     raise SourceError(
                         f"{code}: Copernicus EMS did not answer at {api} ({type(error).__name__}). "
                         "Check the connection, or try again later."
                     ) from None
+                time.sleep(wait)
     if reply.status_code in (401, 403):
         raise InputError(
             f"{code} is not open in the Copernicus EMS API, which starts at {FIRST_CODE} (March 2023) and "
             f"withholds restricted activations. {BY_HAND}"
         )
     if not reply.ok:
-        raise SourceError(f"{code}: {api} answered with status {reply.status_code}.")
+        raise SourceError(f"{code}: {api} did not answer (status {reply.status_code}). Try again later.")
     return reply.content
 
 

@@ -15,7 +15,7 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.sources.sentinel2.scenes import Scene, parse
-from embercube.zarr_store.location import PASSING_STATUSES, Location, Patience, redact
+from embercube.zarr_store.location import Location, Patience, redact
 
 SERVICES = {
     "planetary-computer": "https://planetarycomputer.microsoft.com/api/stac/v1",
@@ -103,24 +103,12 @@ def _ask(catalog: str, **query: Any) -> list[dict[str, Any]]:
     from pystac_client.exceptions import APIError
     from pystac_client.stac_api_io import StacApiIO
     from pystac_client.warnings import DoesNotConformTo
-    from urllib3 import Retry
 
     url, patience = SERVICES.get(catalog, catalog), Patience.from_environment()
-    # Busy answers repeat the one page, POST included, and honour Retry-After. Broken connections start over.
-    busy = Retry(
-        total=int(patience.retries),
-        connect=0,
-        read=0,
-        backoff_factor=patience.retry_wait,
-        backoff_max=32 * patience.retry_wait,
-        status_forcelist=PASSING_STATUSES,
-        allowed_methods=None,
-        raise_on_status=False,
-    )
     warnings.filterwarnings("ignore", module="pystac_client")
     waits, page = patience.waits(), PAGE
     while True:
-        connection = StacApiIO(max_retries=busy, timeout=patience.timeout)
+        connection = StacApiIO(max_retries=patience.when_busy(), timeout=patience.timeout)
         try:
             client = Client.open(url, stac_io=connection, timeout=patience.timeout)
             return list(client.search(limit=page, **query).items_as_dicts())

@@ -2,7 +2,6 @@ import pytest
 import shapely
 
 from embercube.cube.errors import InputError, SourceError
-from embercube.cube.fires import cems
 from embercube.cube.fires.read import read_fires
 from tests.cube.fires.cems_service import API, CemsService
 from tests.cube.fires.perimeters import days, square
@@ -12,7 +11,7 @@ SMALL, FINAL = square(), square(side=0.03)
 
 @pytest.fixture
 def service(tmp_path, monkeypatch):
-    monkeypatch.setattr(cems, "RETRY", cems.RETRY.new(backoff_factor=0))
+    monkeypatch.setenv("EMBERCUBE_RETRY_WAIT", "0.001")
     with CemsService(tmp_path) as running:
         running.retry_after = 0
         yield running
