@@ -7,7 +7,6 @@ The scenes are simulated, in the Planetary Computer's layout. Their blocks do no
 
 import datetime as dt
 import json
-import resource
 import shutil
 import sys
 import warnings
@@ -26,6 +25,7 @@ from scipy import ndimage
 
 import embercube as ec
 from benchmarks.harness import report, scratch, timed
+from benchmarks.watch import peak_gigabytes
 from embercube.cluster.embedded import embedded_client
 from embercube.cube.grid import TILE, Window, reproject
 from embercube.cube.sources.cog import open_image
@@ -190,12 +190,6 @@ def decode(blocks):
 
     with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(some, range(CORES)))
-
-
-def peak_gigabytes():
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    )
 
 
 @contextmanager

@@ -7,7 +7,6 @@ two one-thread workers and write int8 with the same compressor.
 """
 
 import datetime
-import resource
 import shutil
 import sys
 from functools import partial
@@ -23,6 +22,7 @@ import zarr
 
 import embercube as ec
 from benchmarks.harness import report, scratch, timed
+from benchmarks.watch import peak_gigabytes
 from embercube.cluster.embedded import embedded_client
 from embercube.cube.fill import cube_window
 from embercube.cube.grid import TILE, Window
@@ -142,12 +142,6 @@ def check_equal(name):
         arrays = cube.read(name, *tile.within(cube_window(cube)))
         assert np.array_equal(arrays["values"], peer["codes"][:, *tile.within(AREA)])
         assert "scale" not in arrays or np.array_equal(arrays["scale"], peer["scales"][tile.within(AREA)])
-
-
-def peak_gigabytes():
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    )
 
 
 def measure(name, title):

@@ -102,7 +102,7 @@ def workers():
     study, pixels = write_study("most", 0.75)
     one, two = (_run("run", study, "--only", "within", "--workers", count).seconds for count in (1, 2))
     detail = f"`run` on {pixels:.0f} million pixels: {one:.0f} and {two:.0f} s"
-    report("Two one-thread workers against one", one / two, "×", at_least=1.7, detail=detail)
+    report("Two one-thread workers against one, one large fire", one / two, "×", at_least=1.7, detail=detail)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""10, 100 and 1,000 small simulated fires end to end, and a projection to many workers."""
+"""10, 100 and 1,000 small simulated fires end to end, a second worker, and a projection to many workers."""
 
 import shutil
 import sys
@@ -75,6 +75,13 @@ def growth():
     report("Client and scheduler, 1,000 fires", runs[1000].client_gb, "GB", at_most=1.5, detail=detail)
 
 
+def workers():
+    study = write_study(100)
+    one, two = (watch.embercube("run", study, "--out", fresh(study), "--workers", n).seconds for n in (1, 2))
+    detail = f"`run`: {one:.0f} and {two:.0f} s"
+    report("Two one-thread workers against one, 100 small fires", one / two, "×", at_least=1.7, detail=detail)
+
+
 def _with_time(function, item):
     return timed(partial(function, item))
 
@@ -112,5 +119,5 @@ def projection():
 
 
 if __name__ == "__main__":
-    for case in sys.argv[1:] or ["growth", "projection"]:
+    for case in sys.argv[1:] or ["growth", "workers", "projection"]:
         globals()[case]()

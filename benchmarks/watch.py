@@ -18,8 +18,9 @@ class Watched(NamedTuple):
     """That of the largest worker."""
 
 
-def _peak(process: psutil.Process) -> float:
+def peak_gigabytes(process: psutil.Process | None = None) -> float:
     """Return the kernel's high-water mark where there is one, so that no spike is missed."""
+    process = process or psutil.Process()
     status = Path(f"/proc/{process.pid}/status")
     if status.exists():
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
@@ -32,8 +33,8 @@ def embercube(*arguments: object, cwd: Path | None = None) -> Watched:
     with psutil.Popen(command, stdout=subprocess.DEVNULL, cwd=cwd) as run:
         while True:
             with suppress(psutil.Error, OSError, IndexError):
-                client = max(client, _peak(run))
-                worker = max([worker, *map(_peak, run.children())])
+                client = max(client, peak_gigabytes(run))
+                worker = max([worker, *map(peak_gigabytes, run.children())])
             with suppress(psutil.TimeoutExpired):
                 if run.wait(0.1):
                     raise RuntimeError(f"{' '.join(command)} failed")

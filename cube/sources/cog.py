@@ -25,7 +25,7 @@ __all__ = ["BlockReader", "CorruptFile", "Image", "Part", "open_image", "read_pa
 BYTES_AHEAD = 64 << 20
 """Compressed bytes that may be in flight or waiting for the decoder."""
 LONGEST_REQUEST = 4 << 20
-KEPT_IN_MEMORY = 32 << 20
+KEPT_IN_MEMORY = 96 << 20
 """Decoded bytes that may wait in memory for a later part. More go to a scratch file."""
 
 

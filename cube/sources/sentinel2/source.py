@@ -24,7 +24,7 @@ from embercube.zarr_store.location import Location, redact
 FIRST_YEAR = 2015
 SELECTION_MONTHS = 6
 """A file with scenes in no more months than this is taken to be a deliberate selection."""
-WAITING_BYTES = 32 << 20
+WAITING_BYTES = 96 << 20
 """Memory for the masks and finished pixels that wait for their turn. More go to a scratch file."""
 WITHHELD = "#withheld"
 """Ends a recorded address that has lost its token, which a reader must get from the catalogue."""
