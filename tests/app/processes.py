@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -23,6 +24,8 @@ def started(module, *arguments, env=None, **options):
     """Start a Python module in a process group of its own, and kill the group afterwards."""
     command = [sys.executable, "-m", module, *map(str, arguments)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with psutil.Popen(
         command, env=os.environ | (env or {}), text=True, start_new_session=True, **options
     ) as process:

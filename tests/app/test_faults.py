@@ -67,6 +67,12 @@ def bucket(s3, monkeypatch, request):
     return s3.bucket(f"out-{abs(hash(request.node.name))}") + "/study"
 
 
+@pytest.fixture(autouse=True)
+def healthy_server(server):
+    server.reset()
+    server.down = False
+
+
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
