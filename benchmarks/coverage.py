@@ -44,7 +44,7 @@ def coverage(burned_blocks: int, trials: int, resamples: int = 1000) -> dict[tup
 
 
 def main() -> None:
-    trials = 500
+    trials = 400
     for burned_blocks in (5, 9, 20):
         found = coverage(burned_blocks, trials)
         for scope in ("within", "held out"):

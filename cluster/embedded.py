@@ -44,7 +44,8 @@ class _Nanny(Nanny):
     saved: tuple[ModuleType, dict[str, str | None]]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"worker_class": _QuietWorker})
+        kwargs["worker_class"] = _QuietWorker
+        super().__init__(*args, **kwargs)
 
     async def instantiate(self) -> Any:
         cls = _Nanny
