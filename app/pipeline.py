@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
+from embercube.analysis.experiments import split_names
 from embercube.catalogue import write_catalogue
 from embercube.job import Job, log
 from embercube.recipe import find_recipes
@@ -48,13 +49,13 @@ def through_evaluate(
     """Run the experiments named, and `also` those. Return their tables and earlier ones that still hold."""
     from embercube.steps.evaluate import evaluate, with_options
 
-    texts = [] if only is None else [only] if isinstance(only, str) else only
-    names = [name for text in texts for name in str(text).lower().replace(",", " ").split()]
+    names = [] if only is None else split_names(only)
     others = [name for name in names if name != BACKTEST]
-    settings = with_options(
-        job.study.evaluate, only=None if only is None or (names and not others) else others
-    )
-    experiments = [*(settings.experiments if only is None or others else ()), *also]
+    if names and not others:
+        experiments = list(also)
+    else:
+        settings = with_options(job.study.evaluate, only=None if only is None else others)
+        experiments = [*settings.experiments, *also]
     through_sample(job, search)
     tables = evaluate(job, experiments, lightgbm) if experiments else {}
     if BACKTEST in names:

@@ -44,12 +44,17 @@ def load(name: str) -> ModuleType:
     return import_module(f"{__name__}.{name}")
 
 
+def split_names(only: str | Iterable[str]) -> list[str]:
+    """Return the lower-case names in a text or in several, which commas or spaces separate."""
+    texts = [only] if isinstance(only, str) else only
+    return [name for text in texts for name in str(text).lower().replace(",", " ").split()]
+
+
 def choose(only: str | Iterable[str] | None) -> list[str]:
     """Return the experiments named, or else all, in running order."""
     if only is None:
         return list(NAMES)
-    texts = [only] if isinstance(only, str) else only
-    asked = [name for text in texts for name in str(text).lower().replace(",", " ").split()]
+    asked = split_names(only)
     for name in asked:
         if name not in NAMES:
             raise BadInput(f"There is no experiment {name!r}. {suggest(name, NAMES)}")
