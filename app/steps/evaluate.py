@@ -22,6 +22,7 @@ from embercube.cube.errors import InputError, nearest
 from embercube.cube.sample import feature_columns
 from embercube.job import Job, Problem
 from embercube.output import Output, fingerprint
+from embercube.steps.map_common import parts_of
 from embercube.steps.placements import placements_of
 from embercube.zarr_store.location import Location, redact
 
@@ -99,16 +100,11 @@ def study_features(job: Job) -> Features:
     classes = {
         column: () for name, layer in layers.items() if layer.encoding == "class" for column in columns[name]
     }
-    combinations = dict(job.study.combinations)
-    sources = {job.study.descriptors[name].source: name for name in reversed(layers)}
-    both = [sources.get("tessera", ""), sources.get("alphaearth", "")]
-    if "both" not in {*job.study.descriptors, *combinations} and set(both) not in map(
-        set, combinations.values()
-    ):
-        combinations["both"] = both
-    for name, parts in combinations.items():
-        if layers.keys() >= set(parts):
-            columns[name] = [column for part in parts for column in columns[part]]
+    columns = {
+        name: [column for part in parts for column in columns[part]]
+        for name, parts in parts_of(job.study).items()
+        if layers.keys() >= set(parts)
+    }
     return Features(columns, classes, {name: job.study.descriptors[name].source for name in layers})
 
 

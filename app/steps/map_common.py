@@ -27,11 +27,15 @@ def statements(study: Study, used: Iterable[Found], simulated_model: bool = Fals
 
 
 def parts_of(study: Study) -> dict[str, list[str]]:
-    """Return the descriptors behind each name that can be mapped."""
+    """Return the descriptors behind each name that can be evaluated or mapped.
+
+    TESSERA and AlphaEarth make `both`, unless the study uses that name or has its own for the two.
+    """
     parts = {name: [name] for name in study.descriptors} | study.combinations
     by_source = {source.source: name for name, source in reversed(study.descriptors.items())}
-    if by_source.keys() >= {"tessera", "alphaearth"}:
-        parts.setdefault("both", [by_source["tessera"], by_source["alphaearth"]])
+    both = [by_source[source] for source in ("tessera", "alphaearth") if source in by_source]
+    if len(both) == 2 and set(both) not in map(set, parts.values()):
+        parts.setdefault("both", both)
     return parts
 
 

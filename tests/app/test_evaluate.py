@@ -12,6 +12,8 @@ import embercube as ec
 from embercube.cluster.runner import InlineRunner
 from embercube.output import Output
 from embercube.steps.evaluate import load_probes
+from embercube.steps.map_common import parts_of
+from embercube.study import load_study
 from tests.analysis.simulated import one, reference
 
 PLACES = {"west": 300_000, "east": 600_000}
@@ -107,3 +109,13 @@ def test_reruns_redo_what_changed_and_leave_nothing_stale(study, tmp_path):
     assert changed["within"]["fold"].max() == pd.read_parquet(within)["fold"].max() == 2
     assert not list(out.glob("results/bootstrap*")) and not list(out.glob("results/probes/transfer/*"))
     assert changed["summary"]["notes"].str.contains("transfer was not run").all()
+
+
+@pytest.mark.parametrize(
+    ("named", "expected"),
+    [({}, {"both": ["t", "a"]}), ({"pair": ["a", "t"]}, {"pair": ["a", "t"]})],
+)
+def test_the_two_embeddings_make_both_unless_the_study_names_them(study, named, expected):
+    descriptors = {"a": {"source": "alphaearth"}, "t": {"source": "tessera"}}
+    parts = parts_of(load_study(study | {"descriptors": descriptors, "combinations": named}))
+    assert parts == {"a": ["a"], "t": ["t"]} | expected
