@@ -12,6 +12,7 @@ from embercube.cube.fires.entry import BOX, FireEntry
 from embercube.cube.fires.read import make_entry, read_entry, summary
 from embercube.cube.fires.rows import Problem
 from embercube.cube.label_settings import LabelSettings
+from embercube.zarr_store.location import redact
 
 FIRST_FIRE_YEAR = 2018
 """The embeddings start in 2017, and descriptors come from the year before a fire."""
@@ -100,7 +101,7 @@ def _entry_table(entry: FireEntry, folder: Path, problems: list[Problem]) -> str
                 fires, found = read_entry(entry)
         studied = fires[fires["studied"]]
         if studied.empty:
-            raise InputError(f"{entry.path}: {summary(fires)} Loosen the filters.")
+            raise InputError(f"{redact(entry.path)}: {summary(fires)} Loosen the filters.")
         largest = studied.nlargest(5, "area_ha").itertuples()
         notes[:0] = [
             summary(fires),

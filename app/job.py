@@ -14,6 +14,7 @@ import embercube
 from embercube.admission import admit
 from embercube.cluster.runner import Runner
 from embercube.cube.errors import InputError
+from embercube.cube.fires.cems_copies import Copies
 from embercube.cube.grid import StudyArea, study_area
 from embercube.output import Output
 from embercube.study import Study, load_study, public
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from embercube.recipe import Recipe
 
 log = logging.getLogger("embercube")
+ACTIVATIONS = "state/cems"
 
 
 @dataclass(frozen=True)
@@ -138,12 +140,12 @@ class Job:
         self.output.write_manifest(embercube=embercube.__version__, **entries)
 
 
-def new_job(study: Study, output: Output, runner: Runner) -> Job:
+def new_job(study: Study, output: Output, runner: Runner, copies: Copies | None = None) -> Job:
     """Read the study's fires and place each on the grid. Writes nothing."""
     from embercube.cube.fires.load import load_fires
 
     unusable: list[Any] = []
-    burns = load_fires(study.fires, unusable)
+    burns = load_fires(study.fires, unusable, copies or Copies(output / ACTIVATIONS))
     job = Job(study, output, runner, burns)
     for problem in unusable:
         if problem.wanted:
@@ -193,8 +195,9 @@ def open_job(
         study = study.model_copy(update={"table_only": True})
     output = default_output(study) if out is None else Output.of(out)
     runner = new_runner(output, **cluster)
-    job = new_job(study, output, runner)
+    job = new_job(study, output, runner, copies := Copies(output / ACTIVATIONS))
     with output.claim(), runner:
+        copies.save()
         try:
             yield job
         finally:

@@ -153,7 +153,7 @@ def _frame(given: AreaLike, what: str) -> "gpd.GeoDataFrame":
     """Return polygons in degrees, with vertices close enough that their edges stay where they were drawn."""
     import geopandas as gpd
 
-    from embercube.tables import read_areas
+    from embercube.cube.fires.vectors import read_areas
 
     if isinstance(given, BaseGeometry | gpd.GeoSeries):
         given = gpd.GeoDataFrame(

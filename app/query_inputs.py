@@ -10,6 +10,7 @@ import pandas as pd
 import pyproj
 import shapely
 
+from embercube.cube.crs import parse_crs
 from embercube.cube.errors import InputError
 from embercube.cube.grid import Window, reproject, transformer
 from embercube.cube.query.cubes import Cubes, Entry
@@ -120,13 +121,6 @@ class Places:
             )
 
 
-def _crs(crs: Any) -> pyproj.CRS:
-    try:
-        return pyproj.CRS.from_user_input(4326 if crs is None else crs)
-    except pyproj.exceptions.CRSError:
-        raise InputError(f"crs {crs!r} is not a known CRS. Write it like EPSG:32634.") from None
-
-
 def _numbers(given: Any, count: int | None, form: str) -> np.ndarray:
     """Return rows of numbers from one tuple or text, or from a list of either."""
 
@@ -153,10 +147,10 @@ def _from_numbers(given: Any, kind: str, crs: Any) -> Places:
     rows = _numbers(given, count, form)
     if rows.shape[1] == 2:
         own = pd.DataFrame({"point_x": rows[:, 0], "point_y": rows[:, 1]})
-        return Places(own, shapely.points(rows), _crs(crs))
+        return Places(own, shapely.points(rows), parse_crs(crs))
     if (rows[:, :2] >= rows[:, 2:]).any():
         raise InputError(f"{repr(given)[:80]} is not {box}, with west below east and south below north.")
-    return Places(_numbered(len(rows)), shapely.box(*rows.T), _crs(crs))
+    return Places(_numbered(len(rows)), shapely.box(*rows.T), parse_crs(crs))
 
 
 def _numbered(count: int) -> pd.DataFrame:
@@ -165,10 +159,10 @@ def _numbered(count: int) -> pd.DataFrame:
 
 def _from_file(path: str | Path, kind: str, crs: Any, layer: str | None) -> Any:
     from embercube import tables
-    from embercube.cube.fires.vectors import read_vector
+    from embercube.cube.fires.vectors import read_areas, read_vector
 
     if kind == "polygons":
-        frame = tables.read_areas(path, layer=layer, crs=crs)
+        frame = read_areas(path, layer=layer, crs=crs)
     elif kind == "points" or Path(path).suffix.lower() in tables.TEXT_SUFFIXES:
         frame = tables.read_points(path, crs=crs, layer=layer)
     else:
@@ -190,7 +184,7 @@ def read_places(given: Any, kind: str = "either", crs: Any = None, layer: str | 
     if isinstance(given, list | tuple | np.ndarray) and any(
         isinstance(g, shapely.Geometry) for g in given[:1]
     ):
-        return Places(_numbered(len(given)), np.array(given, object), _crs(crs))
+        return Places(_numbered(len(given)), np.array(given, object), parse_crs(crs))
     return _from_numbers(given, kind, crs)
 
 
@@ -199,8 +193,8 @@ def _from_table(table: Any, crs: Any) -> Places:
     if name := getattr(table, "active_geometry_name", None):
         if table.crs is None and crs is None:
             raise InputError("The geometries have no CRS. Set one on them, or pass crs, such as EPSG:4326.")
-        return Places(own, table.geometry.to_numpy(), table.crs or _crs(crs), name)
+        return Places(own, table.geometry.to_numpy(), table.crs or parse_crs(crs), name)
     from embercube.tables import coordinate_columns, numeric_column
 
     x, y = (numeric_column(own, column, "the table") for column in coordinate_columns(own, crs, "the table"))
-    return Places(own, shapely.points(x, y), _crs(crs))
+    return Places(own, shapely.points(x, y), parse_crs(crs))

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from embercube.cluster.runner import InlineRunner, Runner
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.dates import read_dates
 from embercube.cube.fires.names import file_key, slug
+from embercube.cube.fires.schemas import find_column
 from embercube.output import Output
 from embercube.result import Result
 from embercube.steps.evaluate import (
@@ -35,7 +37,7 @@ from embercube.steps.evaluate import (
     scratch_in,
     with_options,
 )
-from embercube.tables import LAT, LON, find_column, read_table
+from embercube.tables import LAT, LON, read_table
 from embercube.zarr_store.location import Location
 
 ALIASES = {
@@ -49,6 +51,7 @@ ALIASES = {
     "role": ("role",),
 }
 REQUIRED = ("fire", "lon", "lat", "burned")
+ROLES, NO_ROLE = ("benchmark", "pair"), ("na", "n/a", "nan", "none", "null", "-")
 LONGEST_FIRE_DAYS = 300
 
 
@@ -97,7 +100,7 @@ def evaluate_table(
             f"estimator is {estimator!r}; give a scikit-learn classifier, such as LogisticRegression()."
         )
     origin = "" if isinstance(table, pd.DataFrame) else f"{Location.of(table)}: "
-    frame = _load(table)
+    frame = _load(table, columns or {})
     with input_errors(origin):
         roles = _roles(list(frame.columns), columns or {})
         descriptors = match_features(features, list(frame.columns), roles)
@@ -110,6 +113,7 @@ def evaluate_table(
         pixels, found = pixel_table(frame, roles, descriptors, classes, 5000 if block_m is None else block_m)
         _require_distinct(pixels["fire"].unique(), roles["fire"])
         facts = _facts(frame, pixels, roles, date_order)
+    del frame
 
     output = None if out is None else Output.of(out)
     with _scratch(output, runner) as scratch, input_errors(origin):
@@ -141,9 +145,11 @@ def _whole(column: pd.Series) -> bool:
     return not pd.api.types.is_numeric_dtype(column) or bool((column.dropna() % 1 == 0).all())
 
 
-def _load(table: pd.DataFrame | str | Path) -> pd.DataFrame:
+def _load(table: pd.DataFrame | str | Path, given: Mapping[str, str]) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame):
-        table = read_table(table)
+        # As numbers, the fires 2021.1 and 2021.10 would be one.
+        names = [[given[role]] if role in given else ALIASES[role] for role in ("fire", "region")]
+        table = read_table(table, text=chain(*names))
     frame = pd.DataFrame(table).rename(columns=str).reset_index(drop=True)
     if frame.columns.has_duplicates:
         raise InputError(f"The table has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
@@ -182,6 +188,19 @@ def _require_distinct(fires: Iterable[str], column: str) -> None:
             )
 
 
+def _fire_roles(column: pd.Series) -> pd.Series:
+    written = labels(column)
+    roles = written.str.lower()
+    roles = roles.mask(roles.isin(NO_ROLE), "")
+    for row in np.flatnonzero(~roles.isin(["", *ROLES]))[:1]:
+        raise BadInput(
+            f"Column {column.name!r}, data row {row + 1}: {written[row]!r} is not a role. "
+            f"{nearest(written[row], ROLES)} Leave it blank for a fire without one, or rename the column "
+            "if it means something else."
+        )
+    return roles
+
+
 def _facts(
     frame: pd.DataFrame, pixels: pd.DataFrame, roles: Mapping[str, str], date_order: str | None
 ) -> dict[str, dict[str, Any]]:
@@ -190,9 +209,9 @@ def _facts(
     if "region" in roles:
         facts["region"] = per_fire(pixels["fire"], frame[roles["region"]])
     if "role" in roles:
-        given = labels(frame[roles["role"]]).str.lower()
-        facts["role"] = per_fire(pixels["fire"], given.where(given.isin(["benchmark", "pair"])))
+        facts["role"] = per_fire(pixels["fire"], _fire_roles(frame[roles["role"]]))
     if "date" in roles:
+        date_order = date_order and date_order.lower()
         if date_order not in (None, "dmy", "mdy"):
             raise BadInput(f'date_order is {date_order!r}; give "dmy" or "mdy".')
         column = frame[roles["date"]]

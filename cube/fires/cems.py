@@ -1,9 +1,13 @@
 """Find the final burned area and the date of a Copernicus EMS Rapid Mapping activation."""
 
 import json
+import logging
 import re
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,23 +17,31 @@ import requests
 from requests.adapters import HTTPAdapter
 
 from embercube.cube.errors import InputError, SourceError
+from embercube.cube.fires.cems_copies import Activation, Copies
 from embercube.cube.fires.entry import FireEntry
 from embercube.cube.fires.rows import BURN_LAYER, layer_rows
 from embercube.cube.fires.schemas import as_text
-from embercube.cube.fires.vectors import has_polygons, read_vector
-from embercube.zarr_store.location import Location, Patience
+from embercube.cube.fires.vectors import VectorLayer, download, has_polygons
+from embercube.zarr_store.location import Location
+from embercube.zarr_store.transport import Patience
 
+log = logging.getLogger("embercube")
 ROOT = "https://rapidmapping.emergency.copernicus.eu/backend"
 DETAIL = "dashboard-api/public-activations"
 FIRST_CODE = "EMSR656"
 RANKS = {"FEP": 0, "DEL": 1, "GRA": 2, "GRM": 2}
 """The products that map the event. Of two made from one image, the higher rank is the later word."""
 BY_HAND = "Download its vector package from mapping.emergency.copernicus.eu, and set path and date instead."
+RETRIES_WITH_COPY = 2
 Json = dict[str, Any]
+Frames = dict[str, gpd.GeoDataFrame]
 
 
-def _request(code: str, api: Location) -> bytes:
-    patience = Patience.from_environment()
+class NoAnswer(SourceError):
+    """The service's API cannot be reached, or is out of order."""
+
+
+def _request(code: str, api: Location, patience: Patience) -> bytes:
     with requests.Session() as session:
         session.mount(api.address, HTTPAdapter(max_retries=patience.when_busy()))
         for wait in [*patience.waits(), None]:
@@ -38,7 +50,7 @@ def _request(code: str, api: Location) -> bytes:
                 break
             except requests.RequestException as error:
                 if wait is None:
-                    raise SourceError(
+                    raise NoAnswer(
                         f"{code}: Copernicus EMS did not answer at {api} ({type(error).__name__}). "
                         "Check the connection, or try again later."
                     ) from None
@@ -49,17 +61,23 @@ def _request(code: str, api: Location) -> bytes:
             f"withholds restricted activations. {BY_HAND}"
         )
     if not reply.ok:
-        raise SourceError(f"{code}: {api} did not answer (status {reply.status_code}). Try again later.")
+        raise NoAnswer(f"{code}: {api} did not answer (status {reply.status_code}). Try again later.")
     return reply.content
 
 
-def _activation(code: str, root: Location) -> Json:
+def _details(code: str, root: Location, patience: Patience) -> Json:
     api = root / DETAIL
     try:
-        body = (api / f"{code}.json").read() if root.is_local else _request(code, api)
+        body = (api / f"{code}.json").read() if root.is_local else _request(code, api, patience)
     except FileNotFoundError as error:
         raise InputError(f"{code}: {error}. Check root.") from None
-    found = [result for result in json.loads(body)["results"] if result["code"] == code]
+    try:
+        results = json.loads(body)["results"]
+    except ValueError:  # A maintenance page, or the login page of a network.
+        raise NoAnswer(
+            f"{code}: {api} sent an unexpected reply, which is not JSON. Try again later."
+        ) from None
+    found = [result for result in results if result["code"] == code]
     if not found:
         raise InputError(f"Copernicus EMS has no activation {code}. Check the code.")
     if "fire" not in found[0]["category"].lower():
@@ -110,36 +128,83 @@ def _locate(address: str, root: Location) -> str:
     return address
 
 
-def _burned_area(addresses: list[str], root: Location) -> tuple[str, gpd.GeoDataFrame] | None:
-    """Return the newest layer that shows a fire. One that fails to load is never passed over."""
-    for address in (_locate(address, root) for address in addresses):
+def _frame(label: str, text: str) -> gpd.GeoDataFrame:
+    with tempfile.TemporaryDirectory(prefix="embercube-") as folder:
+        file = Path(folder, "layer.json")
+        file.write_text(text, encoding="utf-8")
+        return VectorLayer(file, None, file.stem, label).read()
+
+
+def _burned_area(root: Location, addresses: list[str]) -> tuple[str, str, gpd.GeoDataFrame] | None:
+    """Return the address, text and rows of the newest layer that shows a fire.
+
+    One that fails to load is never passed over.
+    """
+    for layer in (Location.of(_locate(address, root), public=True) for address in addresses):
         try:
-            frame = read_vector(address)
+            text = download(layer).decode(errors="replace")
+            frame = _frame(str(layer), text)
         except InputError as error:
             raise SourceError(f"A Copernicus EMS layer is unusable: {error}") from None
         if has_polygons(frame) and as_text(frame["event_type"]).str.contains("fire", case=False).any():
-            return str(Location(address)), frame
+            return str(layer), text, frame
     return None
 
 
-def activation_rows(entry: FireEntry) -> pd.DataFrame:
-    """Return the rows of the last burned area of each area of interest, named after the activation."""
-    code, root = str(entry.cems), Location.of(entry.root or ROOT)
+def _look_up(code: str, root: Location, patience: Patience) -> tuple[Activation, Frames]:
     try:
-        activation = _activation(code, root)
-        areas = [_layer_addresses(aoi) for aoi in activation.get("aois") or []]
-        began = activation.get("eventTime")
-        date = entry.date or (pd.Timestamp(began).date() if began else None)
+        details = _details(code, root, patience)
+        areas = [_layer_addresses(aoi) for aoi in details.get("aois") or []]
+        began = str(pd.Timestamp(details["eventTime"]).date()) if details.get("eventTime") else None
         with ThreadPoolExecutor(4) as pool:
-            layers = list(filter(None, pool.map(lambda addresses: _burned_area(addresses, root), areas)))
+            layers = list(filter(None, pool.map(partial(_burned_area, root), areas)))
     except InputError:
         raise
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise SourceError(f"{code}: {root} sent an unexpected reply ({error!r}). {BY_HAND}") from None
     if not layers:
         raise InputError(f"{code} has no delivered product with a burned area (observedEventA). {BY_HAND}")
-    if date is None:
+    activation = Activation(began, {label: text for label, text, _ in layers})
+    return activation, {label: frame for label, _, frame in layers}
+
+
+def _latest(code: str, root: Location, copies: Copies | None) -> tuple[Activation, Frames]:
+    """Ask the service. If it does not answer, fall back on a stored copy and say so."""
+    patience = Patience.from_environment()
+    if copies is None or root.is_local:
+        return _look_up(code, root, patience)
+    stored = copies.stored(code, root)
+    if stored and root in copies.unreachable:
+        return _from_copy(code, *stored)
+    try:
+        brief = patience._replace(retries=min(patience.retries, RETRIES_WITH_COPY))
+        activation, frames = _look_up(code, root, brief if stored else patience)
+    except NoAnswer:
+        if not stored:
+            raise
+        copies.unreachable.add(root)
+        return _from_copy(code, *stored)
+    if not stored or stored[0] != activation:
+        copies.add(code, root, activation)
+    return activation, frames
+
+
+def _from_copy(code: str, activation: Activation, day: str) -> tuple[Activation, Frames]:
+    log.warning(
+        "%s: Copernicus EMS did not answer, so this run uses the perimeter stored on %s. "
+        "The service may have a later one.",
+        code,
+        day,
+    )
+    return activation, {label: _frame(label, text) for label, text in activation.layers.items()}
+
+
+def activation_rows(entry: FireEntry, copies: Copies | None = None) -> pd.DataFrame:
+    """Return the rows of the last burned area of each area of interest, named after the activation."""
+    code = str(entry.cems)
+    activation, frames = _latest(code, Location.of(entry.root or ROOT), copies)
+    if not (date := entry.date or activation.began):
         raise InputError(f"{code} gives no time for the event. Set date, such as 2023-07-18.")
-    dated = entry.model_copy(update={"date": date})
-    rows = pd.concat([layer_rows(frame, dated, label, code) for label, frame in layers], ignore_index=True)
-    return rows.assign(name=code)
+    dated = entry.model_copy(update={"date": pd.Timestamp(date).date()})
+    rows = [layer_rows(frame, dated, label, code) for label, frame in frames.items()]
+    return pd.concat(rows, ignore_index=True).assign(name=code)

@@ -1,5 +1,7 @@
 """Repair and measure polygons given in longitude and latitude."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import shapely
 
@@ -8,6 +10,14 @@ ECCENTRICITY = 0.0818191908426215
 METRES_PER_DEGREE = RADIUS_M * np.pi / 180
 POLYGON, MULTIPOLYGON = 3, 6
 FEW = 8
+BATCH_VERTICES = 200_000
+
+
+def batches(shapes: np.ndarray) -> Iterator[slice]:
+    """Cut shapes into runs with few vertices, since moving a vertex takes several times its own memory."""
+    numbers = np.cumsum(shapely.get_num_coordinates(shapes)) // BATCH_VERTICES
+    starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+    return map(slice, starts, [*starts[1:], len(shapes)])
 
 
 def _polygons(shapes: np.ndarray | shapely.Geometry) -> np.ndarray:
@@ -57,7 +67,10 @@ def _equal_area(points: np.ndarray) -> np.ndarray:
 
 def hectares(shapes: np.ndarray) -> np.ndarray:
     """Return areas on the WGS84 ellipsoid."""
-    return shapely.area(shapely.transform(shapes, _equal_area)) / 1e4
+    areas = np.empty(len(shapes))
+    for batch in batches(shapes):
+        areas[batch] = shapely.area(shapely.transform(shapes[batch], _equal_area))
+    return areas / 1e4
 
 
 def _mercator(points: np.ndarray) -> np.ndarray:

@@ -8,9 +8,10 @@ import pandas as pd
 import shapely
 
 from embercube.cube.errors import InputError
+from embercube.cube.fires.cems_copies import Copies
 from embercube.cube.fires.entry import FireEntry
 from embercube.cube.fires.geometry import hectares, repair
-from embercube.cube.fires.names import slug, unique_names
+from embercube.cube.fires.names import file_key, slug, unique_names
 from embercube.cube.fires.read import describe, hand_over, read_entry, summary
 from embercube.cube.fires.rows import Problem
 
@@ -55,12 +56,16 @@ def _settle_twins(fires: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
 def _name_apart(fires: gpd.GeoDataFrame) -> pd.Series:
     """Let studied fires, then earlier entries, keep their names, so that a new entry renames nothing."""
     names: dict[int, str] = {}
+    taken: set[str] = set()
     for _, group in fires.groupby([~fires["studied"], "entry"]):
-        names.update(zip(group.index, unique_names(group, names.values()), strict=True))
+        names.update(zip(group.index, own := unique_names(group, taken), strict=True))
+        taken.update(map(file_key, own))
     return pd.Series(names)
 
 
-def load_fires(entries: Sequence[FireEntry], problems: list[Problem] | None = None) -> gpd.GeoDataFrame:
+def load_fires(
+    entries: Sequence[FireEntry], problems: list[Problem] | None = None, copies: Copies | None = None
+) -> gpd.GeoDataFrame:
     """Return one row per fire in EPSG:4326: `name, slug, date, area_ha, geometry, region, role, studied`.
 
     Fires that are not `studied` still count as burned land. Unusable rows are added to `problems`, or raise
@@ -70,7 +75,7 @@ def load_fires(entries: Sequence[FireEntry], problems: list[Problem] | None = No
         raise InputError("The study has no fires. Add a [[fires]] table with a path or a cems code.")
     tables, found = [], []
     for number, entry in enumerate(entries):
-        table, unusable = read_entry(entry)
+        table, unusable = read_entry(entry, copies)
         tables.append(table.assign(entry=number))
         found += unusable
     fires = pd.concat(tables, ignore_index=True)

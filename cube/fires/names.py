@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container
 
 import numpy as np
 import pandas as pd
@@ -30,20 +30,19 @@ def file_key(name: str) -> str:
     return slug(name.lower()).lower()
 
 
-def unique_names(fires: pd.DataFrame, taken: Iterable[str] = ()) -> list[str]:
-    """Return names that differ from each other and from `taken`, also as files on a case-blind disk.
+def unique_names(fires: pd.DataFrame, taken: Container[str] = ()) -> list[str]:
+    """Return names that differ from each other and from the file keys `taken`, also on a case-blind disk.
 
     Namesakes get their year, failing that their date, then their position, then a number.
     """
     plain = fires["name"].tolist()
     names, keys = list(plain), [file_key(name) for name in plain]
-    reserved = [file_key(name) for name in taken]
     days = np.datetime_as_string(fires["date"].to_numpy("datetime64[D]")).tolist()
     bounds = shapely.bounds(fires["geometry"].to_numpy())
     level = [0] * len(names)
     while True:
-        counts = Counter([*keys, *reserved])
-        clashes = [row for row, key in enumerate(keys) if counts[key] > 1]
+        counts = Counter(keys)
+        clashes = [row for row, key in enumerate(keys) if counts[key] > 1 or key in taken]
         if not clashes:
             return names
         # A fire that the file itself calls "Creek-2020" keeps that name.

@@ -10,13 +10,15 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
+from embercube.cube.choices import any_case
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.cems import activation_rows
+from embercube.cube.fires.cems_copies import Copies
 from embercube.cube.fires.entry import ACTIVATION, FireEntry
 from embercube.cube.fires.events import join_events
 from embercube.cube.fires.filters import check_names, exclusions, expected_fire
 from embercube.cube.fires.geometry import hectares
-from embercube.cube.fires.names import unique_names
+from embercube.cube.fires.names import file_key, unique_names
 from embercube.cube.fires.rows import Problem, file_rows
 from embercube.zarr_store.location import redact
 
@@ -58,7 +60,9 @@ def make_entry(source: str | Path, **options: Any) -> FireEntry:
     options = {key: value for key, value in options.items() if value is not None}
     options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
     try:
-        return FireEntry.model_validate({"cems" if is_code else "path": str(source), **options})
+        return FireEntry.model_validate(
+            any_case(FireEntry, {"cems" if is_code else "path": str(source), **options})
+        )
     except ValidationError as error:
         first = error.errors()[0]
         key, cause = "".join(map(str, first["loc"][:1])), first["msg"].removeprefix("Value error, ") + "."
@@ -80,16 +84,17 @@ def _rename(fires: pd.DataFrame, name: str) -> None:
     """Give the studied fires the entry's own name, ahead of any other fire that has it."""
     studied = fires["studied"]
     fires.loc[studied, "name"] = unique_names(fires[studied].assign(name=name))
-    fires.loc[~studied, "name"] = unique_names(fires[~studied], fires["name"][studied])
+    fires.loc[~studied, "name"] = unique_names(fires[~studied], set(map(file_key, fires["name"][studied])))
 
 
-def read_entry(entry: FireEntry) -> tuple[gpd.GeoDataFrame, list[Problem]]:
+def read_entry(entry: FireEntry, copies: Copies | None = None) -> tuple[gpd.GeoDataFrame, list[Problem]]:
     """Return all the fires of an entry, studied or not, and the rows that could not be used.
 
-    `excluded_by` is the key of the filter that left a fire out.
+    `excluded_by` is the key of the filter that left a fire out. `copies` stand in for Copernicus EMS if it
+    does not answer.
     """
     label = redact(entry.origin)
-    rows = activation_rows(entry) if entry.cems else file_rows(entry)
+    rows = activation_rows(entry, copies) if entry.cems else file_rows(entry)
     if entry.name and not (entry.names or entry.where):
         rows["name"] = entry.name
     usable = rows["problem"] == ""

@@ -17,7 +17,6 @@ from embercube.cube.fires.schemas import Schema, as_text, find_column, first_nam
 from embercube.cube.fires.vectors import has_polygons, open_layers, several_layers
 from embercube.zarr_store.location import Location
 
-MAX_ROWS = 1_000_000
 # The layer of a Copernicus EMS or MTBS package that holds the burned area.
 BURN_LAYER = re.compile(r"observed_?event_?a|crisis_information_poly|burn_bndy", re.IGNORECASE)
 
@@ -90,10 +89,6 @@ def layer_rows(frame: gpd.GeoDataFrame, entry: FireEntry, label: str, stem: str)
 
     A row without a `name` has a `place` to name it after. `stem` names a layer that is a single event.
     """
-    if len(frame) > MAX_ROWS:
-        raise InputError(
-            f"{label} has {len(frame):,} rows; the limit is {MAX_ROWS:,}. Cut it to your region."
-        )
     schema = schemas.recognise(frame)
     if schema is schemas.CEMS or (find_column(frame, "emsr_id") and find_column(frame, "map_type")):
         frame = only_fire(frame, label)

@@ -11,27 +11,39 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pyogrio
 import pyproj
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
+from embercube.cube import limits
+from embercube.cube.crs import Crs, parse_crs
 from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.fires.entry import BOX
-from embercube.cube.fires.geometry import repair
+from embercube.cube.fires.geometry import batches, repair
 from embercube.zarr_store.location import Location
+from embercube.zarr_store.transport import TooLarge
 
-MAX_BYTES = 2 << 30
 # In order of preference, where a package holds one layer in several formats.
 SUFFIXES = (".gpkg", ".gdb", ".parquet", ".geoparquet", ".shp", ".fgb", ".geojson", ".json", ".kml", ".kmz")
-UNREADABLE = (DataSourceError, DataLayerError, ValueError, pa.ArrowException, shapely.errors.ShapelyError)
-Crs = str | int | pyproj.CRS | None
+UNREADABLE = (
+    DataSourceError,
+    DataLayerError,
+    ValueError,
+    pa.ArrowException,
+    shapely.errors.ShapelyError,
+    zipfile.BadZipFile,
+)
+COUNTED = (".gpkg", ".gdb", ".shp", ".fgb")
+"""Formats that state their number of rows. To count those of another is to read it."""
 
 
 @dataclass(frozen=True)
@@ -44,20 +56,31 @@ class VectorLayer:
     label: str
     """What messages call it."""
 
-    def read(self, crs: Crs = None) -> gpd.GeoDataFrame:
-        """Return the rows in EPSG:4326, with dates as the file spells them."""
+    def read(self, crs: Crs = None, rows: limits.Limit | None = None) -> gpd.GeoDataFrame:
+        """Return the rows in EPSG:4326, with dates as the file spells them.
+
+        `rows` limits their number; by default, as for polygons.
+        """
+        rows = rows or limits.POLYGONS
         with _reading(self.label):
-            frame = self._frame()
-            skipped = (
-                _skipped_feature(self.file, len(frame)) if self.file.suffix.lower().endswith("json") else 0
-            )
+            rows.check(self._stated_rows(), self.label)
+            frame = self._frame(rows.most + 1)
+            rows.check(len(frame), self.label)
+            limits.VERTICES.check(shapely.get_num_coordinates(frame.geometry.to_numpy()).sum(), self.label)
+            is_json = self.file.suffix.lower().endswith("json")
+            skipped = _skipped_feature(self.file, len(frame)) if is_json else 0
         if skipped:
             raise InputError(
                 f'{self.label}, feature {skipped}: its "type" must be exactly "Feature". Correct it.'
             )
         return to_lonlat(frame, crs, self.label)
 
-    def _frame(self) -> gpd.GeoDataFrame:
+    def _stated_rows(self) -> int:
+        if (suffix := self.file.suffix.lower()).endswith("parquet"):
+            return pq.read_metadata(self.file).num_rows
+        return pyogrio.read_info(self.file, layer=self.inner)["features"] if suffix in COUNTED else 0
+
+    def _frame(self, most: int) -> gpd.GeoDataFrame:
         suffix = self.file.suffix.lower()
         if suffix.endswith("parquet"):
             return gpd.read_parquet(self.file).reset_index(drop=True)
@@ -69,15 +92,21 @@ class VectorLayer:
                 frame = frame[frame["icon"].isna() | (frame.geom_type != "Polygon")]
             return frame
         # GDAL would read 18/07/23 as a day in 2018.
-        return self._ogr(self.inner, **({"DATE_AS_STRING": "YES"} if suffix.endswith("json") else {}))
+        options = {"DATE_AS_STRING": "YES", "max_features": most} if suffix.endswith("json") else {}
+        return self._ogr(self.inner, **options)
 
-    def _ogr(self, layer: str | int | None, **options: str) -> gpd.GeoDataFrame:
+    def _ogr(self, layer: str | int | None, **options: Any) -> gpd.GeoDataFrame:
         frame = pyogrio.read_dataframe(
             self.file, layer=layer, force_2d=True, datetime_as_string=True, on_invalid="fix", **options
         )
         if not isinstance(frame, gpd.GeoDataFrame):
             raise ValueError("it has no geometry")
         return frame
+
+
+def _skeleton(member: dict[str, Any]) -> dict[str, Any]:
+    """Let go of each JSON object's coordinates and properties as soon as it is parsed."""
+    return {key: member[key] for key in ("type", "features") if key in member}
 
 
 def _skipped_feature(file: Path, rows: int) -> int:
@@ -87,7 +116,7 @@ def _skipped_feature(file: Path, rows: int) -> int:
     if keys <= rows:  # Parsing a large file a second time is slow, so it is done only on suspicion.
         return 0
     try:
-        features = json.loads(file.read_bytes()).get("features", [])
+        features = json.loads(file.read_bytes(), object_hook=_skeleton).get("features", [])
     except json.JSONDecodeError:  # GDAL also reads a feature a line.
         return 0
     kinds = [feature.get("type") if isinstance(feature, dict) else None for feature in features]
@@ -99,6 +128,8 @@ def _reading(label: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
+    except InputError:
+        raise
     except UNREADABLE as error:
         cause = str(error).partition("\n")[0].partition("; It might help")[0]
         if "not recognized as being in a supported" in cause:
@@ -109,14 +140,6 @@ def _reading(label: str) -> Iterator[None]:
             f"{label} cannot be read as a vector file: {cause.rstrip('.')}. "
             "Give GeoJSON, a shapefile, GeoPackage, GeoParquet, KML or KMZ, or a zip or folder of these."
         ) from None
-
-
-def parse_crs(crs: Crs) -> pyproj.CRS:
-    """Return the CRS that a user named."""
-    try:
-        return pyproj.CRS.from_user_input(crs)
-    except pyproj.exceptions.CRSError:
-        raise InputError(f"crs {crs!r} is not a known CRS. Write it like EPSG:32634.") from None
 
 
 def _off_globe(frame: gpd.GeoDataFrame) -> np.ndarray:
@@ -141,7 +164,13 @@ def to_lonlat(frame: gpd.GeoDataFrame, crs: Crs, label: str) -> gpd.GeoDataFrame
             f"{label} has no coordinate reference system (CRS). Set crs, such as EPSG:4326 for longitude "
             "and latitude, or put a shapefile's .prj file beside it."
         )
-    frame = frame.set_crs(stated, allow_override=True).to_crs(4326)
+    shapes = frame.geometry.to_numpy()
+    if not stated.equals(4326, ignore_axis_order=True):
+        move = pyproj.Transformer.from_crs(stated, 4326, always_xy=True).transform
+        shapes = shapes.copy()
+        for batch in batches(shapes):
+            shapes[batch] = shapely.transform(shapes[batch], move, interleaved=False)
+    frame = frame.set_geometry(gpd.array.from_shapely(shapes, crs=4326), crs=4326)
     if (off := _off_globe(frame)).any():
         raise InputError(
             f"{label}, row {frame.index[off][0] + 1}: the coordinates are out of range for the CRS "
@@ -151,35 +180,44 @@ def to_lonlat(frame: gpd.GeoDataFrame, crs: Crs, label: str) -> gpd.GeoDataFrame
     return frame
 
 
-def check_size(size: int, label: str) -> None:
-    """Refuse an input past the size limit."""
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{label} holds {size / 2**30:.1f} GiB; the limit is {MAX_BYTES >> 30} GiB. "
-            "Cut it to your region or years."
-        )
+def _size(file: Path) -> int:
+    """Return the bytes that reading a file takes in: with a shapefile's table, and a KMZ unpacked."""
+    if file.is_dir():
+        return sum(member.stat().st_size for member in file.iterdir())
+    if file.suffix.lower() in (".zip", ".kmz") and zipfile.is_zipfile(file):
+        with zipfile.ZipFile(file) as archive:
+            return sum(member.file_size for member in archive.infolist())
+    table = file.with_suffix({".shp": ".dbf", ".SHP": ".DBF"}.get(file.suffix, file.suffix))
+    return sum(part.stat().st_size for part in {file, table} if part.exists())
 
 
 def _unzip(file: Path, folder: Path, label: str) -> Path:
     try:
+        limits.VECTOR_BYTES.check(_size(file), f"{label}, unzipped,")
         with zipfile.ZipFile(file) as archive:
-            check_size(sum(member.file_size for member in archive.infolist()), label)
             archive.extractall(folder)
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
         raise InputError(f"{label} cannot be unzipped: {error}. Download or zip it again.") from None
     return folder
 
 
-def _download(location: Location, folder: Path) -> Path:
-    file = folder / (Path(urlsplit(location.address).path).name or "download")
-    if file.suffix.lower() == ".shp":
-        raise InputError(f"{location}: a shapefile is several files. Give the URL of a zip of them.")
+def download(location: Location) -> bytes:
+    """Return a vector file's bytes, unless it is past the size limit."""
     try:
-        file.write_bytes(location.read())
+        return location.read(limits.VECTOR_BYTES.most)
+    except TooLarge:
+        raise limits.VECTOR_BYTES.refusal(location) from None
     except FileNotFoundError as error:
         raise InputError(f"{error}. Check the address.") from None
     except OSError as error:
         raise SourceError(str(error)) from None
+
+
+def _local_copy(location: Location, folder: Path) -> Path:
+    file = folder / (Path(urlsplit(location.address).path).name or "download")
+    if file.suffix.lower() == ".shp":
+        raise InputError(f"{location}: a shapefile is several files. Give the URL of a zip of them.")
+    file.write_bytes(download(location))
     return file
 
 
@@ -192,8 +230,12 @@ def _members(folder: Path) -> list[Path]:
     return sorted(found.values())
 
 
+def _may_hold(file: Path, layer: str | None) -> bool:
+    layered = file.suffix.lower() in (".gpkg", ".gdb", ".kml", ".kmz")
+    return layer is None or layered or file.stem.lower() == layer.lower()
+
+
 def _layers(file: Path, label: str, wanted: str | None) -> list[VectorLayer]:
-    check_size(file.stat().st_size, label)
     suffix = file.suffix.lower()
     names = []
     if suffix in (".gpkg", ".gdb") or (wanted and suffix in (".kml", ".kmz")):
@@ -211,7 +253,7 @@ def open_layers(path: str | Path, layer: str | None = None) -> Iterator[list[Vec
     location = Location.of(path, public=True)
     label = str(location)
     with tempfile.TemporaryDirectory(prefix="embercube-") as scratch:
-        file = Path(location.address) if location.is_local else _download(location, Path(scratch))
+        file = Path(location.address) if location.is_local else _local_copy(location, Path(scratch))
         if not file.exists():
             beside = [other.name for other in file.parent.iterdir()] if file.parent.is_dir() else []
             raise InputError(
@@ -222,6 +264,9 @@ def open_layers(path: str | Path, layer: str | None = None) -> Iterator[list[Vec
         members = {file: label}
         if file.is_dir() and file.suffix.lower() != ".gdb":
             members = {member: f"{label}/{member.relative_to(file).as_posix()}" for member in _members(file)}
+        with _reading(label):
+            size = sum(_size(member) for member in members if _may_hold(member, layer))
+        limits.VECTOR_BYTES.check(size, label)
         layers = [found for member, text in members.items() for found in _layers(member, text, layer)]
         if not layers:
             raise InputError(f"{label} holds no vector layer. These are read: {', '.join(SUFFIXES)}.")
@@ -249,10 +294,11 @@ def read_vector(
     layer: str | None = None,
     crs: Crs = None,
     fits: Callable[[gpd.GeoDataFrame], bool] = has_polygons,
+    rows: limits.Limit | None = None,
 ) -> gpd.GeoDataFrame:
     """Return the only layer, or the only one that `fits`, in EPSG:4326."""
     with open_layers(path, layer) as layers:
-        frames = {found: found.read(crs) for found in layers}
+        frames = {found: found.read(crs, rows) for found in layers}
     fitting = [found for found in layers if fits(frames[found])] or layers
     if len(fitting) > 1:
         raise several_layers(path, fitting)

@@ -25,7 +25,8 @@ from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.grid import transformer
 from embercube.cube.resample import Box
 from embercube.cube.sources.common import outline, service, version_of
-from embercube.zarr_store.location import Location, Patience, redact
+from embercube.zarr_store.location import Location, redact
+from embercube.zarr_store.transport import Patience
 
 T = TypeVar("T")
 REMOTE_RETRIES = 4

@@ -172,3 +172,14 @@ def test_real_embeddings_match_scikit_learn(shared_data):
         assert one(result["within"], fire=name, allocation=0, fold=0)["auc"] == pytest.approx(
             expected, abs=1e-4
         )
+
+
+def test_a_misspelt_role_is_refused():
+    with pytest.raises(InputError, match=r"data row 401: 'Benchmrk' is not a role. Did you mean 'benchmark'"):
+        evaluate(TABLE.assign(role=TABLE["fire"].map({"f0": "PAIR", "f1": "Benchmrk"})))
+
+
+def test_fires_whose_names_are_equal_as_numbers_stay_apart(tmp_path):
+    names = {"f0": "2021.1", "f1": "2021.10", "f2": "2021.2"}
+    TABLE.assign(fire=TABLE["fire"].map(names)).to_csv(tmp_path / "t.csv", index=False)
+    assert evaluate(tmp_path / "t.csv", only="within").fires == list(names.values())

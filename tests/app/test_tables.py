@@ -4,8 +4,11 @@ import pandas as pd
 import pytest
 import shapely
 
+from embercube.cube import limits
 from embercube.cube.errors import InputError
-from embercube.tables import find_column, read_areas, read_points, read_table
+from embercube.cube.fires.schemas import find_column
+from embercube.cube.fires.vectors import read_areas
+from embercube.tables import read_points, read_table
 
 CLEAN = "id,lon,lat,count\n007,23.5,38.125,1200\n012,-16.25,28.375,3\n"
 EXPECTED = pd.DataFrame(
@@ -147,3 +150,42 @@ def test_areas_come_from_a_box_or_a_file(tmp_path):
         read_areas("24,38,23,39")
     with pytest.raises(InputError, match="not one point"):
         read_points(tmp_path / "z.shp")
+
+
+@pytest.mark.parametrize(
+    ("late", "expected"),
+    [
+        ("z,1.5,-2.5", [1.5, -2.5]),
+        ('z,"1,200.5",3', [1200.5, 3]),
+        (" \n,,\nz,NA,4", [np.nan, 4]),
+        ("z,oops,4", ["oops", 4]),
+    ],
+)
+def test_a_row_unlike_the_first_hundred_is_read_as_it_is(save, late, expected):
+    table = read_table(save("id,v,n\n" + "a,0.25,-1\n" * 100 + late))
+    assert len(table) == 101
+    np.testing.assert_equal(table.iloc[-1, 1:].tolist(), expected)
+
+
+def test_values_of_several_lines_survive_a_file_of_many_blocks(tmp_path):
+    table = pd.DataFrame({"id": range(60_000), "note": "plain"})
+    table.loc[100:, "note"] = "1,a\n" * 15 + "2,b"
+    table.to_csv(tmp_path / "t.csv", index=False)
+    pd.testing.assert_frame_equal(read_table(tmp_path / "t.csv"), table)
+
+
+def test_another_encoding_is_named_when_it_shows_late(save):
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        read_table(save("name,n\n" + "Oak,1\n" * 9000 + "Cáceres,2\n", "cp1252"))
+
+
+@pytest.mark.parametrize(("name", "most"), [("ROWS", 2), ("VALUES", 8)])
+def test_a_table_past_a_limit_is_refused(save, tmp_path, monkeypatch, name, most):
+    EXPECTED.to_parquet(tmp_path / "t.parquet")
+    limit = getattr(limits, name)
+    for path in (save(CLEAN), tmp_path / "t.parquet"):
+        monkeypatch.setattr(limits, name, limit._replace(most=most))
+        assert len(read_table(path)) == 2
+        monkeypatch.setattr(limits, name, limit._replace(most=most - 1))
+        with pytest.raises(InputError, match=f"{path.name} has over {most - 1} .*{limit.remedy}"):
+            read_table(path)

@@ -7,12 +7,19 @@ from obstore.store import HTTPStore
 
 from embercube.cube.sources import alphaearth, terrain, tessera, worldcover
 from embercube.cube.sources.sentinel2.signing import STORAGE_HOST
-from embercube.zarr_store import location
-from embercube.zarr_store.location import Location, Patience, redact
+from embercube.zarr_store import transport
+from embercube.zarr_store.location import Location, redact
+from embercube.zarr_store.transport import Patience, TooLarge
 from tests.servers.files import FileServer, Handler
 from tests.servers.s3 import S3Server
 
 CONTENT = bytes(range(256)) * 400
+
+
+class Busy(Handler):
+    def reply(self, status, body=b"", headers=None, length=None):
+        asked = {"Retry-After": self.server.retry_after} if status == 503 else {}
+        super().reply(status, body, (headers or {}) | asked, length)
 
 
 @pytest.fixture
@@ -59,18 +66,20 @@ def test_passing_faults_are_retried(server, monkeypatch, fault):
 def test_waits_between_retries_grow(server, monkeypatch):
     waits = []
     monkeypatch.setattr(time, "sleep", lambda seconds: seconds and waits.append(seconds))
-    server.fail("503", times=3)
+    server.fail("500", times=3)
     server.file.read()
     assert len(waits) == 3
     assert 0.005 <= waits[0] < waits[1] < waits[2]
 
 
 @pytest.mark.parametrize(("asked", "wait"), [(40, 40), ("date", 100), (86_400, 300), ("soon", 0)])
-def test_a_server_that_keeps_throttling_sets_the_wait(server, monkeypatch, asked, wait):
+@pytest.mark.parametrize("status", ["429", "503"])
+def test_a_server_that_keeps_throttling_sets_the_wait(server, monkeypatch, status, asked, wait):
     waits = []
     monkeypatch.setattr(time, "sleep", lambda seconds: seconds and waits.append(seconds))
     server.retry_after = formatdate(time.time() + 100, usegmt=True) if asked == "date" else asked
-    server.fail("429", times=3)
+    server.RequestHandlerClass = Busy
+    server.fail(status, times=3)
     assert server.file.read() == CONTENT
     assert waits[-1] == pytest.approx(wait, rel=0.3, abs=0.1)
 
@@ -80,7 +89,7 @@ def test_a_server_without_ranges_serves_small_files_only(server, monkeypatch):
     assert server.file.read_range(5, 300) == CONTENT[5:300]
     assert server.file.read_tail(7) == CONTENT[-7:]
     assert server.file.read_head(10**6) == (CONTENT, len(CONTENT))
-    monkeypatch.setattr(location, "LARGEST_WITHOUT_RANGES", 1000)
+    monkeypatch.setattr(transport, "LARGEST_WITHOUT_RANGES", 1000)
     with pytest.raises(OSError, match="does not serve byte ranges"):
         server.file.read_range(5, 300)
 
@@ -98,9 +107,11 @@ def test_a_reply_that_states_no_length_is_read_whole(server):
     server.RequestHandlerClass = Streaming
     server.fail("short", times=2)
     assert Location.of(f"{server.file.address}?service=WFS").read() == b"abcde"
+    with pytest.raises(TooLarge):
+        Location.of(f"{server.file.address}?service=WFS").read(4)
 
 
-@pytest.mark.parametrize("status", [200, 403, 501])
+@pytest.mark.parametrize("status", [200, 403, 405, 501])
 def test_a_version_is_found_where_head_is_refused_or_states_no_length(server, status):
     class NoHead(Handler):
         def do_HEAD(self):
@@ -113,6 +124,14 @@ def test_a_version_is_found_where_head_is_refused_or_states_no_length(server, st
         other.RequestHandlerClass = NoHead
         assert Location.of(f"{other.url}/a%20b.bin").version() == expected
         assert not Location.of(f"{other.url}/absent").exists()
+        other.fail("whole", times=None)
+        assert Location.of(f"{other.url}/a%20b.bin").version() == expected
+
+
+def test_a_file_past_the_readers_limit_is_refused(server):
+    assert server.file.read(len(CONTENT)) == CONTENT
+    with pytest.raises(TooLarge):
+        server.file.read(len(CONTENT) - 1)
 
 
 def test_a_tail_is_read_where_suffix_ranges_are_refused(server):
@@ -129,19 +148,19 @@ def test_a_tail_is_read_where_suffix_ranges_are_refused(server):
 )
 def test_the_services_own_hosts_get_a_plain_web_client(origin):
     """Only the client is made; nothing is sent."""
-    store = location._store(origin, True, 30, None)
+    store = transport.client(origin, True, 30, None)
     assert isinstance(store, HTTPStore) and store.url.endswith(origin.partition("?")[2])
 
 
 def test_the_source_cooperative_bucket_needs_no_region_setting():
-    store = location._store("s3://us-west-2.opendata.source.coop", True, 30, None)
+    store = transport.client("s3://us-west-2.opendata.source.coop", True, 30, None)
     assert store.config["region"] == "us-west-2"
 
 
 @pytest.mark.parametrize(
     ("fault", "reason", "attempts"),
     [
-        ("503", "answered 503", 4),
+        ("500", "answered 500", 4),
         ("down", "connection failed", 4),
         ("short", "connection failed", 4),
         ("400", "answered 400", 1),

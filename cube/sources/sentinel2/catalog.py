@@ -15,7 +15,8 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.sources.sentinel2.scenes import Scene, parse
-from embercube.zarr_store.location import Location, Patience, redact
+from embercube.zarr_store.location import Location, redact
+from embercube.zarr_store.transport import Patience
 
 SERVICES = {
     "planetary-computer": "https://planetarycomputer.microsoft.com/api/stac/v1",

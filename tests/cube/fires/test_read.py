@@ -6,8 +6,8 @@ import pyproj
 import pytest
 import shapely
 
+from embercube.cube import limits
 from embercube.cube.errors import InputError
-from embercube.cube.fires import rows, vectors
 from embercube.cube.fires.read import UnusableRows, read_fires
 from tests.cube.fires.perimeters import days, square, write
 from tests.servers.files import FileServer
@@ -84,11 +84,26 @@ def test_mistakes_name_their_remedy(tmp_path):
         read_fires(write(tmp_path / "p.gpkg", [shapely.Point(1, 2)] * 2, **TWO))
 
 
-@pytest.mark.parametrize(("module", "limit"), [(rows, "MAX_ROWS"), (vectors, "MAX_BYTES")])
-def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, module, limit):
-    monkeypatch.setattr(module, limit, 1)
-    with pytest.raises(InputError, match="the limit is"):
-        read_fires(write(tmp_path / "f.gpkg", **TWO))
+@pytest.mark.parametrize("suffix", ["gpkg", "geojson", "shp"])
+@pytest.mark.parametrize("name", ["POLYGONS", "VECTOR_BYTES", "VERTICES"])
+def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, name, suffix):
+    monkeypatch.setattr(limits, name, limit := getattr(limits, name)._replace(most=1))
+    with pytest.raises(InputError, match=rf"^\S*f.{suffix} has over 1 .*, the limit. {limit.remedy}.$"):
+        read_fires(write(tmp_path / f"f.{suffix}", **TWO))
+
+
+def test_the_size_limit_counts_all_that_is_read(tmp_path, monkeypatch):
+    files = [write(tmp_path / f"{name}.geojson", **TWO) for name in "ab"]
+    most = files[0].stat().st_size
+    monkeypatch.setattr(limits, "VECTOR_BYTES", limits.VECTOR_BYTES._replace(most=most))
+    assert len(read_fires(tmp_path, layer="a")) == 2
+    with pytest.raises(InputError, match="the limit"):
+        read_fires(tmp_path)
+    with FileServer(tmp_path) as server, pytest.raises(InputError, match=r"c\.geojson has over"):
+        (tmp_path / "c.geojson").write_text(files[0].read_text() + " ")
+        read_fires(f"{server.url}/c.geojson")
+    with pytest.raises(InputError, match="the limit"):
+        read_fires(write(tmp_path / "wide.shp", **TWO, **{f"note{n}": ["x" * 200] * 2 for n in range(9)}))
 
 
 def test_bad_rows_are_reported_and_lose_no_other_fire(tmp_path):

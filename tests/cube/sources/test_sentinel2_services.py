@@ -125,7 +125,7 @@ def test_a_revoked_token_is_replaced_and_a_busy_signer_asked_again(service, plan
     service.files.tokens.clear()
     service.files.fail("503", times=2, match=TOKEN_PATH)
     Built(planetary_computer).matches(service.answer)
-    assert tokens_issued(service) == 4
+    assert tokens_issued(service) == 5  # One request asks how long to wait.
 
 
 @pytest.mark.parametrize("fault", ["429", "503", "403", "short", "down", "stall-body"])
@@ -246,3 +246,11 @@ def test_recorded_items_of_the_real_services_are_understood(shared_data, name, r
     for band in ("B04", "B08", "B11", "B12", "SCL"):
         address, number = scene.assets[band]
         assert band in address and address.endswith(".tif") and number is None
+
+
+def test_debug_logs_hold_no_key_from_the_catalogues_address(service, caplog):
+    service.api.fail("503")
+    address = service.api.url.replace("://", "://me:hunter2@") + "?key=hunter2"
+    with caplog.at_level("DEBUG"):
+        assert len(Sentinel2(catalog=address).find(Request(INNER.tiles(), 2023)).inputs) == COUNT
+    assert "/search" in caplog.text and "hunter2" not in caplog.text and "Basic" not in caplog.text

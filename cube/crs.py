@@ -1,0 +1,15 @@
+"""A coordinate reference system that a user names."""
+
+import pyproj
+
+from embercube.cube.errors import InputError
+
+Crs = str | int | pyproj.CRS | None
+
+
+def parse_crs(crs: Crs) -> pyproj.CRS:
+    """Return the CRS named; None means longitude and latitude."""
+    try:
+        return pyproj.CRS.from_user_input(4326 if crs is None else crs)
+    except pyproj.exceptions.CRSError:
+        raise InputError(f"crs {crs!r} is not a known CRS. Write it like EPSG:32634.") from None
