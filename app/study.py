@@ -2,24 +2,33 @@
 
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny, ValidationError, model_validator
 
 from embercube.analysis.settings import Settings
+from embercube.cube import limits
+from embercube.cube.choices import any_case, model_in
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.entry import FireEntry
 from embercube.cube.label_settings import LabelSettings
 from embercube.cube.maps.settings import MapSettings
 from embercube.cube.sources.base import Source
-from embercube.cube.sources.registry import source_class
+from embercube.cube.sources.registry import BUILT_IN, source_class
 from embercube.zarr_store.location import redact
 
 M = TypeVar("M", bound=BaseModel)
 RESERVED = ("x", "y", "label", "block", "spatial_ref", "quality", "fire", "lon", "lat", "burned")
-MAX_BYTES = 10 << 20
+LOOKALIKES = {
+    "Zs": "Replace the no-break and other special spaces with plain ones",
+    "Cf": "It is invisible: type the line again",
+    **dict.fromkeys(("Pi", "Pf", "Ps"), 'Replace the curly quotes with straight ones (")'),
+    **dict.fromkeys(("Pd", "Sm"), "Type a plain hyphen (-)"),
+}
+"""The remedy for a character that TOML does not take, by its Unicode category."""
 
 
 class Study(BaseModel):
@@ -96,18 +105,29 @@ def load_study(study: str | Path | Mapping[str, Any] | Study) -> Study:
     path = Path(study)
     if not path.is_file():
         raise InputError(f"There is no study file at {path}. Write one with `embercube init`.")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, the limit for a study file.")
+    limits.STUDY_BYTES.check(path.stat().st_size, path)
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        tables = tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save the study file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Text needs quotes, a Windows path needs single quotes, and "
-            "dates are written 2023-07-18. `embercube init` writes a study from a perimeter file."
-        ) from None
+        raise InputError(f"{path} is not valid TOML: {error}. {_toml_advice(text, error)}") from None
     return _validate({"name": path.stem, **tables}, path.resolve().parent, str(path))
+
+
+def _toml_advice(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Name a character that a word processor or web page put in the faulty line, or else the usual slips."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1 if place else -1]
+    for character in re.sub(r"""("[^"]*"|'[^']*'|#.*)""", "", line):
+        if not character.isascii() and (remedy := LOOKALIKES.get(unicodedata.category(character))):
+            name = unicodedata.name(character).lower()
+            return f"The line holds a {name} (U+{ord(character):04X}). {remedy}."
+    return (
+        "Text needs quotes, a Windows path needs single quotes, and dates are written 2023-07-18. "
+        "`embercube init` writes a study from a perimeter file."
+    )
 
 
 def _validate(tables: dict[str, Any], folder: Path, origin: str) -> Study:
@@ -115,7 +135,7 @@ def _validate(tables: dict[str, Any], folder: Path, origin: str) -> Study:
 
     def check(model: type[M], values: Any, prefix: tuple[str, ...] = ()) -> M | None:
         try:
-            return model.model_validate(values, context={"folder": folder})
+            return model.model_validate(any_case(model, values), context={"folder": folder})
         except ValidationError as invalid:
             faults.extend(_explain(model, error, prefix) for error in invalid.errors())
             return None
@@ -126,7 +146,7 @@ def _validate(tables: dict[str, Any], folder: Path, origin: str) -> Study:
             try:
                 if isinstance(table, Source):
                     sources[name] = table
-                elif source := check(_class_of(table), table, ("descriptors", name)):
+                elif source := check(*_source_table(table), ("descriptors", name)):
                     sources[name] = source
             except InputError as error:
                 faults.append(f"descriptors.{name}: {error}")
@@ -144,7 +164,8 @@ def _validate(tables: dict[str, Any], folder: Path, origin: str) -> Study:
     return study
 
 
-def _class_of(table: Any) -> type[Source]:
+def _source_table(table: Any) -> tuple[type[Source], dict[str, Any]]:
+    """Return the source that a descriptor's table names, and the table with that name as registered."""
     if not isinstance(table, Mapping):
         raise InputError(
             "write each descriptor as a table with a name of your own, such as [descriptors.s2]."
@@ -153,7 +174,8 @@ def _class_of(table: Any) -> type[Source]:
         typos = [key for key in table if "Did you" in nearest(key, ["source"]) and key != "source"]
         hint = f"unknown key {typos[0]!r}. Did you mean 'source'?" if typos else 'add source = "raster", say.'
         raise InputError(f"it names no source: {hint}")
-    return source_class(table["source"])
+    name = plain if (plain := table["source"].strip().lower()) in BUILT_IN else table["source"]
+    return source_class(name), {**table, "source": name}
 
 
 def _explain(model: type[BaseModel], error: Any, prefix: tuple[str, ...]) -> str:
@@ -165,7 +187,7 @@ def _explain(model: type[BaseModel], error: Any, prefix: tuple[str, ...]) -> str
     if error["type"] == "extra_forbidden":
         for part in error["loc"][:-1]:
             if part in model.model_fields:
-                model = _model_in(model.model_fields[part].annotation) or model
+                model = model_in(model.model_fields[part].annotation) or model
         keys = [field.alias or key for key, field in model.model_fields.items()]
         message = f"unknown key. {nearest(error['loc'][-1], keys)}"
     elif error["type"] == "missing":
@@ -176,9 +198,3 @@ def _explain(model: type[BaseModel], error: Any, prefix: tuple[str, ...]) -> str
         message += f", not {public(error['input'])!r}"
     message += "" if message.endswith(("?", ".")) else "."
     return f"{place.lstrip('.')}: {message}" if place else message
-
-
-def _model_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_model_in, get_args(annotation))), None)

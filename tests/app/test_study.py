@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import embercube as ec
@@ -61,3 +63,27 @@ def test_the_water_mask_comes_from_the_mirror_that_the_study_names(tmp_path):
 def test_recorded_settings_hold_no_token(tmp_path):
     study = load(tmp_path, STUDY.replace("fuel/{fire}.tif", "https://me:secret@example.org/a.tif?sig=secret"))
     assert public(study)["descriptors"]["fuel"]["path"] == "https://example.org/a.tif"
+
+
+def test_choices_are_taken_in_any_letter_case(tmp_path):
+    text = STUDY.replace(
+        "[labels]", 'role = "pair"\ndate_order = "dmy"\n[map]\nlearner = "lightgbm"\n[labels]'
+    )
+    text += '[descriptors.cover]\nsource = "worldcover"\nedition = "any"\n'
+    shouted = re.sub('"(pair|dmy|lightgbm|raster|worldcover|any)"', lambda word: word[0].upper(), text)
+    assert load(tmp_path, shouted) == load(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("margin_m = ", "margin_m\xa0= ", "line 4.*no-break space.*plain"),
+        ("[labels]", "\u200b[labels]", "line 3.*zero width space"),
+        ('"raster"', "“raster”", "line 6.*curly quotes"),
+        ('"raster"', '"raster”', "line 6.*curly quotes"),
+        ('"raster"', "raster  # “a”", "Text needs quotes"),
+    ],
+)
+def test_a_word_processors_character_is_named(tmp_path, old, new, cause):
+    with pytest.raises(ec.InputError, match=cause):
+        load(tmp_path, STUDY.replace(old, new))
