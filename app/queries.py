@@ -197,7 +197,7 @@ def polygon_stats(
     question = _Question(out, options, to, [polygons])
     places = question.places(polygons, "polygons")
     own, geometry = _with_geometry(places, to)
-    return question.table([polygon_rows(question.selection, own, places.polygons(), pooled)], **geometry)
+    return question.table(polygon_rows(question.selection, own, places.polygons(), pooled), **geometry)
 
 
 def similar(

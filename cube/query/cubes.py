@@ -189,7 +189,9 @@ class Cubes:
         wanted = set()
         for fire in map(str, fires):
             matches = [entry for entry in self.entries if entry.fire == fire] or [
-                entry for entry in self.entries if fire.casefold() in (entry.fire.casefold(), slug_of(entry))
+                entry
+                for entry in self.entries
+                if fire.casefold() in (entry.fire.casefold(), slug_of(entry).casefold())
             ]
             if not matches:
                 advice = nearest(fire, (entry.fire for entry in self.entries))

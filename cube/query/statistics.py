@@ -1,6 +1,7 @@
 """Statistics of the pixels in each polygon."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from embercube.cube import limits
 from embercube.cube.grid import PIXEL_M
 from embercube.cube.labels import Label
-from embercube.cube.query.cubes import centres, pixels_at
+from embercube.cube.query.cubes import Cubes, centres, pixels_at
 from embercube.cube.query.filters import passing
 from embercube.cube.query.regions import Piece, pieces
 from embercube.cube.query.rows import Selection, beside, fire_names
@@ -18,6 +20,7 @@ from embercube.cube.sample import feature_columns
 from embercube.zarr_store.layer import VALUES, Layer
 
 STATISTICS = ("count", "mean", "std", "min", "max")
+ROWS_PER_BATCH = 20_000
 
 
 def moments(values: np.ndarray) -> np.ndarray:
@@ -107,12 +110,11 @@ def summarise(selection: Selection, polygons: np.ndarray, pooled: bool) -> dict[
     return summaries
 
 
-def _class_columns(name: str, layer: Layer, summaries: list[Summary]) -> dict[str, np.ndarray]:
+def _class_columns(name: str, layer: Layer, summaries: list[Summary]) -> dict[str, tuple[str, int]]:
+    """Return the column for each class of a layer, with its key in `Summary.counts`."""
     seen = {key[1] for summary in summaries for key in summary.counts if key[0] == name and len(key) == 2}
     return {
-        f"{name}_{layer.classes.get(code, str(code)).replace(' ', '_')}_pixels": _counts(
-            summaries, (name, code)
-        )
+        f"{name}_{layer.classes.get(code, str(code)).replace(' ', '_')}_pixels": (name, code)
         for code in sorted((seen | layer.classes.keys()) - {layer.nodata})
     }
 
@@ -140,25 +142,46 @@ def _counts(summaries: list[Summary], key: Any) -> np.ndarray:
     return np.array([summary.counts[key] for summary in summaries], np.int64)
 
 
-def polygon_rows(selection: Selection, own: pd.DataFrame, polygons: np.ndarray, pooled: bool) -> pd.DataFrame:
-    """Return a row for each polygon and cube that it reaches, or one that says it reaches none."""
-    found = summarise(selection, polygons, pooled)
-    found |= {(alone, -1): Summary() for alone in set(range(len(polygons))) - {key[0] for key in found}}
-    keys = sorted(found)
-    summaries = [found[key] for key in keys]
-    picks, numbers = np.array(keys, np.int64).reshape(-1, 2).T
+def _pixel_columns(
+    cubes: Cubes, numbers: np.ndarray, summaries: list[Summary], pooled: bool
+) -> dict[str, Any]:
     table: dict[str, Any] = {"covered": numbers >= 0}
     if pooled:
-        table["fires"] = [
-            "; ".join(selection.cubes.entries[n].fire for n in sorted(s.cubes)) for s in summaries
-        ]
+        table["fires"] = ["; ".join(cubes.entries[n].fire for n in sorted(s.cubes)) for s in summaries]
     else:
-        table["fire"] = fire_names(selection.cubes, numbers)
+        table["fire"] = fire_names(cubes, numbers)
     table["pixels"], table["shared_pixels"] = _counts(summaries, "pixels"), _counts(summaries, "shared")
     table["pixels_ha"] = table["pixels"] * PIXEL_M**2 / 10_000
     for label in (Label.BURNED, Label.CONTROL):
         table[f"{label.name.lower()}_pixels"] = _counts(summaries, ("label", label.value))
-    for name in selection.descriptors:
-        layer = selection.cubes.layers[name]
-        table |= (_class_columns if layer.encoding == "class" else _band_columns)(name, layer, summaries)
-    return beside(own, picks, pd.DataFrame(table))
+    return table
+
+
+def polygon_rows(
+    selection: Selection, own: pd.DataFrame, polygons: np.ndarray, pooled: bool
+) -> Iterator[pd.DataFrame]:
+    """Yield a row for each polygon and cube that it reaches, or one that says it reaches none."""
+    layers = {name: selection.cubes.layers[name] for name in selection.descriptors}
+    bands = sum(len(layer.bands) for layer in layers.values())
+    limits.STATISTICS.check(
+        len(polygons) * bands * len(STATISTICS), f"A summary of {len(polygons):,} polygons"
+    )
+    found = summarise(selection, polygons, pooled)
+    found |= {(alone, -1): Summary() for alone in set(range(len(polygons))) - {key[0] for key in found}}
+    classes = {
+        name: _class_columns(name, layer, list(found.values()))
+        for name, layer in layers.items()
+        if layer.encoding == "class"
+    }
+    keys = sorted(found)
+    for start in range(0, max(len(keys), 1), ROWS_PER_BATCH):
+        batch = keys[start : start + ROWS_PER_BATCH]
+        summaries = [found.pop(key) for key in batch]
+        picks, numbers = np.array(batch, np.int64).reshape(-1, 2).T
+        table = _pixel_columns(selection.cubes, numbers, summaries, pooled)
+        for name, layer in layers.items():
+            if name in classes:
+                table |= {column: _counts(summaries, key) for column, key in classes[name].items()}
+            else:
+                table |= _band_columns(name, layer, summaries)
+        yield beside(own, picks, pd.DataFrame(table))

@@ -7,9 +7,12 @@ import pandas as pd
 import pytest
 import shapely
 
+import embercube as ec
 from embercube import InputError
+from embercube.cluster.runner import InlineRunner
 from embercube.cube.query import points as points_module
 from embercube.queries import query
+from tests.app.queries import simulated
 from tests.app.queries.simulated import BORDER, EPSG, LAYERS, X, Y
 from tests.servers.files import FileServer
 from tests.servers.s3 import S3Server
@@ -217,3 +220,10 @@ def test_a_named_index_and_awkward_columns_reach_the_file(out, tmp_path, name):
     stored = (pd.read_csv if name == "a.csv" else pd.read_parquet)(tmp_path / name)
     assert list(stored["site"]) == ["p", "q"] and stored["second"][1] == "POINT (0 0)"
     assert stored["tags"][1] == "['b', 'c']" and stored["mixed"][1] == "'" * (name == "a.csv") + "=x"
+
+
+def test_a_fire_is_found_by_its_cubes_name(tmp_path):
+    study = simulated.study(tmp_path, {"Oak Hill": simulated.FIRES["corner"]})
+    ec.build(study, tmp_path / "out", runner=InlineRunner())
+    found = ec.query(tmp_path / "out", simulated.FIRES["corner"][:2], crs=simulated.EPSG, fires="Oak_Hill")
+    assert list(found["fire"]) == ["Oak Hill"]
