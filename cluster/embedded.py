@@ -15,16 +15,23 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, Nanny, Status, Worker
 
+from embercube.cluster import collect_rarely
+
 CONFIG = {
     # Tasks keep their data outside Dask's view, so spilling frees nothing and a paused worker never resumes.
     "distributed.worker.memory.target": False,
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.pause": False,
     "distributed.worker.profile.enabled": False,
-    # Dask's 64 kB would make every array a fresh mapping, paid for in page faults.
-    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 128 << 20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 16 << 20,
-    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 2,
+    # One heap that keeps its pages. Otherwise each tile's arrays are paid for in page faults.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 512 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_MAX_": 0,
+    "distributed.nanny.pre-spawn-environ.MALLOC_ARENA_MAX": 1,
+    # The scheduler's idle checks run on the workers' cores.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "2s",
+    "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.scheduler.allowed-failures": 1,  # the runner gives a second chance
     "distributed.scheduler.http.routes": [],
 }
 
@@ -34,6 +41,7 @@ class _QuietWorker(Worker):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+        collect_rarely()
         super().__init__(*args, **kwargs)
 
 

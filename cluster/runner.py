@@ -7,11 +7,13 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import cloudpickle
 from threadpoolctl import threadpool_limits
 
+from embercube.cluster.bundles import Bundles
 from embercube.cluster.progress import progress_bar
 from embercube.cluster.task import call
 
@@ -76,7 +78,7 @@ class Runner:
             scheduler = sys.modules["distributed"].client._get_global_client()
         self.progress = progress
         self._scheduler, self._dashboard, self._check = scheduler, dashboard, check
-        self._workers, self._memory = _size(workers, memory)
+        self._workers, self._memory = _checked(workers, memory)
         self._client: Client | None = None
         self._open = ExitStack()
 
@@ -104,7 +106,7 @@ class Runner:
         if self._scheduler is None:
             from embercube.cluster.embedded import embedded_client
 
-            client = self._open.enter_context(embedded_client(self._workers, self._memory, self._dashboard))
+            client = self._open.enter_context(embedded_client(*self._size, self._dashboard))
             if self._dashboard:
                 print(f"Dashboard: {client.dashboard_link}", file=sys.stderr)
             return client
@@ -121,10 +123,20 @@ class Runner:
                 "or leave the scheduler out to use this machine."
             ) from None
 
+    @cached_property
+    def _size(self) -> tuple[int, int]:
+        """The embedded cluster's worker count and bytes per worker."""
+        from dask.system import CPU_COUNT
+        from distributed.system import MEMORY_LIMIT
+
+        fitting = MEMORY_LIMIT // (self._memory or MEMORY_PER_WORKER)
+        workers = self._workers or max(1, min(CPU_COUNT, fitting))
+        return workers, self._memory or MEMORY_LIMIT // workers
+
     @property
     def slots(self) -> int:
         """How many tasks run at once."""
-        return self._workers if self._scheduler is None else max(1, sum(self.client.nthreads().values()))
+        return self._size[0] if self._scheduler is None else max(1, sum(self.client.nthreads().values()))
 
     def on_each_worker(self, function: Callable[[], T]) -> dict[str, T]:
         """Call a function on each worker of another cluster. Embedded workers see what the caller sees."""
@@ -151,40 +163,57 @@ class Runner:
                     yield outcome
 
     def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
+        # Dask blames a worker's death on every task that was queued there, so each gets a chance alone.
+        suspects: list[T] = []
+        yield from self._submit(function, Bundles(waiting), suspects, lambda n: max(MIN_WINDOW, 3 * n))
+        guilty: list[T] = []
+        yield from self._submit(function, Bundles(iter(suspects), 1), guilty, lambda n: 1 + n // 8)
+        message = "the task killed several workers, most likely by memory. Give each more memory."
+        yield from (Outcome(item, error=MemoryError(message)) for item in guilty)
+
+    def _submit(
+        self, function: Callable[[T], Any], bundles: Bundles[T], killed: list[T], window: Callable[[int], int]
+    ) -> Iterator[Outcome[T]]:
+        """Keep `window(slots)` tasks on the cluster. Items whose workers die are added to `killed`."""
         from distributed import KilledWorker, as_completed
 
         client, check = self.client, cloudpickle.dumps(self._check)
         name = getattr(getattr(function, "func", function), "__name__", "task").strip("_")
         ending = as_completed(loop=client.loop)
-        running: dict[Any, T] = {}
+        running: dict[Any, list[T]] = {}
         order = itertools.count()
         try:
             for ended in itertools.count():
                 self._require_scheduler()
                 if ended % MIN_WINDOW == 0:  # follow a cluster that grows
-                    window = max(MIN_WINDOW, 3 * self.slots)
-                for item in itertools.islice(waiting, max(window - len(running), 0)):
-                    payload, key = cloudpickle.dumps((function, item)), f"{name}-{uuid.uuid4().hex}"
-                    future = client.submit(call, check, payload, key=key, priority=-next(order))
-                    running[future] = item
+                    places = window(self.slots)
+                for items in itertools.islice(bundles, max(places - len(running), 0)):
+                    payload, key = cloudpickle.dumps((function, items)), f"{name}-{uuid.uuid4().hex}"
+                    future = client.submit(call, check, payload, len(items), key=key, priority=-next(order))
+                    running[future] = items
                     ending.add(future)
                 if not running:
                     return
                 future = next(ending)
+                items = running.pop(future)
                 try:
-                    value, error = future.result()
+                    pairs, seconds = future.result()
                 except KilledWorker:
-                    message = "the task killed several workers, most likely by memory. Give each more memory."
-                    value, error = None, MemoryError(message)
+                    killed += items
+                    continue
                 except Exception as lost:
                     self._require_scheduler()
                     raise ClusterError(
                         f"The cluster dropped a task ({lost!r}). Run again to resume."
                     ) from None
-                if isinstance(error, ClusterError):
-                    raise error
-                future.release()
-                yield Outcome(running.pop(future), value, error)
+                finally:
+                    future.release()
+                bundles.timed(len(pairs), seconds)
+                bundles.put_back(items[len(pairs) :])
+                for item, (value, error) in zip(items, pairs, strict=False):
+                    if isinstance(error, ClusterError):
+                        raise error
+                    yield Outcome(item, value, error)
         finally:
             for future in running:
                 future.release()
@@ -210,19 +239,18 @@ class InlineRunner(Runner):
             yield outcome
 
 
-def _size(workers: int | None, memory: str | int | None) -> tuple[int, int]:
-    """Return the embedded cluster's worker count and bytes per worker."""
-    from dask.system import CPU_COUNT
-    from dask.utils import parse_bytes
-    from distributed.system import MEMORY_LIMIT
-
+def _checked(workers: int | None, memory: str | int | None) -> tuple[int | None, int | None]:
+    """Return the worker count and the bytes per worker that the user asked for."""
     if workers is not None and workers < 1:
         raise ValueError(f"workers is {workers}; give 1 or more.")
+    if memory is None:
+        return workers, None
+    from dask.utils import parse_bytes
+
     try:
-        each = None if memory is None else parse_bytes(memory)
+        each = parse_bytes(memory)
     except ValueError:
         each = 0
-    if each is not None and each < 256 << 20:
+    if each < 256 << 20:
         raise ValueError(f"memory is {memory!r}; give each worker's limit with a unit, such as 4GB.")
-    workers = workers or max(1, min(CPU_COUNT, MEMORY_LIMIT // (each or MEMORY_PER_WORKER)))
-    return workers, each or MEMORY_LIMIT // workers
+    return workers, each

@@ -1,5 +1,7 @@
 """The command line. Each command is a function in a module that imports nothing heavy until it runs."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -9,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from embercube.cluster import collect_rarely
 from embercube.cube.errors import InputError
 
 COMMANDS = {
@@ -69,6 +72,8 @@ def application() -> typer.Typer:
 
 
 def main() -> None:
+    collect_rarely()
+    atexit.register(gc.freeze)  # and none on the way out
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         application()(prog_name="embercube")

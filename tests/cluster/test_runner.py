@@ -1,12 +1,15 @@
 import os
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, get_worker
 
+from embercube.cluster.bundles import LARGEST
 from embercube.cluster.runner import MIN_WINDOW, ClusterError, Runner
+from embercube.cluster.task import BUNDLE_SECONDS
 
 
 @pytest.fixture(scope="module")
@@ -32,10 +35,37 @@ def test_a_failing_task_spares_the_others(runner):
 
 def test_items_are_drawn_only_as_the_window_allows(runner):
     drawn = []
-    items = (drawn.append(number) or number for number in range(100))
+    items = (drawn.append(number) or number for number in range(1000))
     ahead = [len(drawn) - done for done, _ in enumerate(runner.map(abs, items, label=""))]
-    assert len(ahead) == 100
-    assert max(ahead) <= MIN_WINDOW
+    assert len(ahead) == 1000
+    assert max(ahead) <= MIN_WINDOW * LARGEST
+
+
+def test_quick_items_share_tasks_and_each_gets_its_own_outcome(runner):
+    outcomes = list(
+        runner.map(lambda n: (6 // (n % 7), get_worker().get_current_task()), range(500), label="")
+    )
+    assert sorted(outcome.item for outcome in outcomes) == list(range(500))
+    assert {outcome.item for outcome in outcomes if outcome.error} == set(range(0, 500, 7))
+    assert all(outcome.value[0] == 6 // (outcome.item % 7) for outcome in outcomes if outcome.value)
+    assert len({outcome.value[1] for outcome in outcomes if outcome.value}) < 250
+
+
+def test_slow_items_after_quick_ones_do_not_queue_behind_one_another(runner):
+    def work(number):
+        time.sleep(2.1 * BUNDLE_SECONDS * (number >= 200))
+        return get_worker().get_current_task()
+
+    tasks = {outcome.item: outcome.result() for outcome in runner.map(work, range(204), label="")}
+    assert len(tasks) == 204
+    assert len({tasks[number] for number in range(200, 204)}) == 4
+
+
+def test_an_item_that_kills_workers_fails_alone():
+    with Runner(workers=1, progress=False) as runner:
+        outcomes = list(runner.map(lambda n: os._exit(9) if n == 50 else n, range(100), label=""))
+    assert sorted(outcome.value for outcome in outcomes if not outcome.error) == [*range(50), *range(51, 100)]
+    assert [type(outcome.error) for outcome in outcomes if outcome.error] == [MemoryError]
 
 
 def test_the_cluster_listens_on_loopback_only_and_leaves_the_environment_alone(runner):
