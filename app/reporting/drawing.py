@@ -3,13 +3,10 @@
 import io
 import math
 import textwrap
-import threading
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import matplotlib as mpl
-import matplotlib.style
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -17,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from embercube.cube.maps.lettering import lettering
 from embercube.reporting.charts import Chart
 from embercube.reporting.findings import Style
 
@@ -27,7 +25,6 @@ LETTER, LINE = 0.062, 0.125
 INK, FAINT = "#22262b", "#e3e5e8"
 SIMULATED = "SIMULATED DATA"
 SETTINGS: dict[Any, Any] = {
-    "text.parse_math": False,
     "font.size": 7.5,
     "pdf.fonttype": 42,
     "axes.titlesize": 8,
@@ -45,15 +42,12 @@ SETTINGS: dict[Any, Any] = {
     "ytick.major.size": 0,
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), INK),
 }
-_one_at_a_time = threading.Lock()
-"""Matplotlib's settings are shared by a worker's threads."""
 
 
 def render(chart: Chart, styles: Mapping[str, Style], simulated: bool) -> dict[str, bytes]:
     """Return the figure's files by suffix."""
     files = {}
-    with _one_at_a_time, matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+    with lettering(SETTINGS, for_pdf=True):
         figure = draw(chart, styles, simulated)
         notes = {"Title": SIMULATED} if simulated else {}
         for suffix, more in (("png", {}), ("pdf", {"CreationDate": None})):

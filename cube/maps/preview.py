@@ -16,6 +16,7 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.grid import Window
 from embercube.cube.maps.layers import Written
+from embercube.cube.maps.lettering import lettering
 from embercube.cube.maps.styles import CLEAR, Style, rgba
 
 TITLES = {
@@ -38,6 +39,7 @@ def _paint_codes(axes: Axes, layer: Written, style: Style, extent: Any) -> list[
     return [Patch(fc=c, ec="#777777", lw=0.4, label=label) for label, c in style.codes.values() if c != CLEAR]
 
 
+@lettering({})
 def preview(
     grid: Window,
     layers: Mapping[str, Written],
@@ -53,7 +55,7 @@ def preview(
     foot = 0.2 + 0.17 * len(lines)
     page_height = foot + 2 * (height + 0.85) + 0.5
     figure = Figure((page_width, page_height))
-    inches: dict[str, Any] = {"transform": figure.dpi_scale_trans, "parse_math": False}
+    inches: dict[str, Any] = {"transform": figure.dpi_scale_trans}
     figure.text(MARGIN, page_height - 0.35, title, size=14, weight="bold", **inches)
     figure.text(MARGIN, 0.15, "\n".join(lines), size=8.5, color="#333333", linespacing=1.4, **inches)
     west, south, east, north = np.array(grid.bounds) / 1000

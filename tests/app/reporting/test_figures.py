@@ -8,7 +8,9 @@ import pytest
 from matplotlib.colors import to_hex
 from PIL import Image
 
+from embercube.cube.maps import lettering
 from embercube.reporting import drawing
+from embercube.reporting.charts import Chart
 from embercube.reporting.findings import Findings, over_fires
 from embercube.reporting.markup import MOST_ROWS, grid
 from embercube.reporting.sections import chapters
@@ -78,6 +80,12 @@ def test_a_thousand_fires_give_figures_and_tables_of_the_usual_size(tables):
     for section in made.values():
         assert section.chart is None or len(section.chart.data) < 2000
         assert all(len(grid(table)["rows"]) <= MOST_ROWS for table in section.tables.values())
+
+
+def test_a_letter_that_the_font_lacks_comes_from_another_that_is_installed(monkeypatch):
+    monkeypatch.setattr(lettering, "EAST_ASIAN", ("Not Installed", "STIXGeneral"))
+    chart = Chart("dots", pd.DataFrame({"row": ["の fire"], "descriptor": "a", "value": 0.7}))
+    assert b"STIXGeneral" in drawing.render(chart, {"a": ("#000000", "o")}, False)["pdf"]
 
 
 def test_an_unknown_table_is_still_shown(tables):
