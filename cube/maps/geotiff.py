@@ -1,6 +1,7 @@
 """Write tiles as a cloud-optimised GeoTIFF, in bounded memory, to a folder or an object store."""
 
 import math
+import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -44,13 +45,19 @@ class Sheet:
     scale: float = 1.0
 
 
-def write_cog(target: Location, sheet: Sheet, tiles: Iterable[tuple[Window, np.ndarray]]) -> None:
-    """Write (band, y, x) tiles; what they leave out is nodata. A reader sees the whole file or none."""
+def write_cog(
+    target: Location, sheet: Sheet, tiles: Iterable[tuple[Window, np.ndarray]], threads: int = 1
+) -> None:
+    """Write (band, y, x) tiles; what they leave out is nodata. A reader sees the whole file or none.
+
+    Most of the time goes into compression, which up to `threads` of this machine's cores share.
+    """
+    settings = GDAL | {"GDAL_NUM_THREADS": str(min(threads, os.cpu_count() or 1))}
     height, width = sheet.grid.shape
     profile = {"height": height, "width": width, "count": len(sheet.bands), "dtype": sheet.dtype}
     profile |= {"crs": f"EPSG:{sheet.grid.epsg}", "transform": sheet.grid.transform, "nodata": sheet.nodata}
     profile |= {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK, "interleave": "band"}
-    with tempfile.TemporaryDirectory(prefix="embercube-map-") as folder, rasterio.Env(**GDAL):
+    with tempfile.TemporaryDirectory(prefix="embercube-map-") as folder, rasterio.Env(**settings):
         draft, final = Path(folder, "draft.tif"), Path(folder, "final.tif")
         with rasterio.open(draft, "w", "GTiff", sparse_ok=True, bigtiff="yes", **profile) as file:
             if sheet.palette:

@@ -55,6 +55,7 @@ def write_layer(
     breaks: Sequence[float],
     tags: Mapping[str, str],
     folder: Location,
+    threads: int = 1,
 ) -> Written:
     """Write `<name>.tif` and its QGIS style."""
     grid, hectares = land.window, np.zeros(256)
@@ -76,7 +77,7 @@ def write_layer(
     palette = {code: rgba(colour) for code, (_, colour) in style.codes.items()}
     labels = {"MEANING": style.meaning} | {f"CODE_{code}": label for code, (label, _) in style.codes.items()}
     sheet = Sheet(grid, {name: labels}, tags, style.dtype, style.nodata, palette, style.scale)
-    write_cog(folder / f"{name}.tif", sheet, tiles())
+    write_cog(folder / f"{name}.tif", sheet, tiles(), threads)
     known = thumbnail[np.isfinite(thumbnail)]
     low, high = np.quantile(known, [0.02, 0.98]).tolist() if len(known) else (0, 1)
     (folder / f"{name}.qml").write(qml(style, low, high))
