@@ -9,6 +9,7 @@ from embercube.catalogue import write_catalogue
 from embercube.job import Job, log
 from embercube.recipe import find_recipes
 from embercube.result import Result
+from embercube.steps import outdated
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,8 +25,11 @@ def through_build(job: Job, search: bool = False) -> None:
     from embercube.steps.build import build
 
     find_recipes(job, search=search)
+    maps_left = outdated.check(job)
     if not job.study.table_only:
         build(job)
+    if maps_left:
+        write_catalogue(job)
 
 
 def through_sample(job: Job, search: bool = False) -> None:
@@ -58,6 +62,8 @@ def through_evaluate(
         experiments = [*settings.experiments, *also]
     through_sample(job, search)
     tables = evaluate(job, experiments, lightgbm) if experiments else {}
+    if outdated.check(job):
+        write_catalogue(job)
     if BACKTEST in names:
         from embercube.steps.backtest import backtest
 

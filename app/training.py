@@ -23,7 +23,7 @@ from embercube.cube.sample import feature_columns
 from embercube.job import Fire, Job
 from embercube.models import Model
 from embercube.output import Output, fingerprint
-from embercube.steps.map_common import parts_of
+from embercube.steps.map_common import parts_of, perimeter_credits
 from embercube.zarr_store.layer import Layer
 
 
@@ -56,7 +56,7 @@ class Training:
         layers, identities = {n: job.layers[n] for n in names}, {n: job.identities[n] for n in names}
         credits = {job.recipes[fire.slug].found[name].credit for fire in fires for name in names}
         facts = {"descriptor": descriptor, "learner": learner, "simulated": study.simulated}
-        facts["credits"] = sorted(credits - {""})
+        facts["credits"] = sorted(credits - {""}) + perimeter_credits(job)
         facts["fires"] = [
             {
                 "name": f.name,

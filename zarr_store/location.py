@@ -160,6 +160,11 @@ class Location:
         """Replace the file with a local one, in one step and without holding it in memory."""
         self._request(lambda store, key: store.put(key, path, max_concurrency=4))
 
+    def move(self, target: "Location") -> None:
+        """Rename the file within its disk or bucket, over any that is there."""
+        new = target._request(lambda _, key: key)
+        self._request(lambda store, key: store.rename(key, new))
+
     def version(self) -> str:
         """Return a text that changes when the file's content does."""
         if self.is_local:

@@ -61,6 +61,18 @@ def print_summary(summary: "pd.DataFrame", simulated: bool) -> None:
         )
 
 
+def print_outdated(out: str) -> None:
+    """Say where a page or map has gone that no longer holds."""
+    from embercube.output import Output
+    from embercube.steps import outdated
+
+    if names := outdated.waiting(Output.of(out)):
+        print(
+            f"Out of date, and moved to {outdated.FOLDER}/: the {' and '.join(names)}. "
+            "`embercube report` brings all up to date."
+        )
+
+
 def close(result: "Result", report: bool = False) -> None:
     """Print the scores and where the files are, and exit with 1 if anything failed."""
     if len(result.get("summary", ())):
@@ -70,6 +82,7 @@ def close(result: "Result", report: bool = False) -> None:
         print(f"Skipped in whole or part, with reasons in results/skipped.csv: {names}")
     if result.out:
         print(f"\n{len(result.fires)} {'simulated ' * result.simulated}fire(s) in {result.out}")
+        print_outdated(result.out)
     if report:
         print(f"Report: {result.out}/report.html")
     if result.problems:

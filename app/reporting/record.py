@@ -8,9 +8,9 @@ import pandas as pd
 
 from embercube.job import Job
 from embercube.reporting.findings import Findings
+from embercube.steps.map_common import perimeter_credits
 
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-CEMS = "Fire perimeters: © European Union, Copernicus Emergency Management Service."
 LIBRARIES = (
     "embercube",
     "numpy",
@@ -130,4 +130,4 @@ def credits(job: Job) -> list[str]:
     """Return the wording that each provider asks for, the water mask's included."""
     layers = (layer for fire in job.fires for layer in job.samples[fire.slug].facts["provenance"].values())
     lines = sorted({layer.get("credit", "") for layer in layers} - {""})
-    return lines + [CEMS] * any(entry.cems for entry in job.study.fires)
+    return lines + perimeter_credits(job)

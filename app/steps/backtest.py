@@ -25,6 +25,7 @@ from embercube.models import Model
 from embercube.output import fingerprint
 from embercube.steps.map_common import main_descriptor, parts_of
 from embercube.steps.map_inputs import Inputs, find_inputs, having
+from embercube.steps.outdated import check_report
 from embercube.training import Training
 
 SAMPLE = 250_000
@@ -268,6 +269,7 @@ def backtest(job: Job, descriptor: str | None = None, learner: str | None = None
     if not job.output.fresh("results/backtest", key):
         files = [path for name, table in tables.items() for path in job.output.write_result(name, table)]
         job.output.stamp("results/backtest", key, files, _study_key(job))
+        check_report(job)
     return tables
 
 
@@ -281,6 +283,7 @@ def drop_stale(job: Job) -> None:
     """Remove `results/backtest*` if they were made from other samples or settings."""
     if (stamp := job.output.stamped("results/backtest")) and stamp["facts"] != _study_key(job):
         job.output.clear("results/backtest")
+        check_report(job)
 
 
 def verdict(table: pd.DataFrame) -> str:

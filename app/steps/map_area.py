@@ -21,8 +21,8 @@ from embercube.cube.maps.zones import tally
 from embercube.job import Job
 from embercube.models import Model, load_model
 from embercube.output import fingerprint
-from embercube.steps import map_tiles
-from embercube.steps.map_common import statements
+from embercube.steps import map_tiles, outdated
+from embercube.steps.map_common import perimeter_credits, statements
 from embercube.steps.map_inputs import recent_burns
 from embercube.steps.map_order import Order
 from embercube.steps.map_record import describe, notes, readme
@@ -32,15 +32,8 @@ from embercube.zarr_store.location import Location
 T = TypeVar("T")
 FILES = [
     *(f"{name}.{kind}" for name in LAYERS for kind in ("tif", "qml")),
-    *(
-        "model.zip",
-        "preview.png",
-        "map.json",
-        "README.txt",
-        "classes.csv",
-        "label_first.csv",
-        "label_first.geojson",
-    ),
+    *("model.zip", "preview.png", "map.json", "README.txt", "classes.csv"),
+    *("label_first.csv", "label_first.geojson"),
 ]
 
 
@@ -66,24 +59,34 @@ def map_area(job: Job, order: Order) -> dict[str, Any]:
     shapes = [shape.wkb_hex for shape in burns]
     tiles_key = fingerprint(embercube.__version__, order.inputs.key, model_key, shapes)
     settings = job.study.simulated, job.study.map.recent_years, job.study.labels.block_m
-    stamp, key = (
-        f"areas/{order.name}",
-        fingerprint(tiles_key, order.evidence, order.nearby, order.typical, settings),
+    key = fingerprint(
+        tiles_key, order.evidence, order.nearby, order.typical, settings, perimeter_credits(job)
     )
-    if output.fresh(stamp, key):
-        return output.read_json(f"{order.folder}/map.json")
-
+    stamp = f"areas/{order.name}"
     tables = [name for name, rows in order.evidence.items() if isinstance(rows, list) and rows]
     files = [f"{order.folder}/{name}" for name in [*FILES, *(f"{name}.csv" for name in tables)]]
-    output.clear(f"zones/{order.name}")
-    output.clear(stamp)
-    output.reserve(stamp, files)
-    drafts, saved = output / f"state/area-drafts/{order.name}", output / f"{order.folder}/model.zip"
+    drafts = output / f"state/area-drafts/{order.name}"
+    if not output.fresh(stamp, key):
+        output.clear(f"zones/{order.name}")
+        output.clear(stamp)
+        output.reserve(stamp, files)
+        _make(job, order, scored_tiles.begin(drafts, tiles_key), burns)
+        for name in tables:
+            output.write_csv(f"{order.folder}/{name}.csv", pd.DataFrame(order.evidence[name]))
+    output.stamp(stamp, key, files, outdated.area_origin(job) if isinstance(model, Training) else None)
+    (output / f"{order.folder}/{outdated.NOTE}").delete()
+    drafts.delete_folder()
+    return output.read_json(f"{order.folder}/map.json")
+
+
+def _make(job: Job, order: Order, parts: scored_tiles.Parts, burns: list[BaseGeometry]) -> None:
+    """Train or copy the model, score the tiles that `parts` lacks, and write the map's files."""
+    model, land = order.model, order.inputs.feed.land
+    saved = job.output / f"{order.folder}/model.zip"
     if isinstance(model, Training):
         _on_worker(job, "Training", partial(_train, model, order.evidence, saved))
     else:
         model.save(saved)
-    parts = scored_tiles.begin(drafts, tiles_key)
     _paint(job, order, parts, saved, burns)
     found = _on_worker(
         job, "Finding class breaks", partial(map_tiles.survey, parts, land, saved, job.study.labels.block_m)
@@ -95,12 +98,7 @@ def map_area(job: Job, order: Order) -> dict[str, Any]:
             if any(skipped.values()):
                 parts.file(tile, map_tiles.SAMPLES).delete()
         raise
-    record = _publish(job, order, parts, load_model(saved), found)
-    for name in tables:
-        output.write_csv(f"{order.folder}/{name}.csv", pd.DataFrame(order.evidence[name]))
-    output.stamp(stamp, key, files)
-    drafts.delete_folder()
-    return record
+    _publish(job, order, parts, load_model(saved), found)
 
 
 def _paint(
@@ -129,15 +127,14 @@ def _styles(breaks: list[float]) -> dict[str, Style]:
     return LAYERS | {"classes": LAYERS["classes"]._replace(codes=codes)}
 
 
-def _publish(
-    job: Job, order: Order, parts: scored_tiles.Parts, model: Model, found: dict[str, Any]
-) -> dict[str, Any]:
+def _publish(job: Job, order: Order, parts: scored_tiles.Parts, model: Model, found: dict[str, Any]) -> None:
     """Write the layers, then the tables, the picture and the record."""
     from embercube.cube.maps.preview import preview
 
     output, feed, breaks = job.output, order.inputs.feed, found["breaks"]
     land, styles, folder = feed.land, _styles(breaks), job.output / order.folder
-    about = statements(job.study, (answer for _, answer in feed.sources.values()), model.facts["simulated"])
+    credits = [*(answer.credit for _, answer in feed.sources.values()), *model.facts["credits"]]
+    about = statements(job.study, credits + perimeter_credits(job), model.facts["simulated"])
     record = describe(order.name, order.year, order.inputs, model, about, order.nearby, order.typical)
     tags = about | {
         "YEAR": str(order.year),
@@ -145,8 +142,10 @@ def _publish(
         "BACKTEST": record["backtest"],
     }
     tags |= {"TRAINING": record["training"], "CLASS_BREAKS": " ".join(map(repr, breaks))}
+    threads = max(1, job.runner.slots // 2)  # The two float layers take most of the time.
     tasks = {
-        partial(write_layer, n, style, parts, land, breaks, tags, folder): n for n, style in styles.items()
+        partial(write_layer, name, style, parts, land, breaks, tags, folder, threads): name
+        for name, style in styles.items()
     }
     outcomes = list(job.runner.map(operator.call, tasks, label="Writing layers"))
     written: dict[str, Written] = {tasks[outcome.item]: outcome.result() for outcome in outcomes}
@@ -184,7 +183,6 @@ def _publish(
     (folder / "preview.png").write(preview(land.window, written, styles, fires, title, notes(record)))
     (folder / "README.txt").write(readme(record, styles).encode())
     output.write_json(f"{order.folder}/map.json", record)
-    return output.read_json(f"{order.folder}/map.json")
 
 
 def _skipped(tiles: list[dict[str, dict[str, str]]]) -> dict[str, str]:
@@ -197,7 +195,7 @@ def sum_zones(job: Job, order: Order, zones: gpd.GeoDataFrame) -> pd.DataFrame:
     own = pd.DataFrame(zones.drop(columns=zones.geometry.name))
     # Only what is near the map is projected: a zone's metres mean nothing on the far side of the Earth.
     close = zones.geometry.intersection(grid.footprint().buffer(0.05).envelope)
-    shapes = [shapely.MultiPolygon(list(polygons(project(shape, grid.epsg)))) for shape in close]
+    shapes = [shapely.MultiPolygon(list(_polygons(project(shape, grid.epsg)))) for shape in close]
     made = output.stamped(f"areas/{order.name}") or {}
     key = fingerprint(made.get("key"), own.to_csv(), [shape.wkb_hex for shape in shapes])
     stamp, files = f"zones/{order.name}", [f"{order.folder}/zones.{kind}" for kind in ("parquet", "csv")]
@@ -213,6 +211,6 @@ def sum_zones(job: Job, order: Order, zones: gpd.GeoDataFrame) -> pd.DataFrame:
     return output.read_parquet(files[0])
 
 
-def polygons(shape: BaseGeometry) -> np.ndarray:
+def _polygons(shape: BaseGeometry) -> np.ndarray:
     parts = shapely.get_parts(shapely.get_parts(shape))
     return parts[shapely.area(parts) > 0]

@@ -17,8 +17,9 @@ from embercube.cube.maps.stored import Band, score_tile
 from embercube.job import Fire, Job
 from embercube.models import as_linear
 from embercube.output import fingerprint
+from embercube.steps import outdated
 from embercube.steps.evaluate import load_probes
-from embercube.steps.map_common import main_descriptor, statements
+from embercube.steps.map_common import main_descriptor, perimeter_credits, statements
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Layer
 from embercube.zarr_store.location import Location
@@ -62,7 +63,7 @@ class _Map:
     key: str
 
 
-def _plan(job: Job, main: str, fire: Fire) -> _Map | Exception | None:
+def _plan(job: Job, main: str, perimeters: list[str], fire: Fire) -> _Map | Exception | None:
     try:
         recipe, probes = job.recipes[fire.slug], load_probes(job.output, fire.slug)
         bands, tags, used = [], {}, []
@@ -74,7 +75,7 @@ def _plan(job: Job, main: str, fire: Fire) -> _Map | Exception | None:
                 used += [term.name for term in band.models.terms]
         if not bands:
             return None
-        about = statements(job.study, (recipe.found[name] for name in used))
+        about = statements(job.study, [*(recipe.found[name].credit for name in used), *perimeters])
         about |= {
             "FIRE": fire.name,
             "DESCRIPTOR_YEAR": str(fire.descriptor_year),
@@ -97,13 +98,13 @@ def _score(task: tuple[_Map, Parts, list[Window]]) -> None:
         parts.write(tile, "scores", score_tile(cube, tile, plan.bands))
 
 
-def _write(task: tuple[_Map, Parts | None]) -> None:
-    plan, parts = task
+def _write(task: tuple[_Map, Parts | None, int]) -> None:
+    plan, parts, threads = task
     if parts is None:
         scores = partial(score_tile, Cube.open(plan.cube), bands=plan.bands)
     else:
         scores = partial(parts.read, array="scores", dtype="float32")
-    write_cog(plan.target, plan.sheet, ((tile, scores(tile)) for tile in plan.tiles))
+    write_cog(plan.target, plan.sheet, ((tile, scores(tile)) for tile in plan.tiles), threads)
 
 
 def map_fires(job: Job) -> pd.DataFrame:
@@ -117,7 +118,8 @@ def map_fires(job: Job) -> pd.DataFrame:
     output, main = job.output, main_descriptor(job.study)
     fires = {} if job.study.table_only else {fire.slug: fire for fire in job.fires}
     with ThreadPoolExecutor(1 if output.root.is_local else 16) as pool:
-        planned = dict(zip(fires, pool.map(partial(_plan, job, main), fires.values()), strict=True))
+        found = pool.map(partial(_plan, job, main, perimeter_credits(job)), fires.values())
+        planned = dict(zip(fires, found, strict=True))
     plans = {slug: plan for slug, plan in planned.items() if isinstance(plan, _Map)}
     errors: dict[str, BaseException] = {
         s: error for s, error in planned.items() if isinstance(error, Exception)
@@ -133,6 +135,7 @@ def map_fires(job: Job) -> pd.DataFrame:
         errors |= _make(job, stale)
     if not errors:
         (output / DRAFTS).delete_folder()
+        outdated.discard_maps(output)
 
     rows: list[tuple[object, ...]] = []
     for slug, fire in fires.items():
@@ -147,14 +150,16 @@ def map_fires(job: Job) -> pd.DataFrame:
     table = table.astype({"band": "Int64"})
     if not output.fresh("results/maps", key := fingerprint(rows)):
         output.stamp("results/maps", key, output.write_result("maps", table))
+        outdated.check_report(job)
     return table
 
 
 def _make(job: Job, plans: list[_Map]) -> dict[str, BaseException]:
     """Write and stamp maps, largest first, and return the error of each that failed."""
     sizes = {plan: sum(tile.size for tile in plan.tiles) for plan in plans}
-    slots, errors = job.runner.slots, {}
-    largest = max(SPLIT_PIXELS, sum(sizes.values()) // slots)
+    slots, origins, errors = job.runner.slots, outdated.map_origins(job), {}
+    fair_share = sum(sizes.values()) / slots
+    largest = max(SPLIT_PIXELS, fair_share)
     split = {p: begin(job.output / f"{DRAFTS}/{p.slug}", p.key) for p in plans if sizes[p] > largest}
     shares = []
     for plan, parts in split.items():
@@ -164,13 +169,18 @@ def _make(job: Job, plans: list[_Map]) -> dict[str, BaseException]:
     for scored in job.runner.map(_score, shares, label="Scoring cubes"):
         if scored.error is not None:
             errors[scored.item[0].slug] = scored.error
+    # One task writes each file, so a large one borrows the cores of the workers that are left idle.
     ready = [
-        (p, split.get(p)) for p in sorted(plans, key=sizes.__getitem__, reverse=True) if p.slug not in errors
+        (plan, split.get(plan), max(1, round(sizes[plan] / fair_share)))
+        for plan in sorted(plans, key=sizes.__getitem__, reverse=True)
+        if plan.slug not in errors
     ]
     for outcome in job.runner.map(_write, ready, label="Mapping fires"):
         plan = outcome.item[0]
         if outcome.error is None:
-            job.output.stamp(f"maps/{plan.slug}", plan.key, [f"maps/{plan.slug}.tif"])
+            if all(tags["MODEL"] == "folds" for tags in plan.sheet.bands.values()):
+                del origins[plan.slug]["others"]
+            job.output.stamp(f"maps/{plan.slug}", plan.key, [f"maps/{plan.slug}.tif"], origins[plan.slug])
         else:
             errors[plan.slug] = outcome.error
     return errors

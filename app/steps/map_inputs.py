@@ -9,11 +9,11 @@ import numpy as np
 from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError, nearest
-from embercube.cube.fill import WORLDCOVER_WATER
 from embercube.cube.grid import Window
 from embercube.cube.maps.land import Land, project
 from embercube.cube.maps.stream import MASK, Feed
 from embercube.cube.sources.base import NotPublished, Request
+from embercube.cube.sources.worldcover import WATER_CODES
 from embercube.job import Fire, Job
 from embercube.output import fingerprint
 from embercube.recipe import require_readable
@@ -71,7 +71,7 @@ def find_inputs(job: Job, land: Land, year: int, names: Sequence[str], fire: str
     else:
         edition = sources[MASK][1].facts["edition"]
         # A later edition may show the map's own fires as bare ground.
-        codes = WORLDCOVER_WATER if edition >= year else (0, *study.map.non_burnable)
+        codes = WATER_CODES if edition >= year else (0, *study.map.non_burnable)
         mask = f"the open sea and WorldCover {edition} classes {', '.join(map(str, codes[1:])) or '(none)'}"
     used = {
         name: [

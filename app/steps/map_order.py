@@ -14,6 +14,7 @@ from embercube.steps.backtest import run_trials, verdict
 from embercube.steps.evaluate import evaluate
 from embercube.steps.map_common import parts_of
 from embercube.steps.map_inputs import Inputs, are_near, having, nearby
+from embercube.steps.outdated import check_report
 from embercube.training import Training
 
 EVIDENCE = (
@@ -94,5 +95,6 @@ def training_order(
         )
     if not any(close):
         curve = evaluate(job, only=["adaptation"])["adaptation"]
+        check_report(job)
         evidence["expected_auc"] = expected_auc(curve, descriptor).to_dict("records")
     return Order(name, year, inputs, training, evidence, any(close), all(close))

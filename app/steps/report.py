@@ -10,17 +10,18 @@ import pandas as pd
 
 import embercube
 from embercube.job import Job
-from embercube.output import Output, fingerprint
-from embercube.reporting.atlas import Plate
+from embercube.output import fingerprint
+from embercube.reporting.atlas import Plate, in_batches, write_plates
 from embercube.reporting.charts import Chart
-from embercube.reporting.findings import Findings, Style
+from embercube.reporting.findings import Findings
 from embercube.reporting.page import page
 from embercube.reporting.record import count_columns
 from embercube.reporting.sections import chapters
+from embercube.steps import outdated
 from embercube.steps.map_common import main_descriptor, parts_of
-from embercube.study import public
 
 PAGE = "report.html"
+SUFFIXES = ("png", "pdf")
 MOST_MAPS = 200
 """In a larger study, the largest fires get a map on the page."""
 MAP_BYTES = 16_000_000
@@ -30,46 +31,55 @@ MAP_BYTES = 16_000_000
 def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
     """Bring the page up to date. A figure or map that fails is left out, and listed in `job.problems`."""
     output, found = job.output, Findings.of(job, tables)
-    plates = _plates(job, found)
-    fires = [(f.name, f.date, f.area_ha, job.samples[f.slug].key) for f in job.fires]
+    plates, origin = _plates(job, found), outdated.report_origin(job)
     digests = {name: _digest(table) for name, table in tables.items()}
-    problems = sorted(map(str, job.problems))
-    key = fingerprint(embercube.__version__, public(job.study), fires, digests, problems, [*plates.values()])
+    key = fingerprint(origin, digests, sorted(map(str, job.problems)), [*plates.values()])
     if output.fresh("report", key):
         return
 
     earlier_problems = len(job.problems)
     parts = chapters(found, lambda name, error: job.report_problem(f"section {name}", "report", error))
     charts = {section.name: section.chart for own in parts.values() for section in own if section.chart}
-    files = {name: [f"figures/{name}.png", f"figures/{name}.pdf"] for name in charts}
+    files = [PAGE, *(f"figures/{name}.{suffix}" for name in charts for suffix in SUFFIXES)]
     output.clear("report")
-    output.reserve("report", [PAGE, *(path for own in files.values() for path in own)])
+    output.reserve("report", files)
+    figures, drawn = _draw(job, found, charts, plates)
+    (output / PAGE).write(page(job, found, parts, figures, drawn).encode())
+    output.stamp("report", key if len(job.problems) == earlier_problems else "", files, origin)
+    outdated.discard_report(output)
+
+
+def _draw(
+    job: Job, found: Findings, charts: Mapping[str, Chart], plates: Mapping[Plate, str]
+) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """Return each figure's PNG by section, and each map's layers by slug. Unchanged maps are not redrawn."""
+    output = job.output
     for stamp in set(output.stamps("atlas")) - {f"atlas/{plate.slug}" for plate in plates}:
         output.clear(stamp)
-
-    tasks: dict[Callable[[], Any], Plate | str] = {}
-    for plate, own_key in plates.items():
-        if not output.fresh(f"atlas/{plate.slug}", own_key):
-            output.reserve(f"atlas/{plate.slug}", [plate.path])
-            tasks[plate.write] = plate
+    stale = [plate for plate, key in plates.items() if not output.fresh(f"atlas/{plate.slug}", key)]
+    for plate in stale:
+        output.reserve(f"atlas/{plate.slug}", [plate.path])
+    tasks: dict[Callable[[], Any], tuple[Plate, ...] | str] = {
+        partial(write_plates, batch): batch for batch in in_batches(stale)
+    }
     for name, chart in charts.items():
-        tasks[partial(_draw, output, name, chart, found.styles, job.study.simulated)] = name
+        files = {suffix: output / f"figures/{name}.{suffix}" for suffix in SUFFIXES}
+        tasks[partial(chart.write, files, found.styles, job.study.simulated)] = name
+
     figures, failed = {}, set()
     for outcome in job.runner.map(operator.call, tasks, label="Drawing the report"):
-        subject = tasks[outcome.item]
-        if outcome.error is not None:
-            failed.add(subject)
-            name = job.recipes[subject.slug].fire.name if isinstance(subject, Plate) else f"figure {subject}"
-            job.report_problem(name, "report", outcome.error)
-        elif isinstance(subject, Plate):
-            output.stamp(f"atlas/{subject.slug}", plates[subject], [subject.path])
-        else:
+        if isinstance(subject := tasks[outcome.item], tuple):
+            for plate, error in zip(subject, outcome.value or [outcome.error] * len(subject), strict=True):
+                if error is None:
+                    output.stamp(f"atlas/{plate.slug}", plates[plate], [plate.path])
+                else:
+                    failed.add(plate)
+                    job.report_problem(job.recipes[plate.slug].fire.name, "report", error)
+        elif outcome.error is None:
             figures[subject] = outcome.value
-
-    drawn = {plate.slug: output.read_json(plate.path) for plate in plates if plate not in failed}
-    (output / PAGE).write(page(job, found, parts, figures, drawn).encode())
-    if len(job.problems) == earlier_problems:
-        output.stamp("report", key, [PAGE, *(path for own in files.values() for path in own)])
+        else:
+            job.report_problem(f"figure {subject}", "report", outcome.error)
+    return figures, {plate.slug: output.read_json(plate.path) for plate in plates if plate not in failed}
 
 
 def _digest(table: pd.DataFrame) -> str:
@@ -77,15 +87,6 @@ def _digest(table: pd.DataFrame) -> str:
     plain = table.infer_objects()
     plain = plain.astype(dict.fromkeys(plain.select_dtypes(["number", "bool"]), float))
     return fingerprint(list(table), int(pd.util.hash_pandas_object(plain, index=False).sum()))
-
-
-def _draw(output: Output, name: str, chart: Chart, styles: dict[str, Style], simulated: bool) -> bytes:
-    from embercube.reporting.drawing import render
-
-    files = render(chart, styles, simulated)
-    for suffix, data in files.items():
-        (output / f"figures/{name}.{suffix}").write(data)
-    return files["png"]
 
 
 def _plates(job: Job, found: Findings) -> dict[Plate, str]:

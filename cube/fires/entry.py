@@ -66,6 +66,8 @@ class FireEntry(BaseModel):
     region: str | None = None
     region_column: str | None = None
     role: Literal["benchmark", "pair"] | None = None
+    credit: str | None = None
+    """The publisher, as maps and the report should name it. By default the agency that is recognised."""
 
     since: Day | None = None
     until: Day | None = None

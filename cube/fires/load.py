@@ -15,7 +15,7 @@ from embercube.cube.fires.names import file_key, slug, unique_names
 from embercube.cube.fires.read import describe, hand_over, read_entry, summary
 from embercube.cube.fires.rows import Problem
 
-COLUMNS = ["name", "slug", "date", "area_ha", "geometry", "region", "role", "studied"]
+COLUMNS = ["name", "slug", "date", "area_ha", "geometry", "region", "role", "studied", "credit"]
 TWIN_DAYS = 14
 """Two entries' fires this close in time, one lying mostly inside the other, are the same fire."""
 
@@ -66,7 +66,7 @@ def _name_apart(fires: gpd.GeoDataFrame) -> pd.Series:
 def load_fires(
     entries: Sequence[FireEntry], problems: list[Problem] | None = None, copies: Copies | None = None
 ) -> gpd.GeoDataFrame:
-    """Return one row per fire in EPSG:4326: `name, slug, date, area_ha, geometry, region, role, studied`.
+    """Return one row per fire in EPSG:4326, with the `COLUMNS`.
 
     Fires that are not `studied` still count as burned land. Unusable rows are added to `problems`, or raise
     a warning if no list is given. An unusable entry, or no fire to study, raises `InputError`.
@@ -76,7 +76,7 @@ def load_fires(
     tables, found = [], []
     for number, entry in enumerate(entries):
         table, unusable = read_entry(entry, copies)
-        tables.append(table.assign(entry=number))
+        tables.append(table.assign(entry=number, credit=entry.credit or table["agency"]))
         found += unusable
     fires = pd.concat(tables, ignore_index=True)
     if not fires["studied"].any():

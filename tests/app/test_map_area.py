@@ -157,6 +157,28 @@ def test_a_saved_model_holds_no_pickle_and_draws_the_same_map(study, made, monke
         np.testing.assert_array_equal(read(again.folder, name)[0], read(made.folder, name)[0])
 
 
+def test_maps_credit_the_perimeters_publishers_also_through_a_saved_model(tmp_path, study):
+    own = write_region(tmp_path)
+    fires = gpd.read_file(tmp_path / "fires.gpkg")
+    fires.assign(Event_ID=fires["name"], Ig_Date=fires["date"])[:2].to_file(tmp_path / "mtbs.gpkg")
+    fires[2:].to_file(tmp_path / "fires.gpkg")
+    edit(own, "[labels]", 'credit = "County archive"\n[[fires]]\npath = "mtbs.gpkg"\n[labels]')
+    trained = make(own)
+    ec.run(own, tmp_path / "out", only="within", runner=InlineRunner())
+    texts = [(tmp_path / "out/report.html").read_text(encoding="utf-8")]
+    elsewhere = make(study, model=trained.folder, out=tmp_path / "other")
+    for path in (tmp_path / "out/maps/third.tif", *(f"{m.folder}/score.tif" for m in (trained, elsewhere))):
+        with rasterio.open(path) as file:
+            texts.append(file.tags()["CREDITS"])
+    for text in texts:
+        assert text.count("Fire perimeters: County archive") == text.count("Trends in Burn Severity") == 1
+
+
+def test_a_name_that_no_font_may_have_draws_without_a_warning(tmp_path, recwarn):
+    assert "山火" in make(write_region(tmp_path, {"山火": FIRES["first"]})).record["training"]
+    assert not [w for w in recwarn if "Glyph" in str(w.message)]
+
+
 def test_a_mismatched_descriptor_or_a_foreign_file_is_refused(tmp_path, made):
     study = write_region(tmp_path)
     with pytest.raises(ec.InputError, match="no embercube model"):
