@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import embercube as ec
 from embercube.cli.closing import close
-from embercube.cli.options import LightGBM, Memory, Only, Out, Scheduler, TableOnly, Workers
+from embercube.cli.options import LightGBM, Only, Out, TableOnly, computes
 from embercube.cube.errors import InputError
 
 
@@ -15,6 +15,7 @@ def _column(what: str) -> Any:
     return Option(help=f"Table: the column of {what}.", metavar="NAME")
 
 
+@computes
 def evaluate(
     source: Annotated[Path, Argument(metavar="STUDY_OR_TABLE", help="A study, or a Parquet or CSV table.")],
     out: Out = None,
@@ -37,13 +38,10 @@ def evaluate(
     block_m: Annotated[float | None, Option(help="Table: side of the blocks. Default: 5000.")] = None,
     seed: Annotated[int | None, Option(help="Table: the random seed. Default: 0.", min=0)] = None,
     table_only: TableOnly = False,
-    workers: Workers = None,
-    memory: Memory = None,
-    scheduler: Scheduler = None,
+    **cluster: Any,
 ) -> None:
     """Run the experiments on a study, or on a labelled table."""
-    common: dict[str, Any] = {"only": only, "lightgbm": lightgbm}
-    common |= {"workers": workers, "memory": memory, "scheduler": scheduler}
+    common: dict[str, Any] = {"only": only, "lightgbm": lightgbm, **cluster}
     named = {"fire": fire_column, "burned": burned_column, "lon": lon_column, "lat": lat_column}
     named |= {"date": date_column, "region": region_column, "role": role_column, "block": block_column}
     columns = {role: name for role, name in named.items() if name is not None}

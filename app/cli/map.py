@@ -7,8 +7,8 @@ import typer
 from typer import Option
 
 import embercube as ec
-from embercube.cli.closing import MOST_ROWS, close
-from embercube.cli.options import Memory, Out, Scheduler, StudyFile, TableOnly, Workers, print_table
+from embercube.cli.closing import MOST_ROWS, close, print_outdated
+from embercube.cli.options import Out, StudyFile, TableOnly, computes, print_table
 from embercube.cube.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ def _close_fires(result: "Result") -> None:
     close(result)
 
 
+@computes
 def map_(
     study: StudyFile,
     out: Out = None,
@@ -57,17 +58,9 @@ def map_(
     ] = None,
     no_backtest: Annotated[bool, _option("Do not test such maps on later fires.", "--no-backtest")] = False,
     table_only: TableOnly = False,
-    workers: Workers = None,
-    memory: Memory = None,
-    scheduler: Scheduler = None,
+    **cluster: Any,
 ) -> None:
     """Map each fire out of fold or, with --area and --year, any area."""
-    options: dict[str, Any] = {
-        "table_only": table_only,
-        "workers": workers,
-        "memory": memory,
-        "scheduler": scheduler,
-    }
     given: dict[str, Any] = {
         "train": train or None,
         "model": model,
@@ -80,41 +73,39 @@ def map_(
             raise InputError(
                 f"--{key} is for the map of an area. Add --area, or leave it out to map each fire."
             )
-        _close_fires(ec.map(study, out, **options))
+        _close_fires(ec.map(study, out, table_only=table_only, **cluster))
         return
     from embercube.mapping import map_area
     from embercube.steps.map_record import notes
 
-    result = map_area(study, area, out=out, backtest=not no_backtest, **given, **options)
+    result = map_area(
+        study, area, out=out, backtest=not no_backtest, table_only=table_only, **given, **cluster
+    )
     for paragraph in notes(result.record):
         _say(paragraph)
+    print_outdated(result.folder.rsplit("/", 2)[0])
     print(f"\nThe map is in {result.folder}; start with preview.png.")
     if result.problems:
         print(f"{len(result.problems)} failure(s)")
         raise typer.Exit(1)
 
 
+@computes
 def backtest(
     study: StudyFile,
     out: Out = None,
     descriptor: Descriptor = None,
     learner: Learner = None,
     table_only: TableOnly = False,
-    workers: Workers = None,
-    memory: Memory = None,
-    scheduler: Scheduler = None,
+    **cluster: Any,
 ) -> None:
     """Test maps made from each region's earlier fires on its later ones."""
     from embercube import mapping
     from embercube.steps.backtest import verdict
 
-    options: dict[str, Any] = {
-        "table_only": table_only,
-        "workers": workers,
-        "memory": memory,
-        "scheduler": scheduler,
-    }
-    result = mapping.backtest(study, out, descriptor=descriptor, learner=learner, **options)
+    result = mapping.backtest(
+        study, out, descriptor=descriptor, learner=learner, table_only=table_only, **cluster
+    )
     table = result["backtest"]
     if 0 < len(table) <= MOST_ROWS:
         scores = ["top10", "top20", "top50", "auc", "boyce"]

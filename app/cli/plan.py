@@ -5,8 +5,7 @@ from typing import Any
 
 import typer
 
-from embercube.cli.options import Json, Out, StudyFile, print_json, print_table
-from embercube.cli.steps import TableOnly
+from embercube.cli.options import Json, Out, StudyFile, TableOnly, print_json, print_table
 
 
 def _show(facts: dict[str, Any]) -> None:

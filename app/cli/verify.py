@@ -1,22 +1,21 @@
 """`verify`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import embercube as ec
-from embercube.cli.options import Json, Memory, Scheduler, Workers, print_json, print_table
+from embercube.cli.options import Json, computes, print_json, print_table
 
 
+@computes
 def verify(
     path: Annotated[str, typer.Argument(metavar="OUT_OR_CUBE", help="A run's output, or one cube.")],
     as_json: Json = False,
-    workers: Workers = None,
-    memory: Memory = None,
-    scheduler: Scheduler = None,
+    **cluster: Any,
 ) -> None:
     """Check every shard against its checksum, and mark damaged tiles for the next build."""
-    faults = ec.verify(path, workers=workers, memory=memory, scheduler=scheduler)
+    faults = ec.verify(path, **cluster)
     if as_json:
         print_json({"ok": not faults, "faults": faults})
     elif faults:
