@@ -1,62 +1,116 @@
-"""The Python examples in the manual run, in order, on a small simulated study."""
+"""The manual's examples run on a small simulated study. Those that need a service or cluster are parsed."""
 
+import logging
 import re
-from pathlib import Path
+import shutil
+import tomllib
+from importlib import import_module
 
 import pandas as pd
 import pytest
+import typer.main
+from typer.testing import CliRunner
 
 import embercube as ec
-from embercube.cli import COMMANDS
-from tests.app import simulated
+from embercube import job
+from embercube.analysis.settings import Settings
+from embercube.cli import application
+from embercube.cluster.runner import InlineRunner
+from embercube.steps.evaluate import with_options
+from tests import manual
+from tests.manual import PAGES, ROOT, blocks, commands
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-STAND_INS = {"parnitha": "corner", "varnavas": "east", "rhodes": "corner", "tessera_T": "noise_"}
 TESTED_ELSEWHERE = ("adding-a-descriptor.md",)
+CLI = typer.main.get_command(application())
+COMMON_OPTIONS = {"--help", "--debug", "--version"}
 
 
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
+def pages_with(language, but=()):
+    pages = [page for page in PAGES if blocks(page, language) and page.name not in but]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    text = simulated.STUDY.replace("allocations = 2", 'allocations = 2\nonly = ["within", "transfer"]')
-    study = simulated.write_study(tmp_path_factory.mktemp("manual"), text=text)
-    ec.run(study, study.parent / "out", progress=False)
-    ground = simulated.GROUND.footprint().buffer(-0.02)
-    options = {"name": "attica-2025", "descriptor": "noise", "backtest": False, "progress": False}
-    ec.map_area(study, ground, 2025, study.parent / "out", **options)
-    return study.parent
+def built(tmp_path_factory):
+    folder, inline = tmp_path_factory.mktemp("manual"), {"runner": InlineRunner()}
+    manual.write_inputs(folder)
+    assert not ec.run(folder / "study.toml", folder / "out", **inline).problems
+    ec.map_area(folder / "study.toml", folder / "attica.gpkg", 2025, folder / "out", **inline)
+    return folder
 
 
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if blocks(page, "python") and page.name not in TESTED_ELSEWHERE],
-    ids=lambda p: p.name,
-)
-def test_the_python_examples_run(page, folder, monkeypatch, caplog):
-    monkeypatch.chdir(folder)
-    table = pd.read_parquet("out/pixels.parquet").rename(columns={"noise_a": "emb_0", "noise_b": "emb_1"})
-    table = table.assign(ndvi=table["place_east"], nbr=table["place_north"])
-    wide = table.assign(x=table["x"] * 50, y=table["y"] * 50, lon=(table["lon"] - 21) * 20)
-    names = {"ec": ec, "table": wide, "X": table[["emb_0", "emb_1"]], "y": table["burned"]}
-    names["pixels"] = simulated.pixels("out")
+@pytest.fixture
+def folder(built, monkeypatch):
+    """Work in the study's folder, with no cluster to start and the command line's log settings undone."""
+    monkeypatch.chdir(built)
+    monkeypatch.setattr(job, "Runner", lambda **_: InlineRunner())
+    log = logging.getLogger("embercube")
+    for name, value in (("handlers", []), ("propagate", True), ("level", log.level)):
+        monkeypatch.setattr(log, name, value)
+    return built
+
+
+@pages_with("python", but=TESTED_ELSEWHERE)
+def test_the_python_examples_run(page, folder, caplog):
+    table = manual.labelled_table()
+    names = {"ec": ec, "table": table, "X": table[["emb_0", "emb_1"]], "y": table["burned"]}
+    names["pixels"] = pd.read_parquet("out/pixels.parquet")
     for block in blocks(page, "python"):
-        for real, own in STAND_INS.items():
-            block = block.replace(real, own)
         exec(block, names)
     assert not [record for record in caplog.records if record.name == "embercube"]
 
 
+def is_offline(words):
+    """Tell whether a command needs only the files of the simulated study."""
+    return not any(re.search(r"://|^examples/|^EMSR|^--scheduler|^demo$", word) for word in words)
+
+
+@pages_with("sh")
+def test_the_shell_examples_that_need_no_network_run(page, folder, tmp_path, monkeypatch):
+    for program, *words in commands(page):
+        if program == "embercube" and is_offline(words):
+            # `init` writes a study of the live services, which must not replace the simulated one.
+            shutil.copy(folder / "perimeters.gpkg", tmp_path)
+            monkeypatch.chdir(tmp_path if words[0] == "init" else folder)
+            done = CliRunner().invoke(application(), list(map(manual.moved, words)), catch_exceptions=False)
+            assert done.exit_code == 0, (words, done.output)
+            if "-o" in words:
+                assert list(folder.glob(words[words.index("-o") + 1].replace("{fire}", "*"))), words
+            else:
+                assert done.stdout, words
+
+
+@pages_with("sh")
+def test_every_shell_example_parses(page):
+    for program, *words in commands(page):
+        if program == "embercube":
+            name, *rest = (word for word in words if word != "--debug")
+            given = CLI.commands[name].make_context(name, list(rest)).params
+            with_options(Settings(), only=given.get("only") or None)
+            for path in (word for word in rest if word.startswith("examples/")):
+                ec.load_study(ROOT / path)
+        elif program == "dask":
+            import_module(f"distributed.cli.dask_{words[0]}").main.make_context(program, words[1:])
+        elif program == "make":
+            assert re.search(rf"^{words[0]}:", (ROOT / "Makefile").read_text(), re.MULTILINE), words
+        else:
+            assert program in ("pip", "python", "git", "cd"), f"no test knows {program}"
+
+
+@pages_with("toml", but=TESTED_ELSEWHERE)
+def test_each_toml_example_is_a_study_or_part_of_one(page):
+    for block in blocks(page, "toml"):
+        ec.load_study(tomllib.loads(manual.STUDY) | tomllib.loads(block))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_commands_and_functions_exist(page):
+def test_the_links_commands_options_and_functions_in_the_text_exist(page):
     text = page.read_text(encoding="utf-8")
     assert [link for link in re.findall(r"\]\(([\w./-]+)", text) if not (page.parent / link).exists()] == []
-    assert set(re.findall(r"(?:^|`)embercube ([a-z]+)", "\n".join(blocks(page, "sh")), re.MULTILINE)) <= set(
-        COMMANDS
-    )
     assert set(re.findall(r"\bec\.(\w+)", text)) <= set(ec.__all__)
+    prose = re.sub(r"^```.*?^```", "", text, flags=re.DOTALL | re.MULTILINE)
+    for span in re.findall(r"`([^`]+)`", prose):
+        if named := re.match(r"embercube ([a-z]+)|--", span):
+            among = [CLI.commands[named[1]]] if named[1] else CLI.commands.values()
+            known = {flag for command in among for option in command.params for flag in option.opts}
+            assert set(re.findall(r"--[a-z][\w-]*", span)) <= known | COMMON_OPTIONS, span
