@@ -4,57 +4,32 @@ The fits are the rows of one matrix product. All start near the optimum of their
 there is the sum of the Hessians of its chunks of rows, and preconditions a quasi-Newton descent.
 """
 
-from dataclasses import dataclass
-from itertools import pairwise
-
 import numpy as np
-from scipy.linalg.lapack import spotrf, spotrs
+from scipy.linalg.lapack import spotrf
 
-from embercube.analysis.newton import curvature, newton
+from embercube.analysis import passes
+from embercube.analysis.descent import descend
+from embercube.analysis.newton import newton
 
 MAX_STEPS = 60
-MEMORY = 12
 _LONGEST_CHUNK = 1024
-
-
-@dataclass(frozen=True)
-class _Chunk:
-    design: np.ndarray
-    used: np.ndarray  # which fits train on any of these rows
-    weight: np.ndarray | None  # (fits, rows); None if the fits that use the chunk give every row weight 1
 
 
 class Batch:
     """A float32 design (see `newton`) and the (fits, rows) weights of the fits on it."""
 
     def __init__(self, design: np.ndarray, weight: np.ndarray, groups: np.ndarray | None) -> None:
-        self.design, self.weight = design, weight
-        self.chunks = []
-        shares = []
-        for start, end in pairwise(_edges(len(design), design.shape[1], groups)):
-            part = weight[:, start:end]
-            used = np.asarray(part.any(axis=1))
-            if used.any():
-                whole = part.dtype == bool and bool(part[used].all())
-                self.chunks.append(
-                    _Chunk(design[start:end], used, None if whole else part.astype(np.float32))
-                )
-                shares.append(used if whole else part.mean(axis=1))
-        self.shares = np.array(shares, dtype=np.float32).T
+        self.design, self.weight = design, np.ascontiguousarray(weight)
+        self.edges = np.array(_edges(len(design), design.shape[1], groups))
+        self.cover, self.shares = passes.coverage(self.weight, self.edges)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each fit's weighted mean and mean square of every feature."""
-        sums = np.zeros((2, len(self.weight), self.design.shape[1]))
-        for chunk in self.chunks:
-            weight = (
-                np.ones((1, len(chunk.design)), np.float32)
-                if chunk.weight is None
-                else chunk.weight[chunk.used]
-            )
-            sums[0, chunk.used] += (weight * chunk.design[:, -1]) @ chunk.design
-            sums[1, chunk.used] += weight @ np.square(chunk.design)
-        mean, square = sums[:, :, :-1] / sums[:, :, -1:]
-        return mean, square
+        sums = passes.moments(self.design, self.weight, self.edges, self.cover).reshape(
+            len(self.weight), 2, -1
+        )
+        means = sums[:, :, :-1] / sums[:, :, -1:]
+        return means[:, 0], means[:, 1]
 
     def solve(
         self, fits: np.ndarray, penalty: np.ndarray, kinds: np.ndarray, tolerance: np.ndarray
@@ -64,44 +39,17 @@ class Batch:
         Each has its diagonal `penalty` and its `tolerance`. Fits of one kind share a starting point.
         """
         beta, start = np.empty(penalty.shape), None
-        factors: dict[int, np.ndarray] = {}
+        factors = np.empty((*penalty.shape, penalty.shape[1]), dtype=np.float32)
         for kind in np.unique(kinds):
             own = np.flatnonzero(kinds == kind)
             beta[own] = start = self._start(fits[own], penalty[own].mean(axis=0), start)
-            factors.update(zip(own.tolist(), self._factors(fits[own], penalty[own], start), strict=True))
+            factors[own] = self._factors(fits[own], penalty[own], start)
 
-        def evaluate(live: np.ndarray, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            gradient = self._gradient(fits[live], beta) + penalty[live] * beta
-            rounded = gradient.astype(np.float32)
-            solved = [spotrs(factors[k], row, lower=True)[0] for k, row in zip(live, rounded, strict=True)]
-            return gradient, np.array(solved, dtype=float)
+        def gradients(live: np.ndarray, beta: np.ndarray) -> np.ndarray:
+            loss = passes.gradients(self.design, self.weight, self.edges, self.cover, fits[live], beta)
+            return loss + penalty[live] * beta
 
-        live = np.arange(len(fits))
-        answer, converged = beta.copy(), np.zeros(len(fits), dtype=bool)
-        gradient, solved = evaluate(live, beta)
-        history = _History(len(fits))
-        step = np.ones(len(fits))
-        for _ in range(MAX_STEPS):
-            direction = history.direction(gradient, solved)
-            decrement = -np.vecdot(gradient, direction)
-            done = np.maximum(np.abs(decrement), np.vecdot(gradient, solved) / 10) <= tolerance[live]
-            answer[live[done]], converged[live[done]] = (beta + direction)[done], True
-            going = ~done & (decrement > 0)
-            if not going.any():
-                break
-            if not going.all():
-                state = (live, beta, gradient, solved, direction, decrement, step)
-                live, beta, gradient, solved, direction, decrement, step = (part[going] for part in state)
-                history.keep(going)
-            move = step[:, None] * direction
-            new_gradient, new_solved = evaluate(live, beta + move)
-            history.add(move, new_gradient - gradient, new_solved - solved)
-            # Backtracking on the slope: a step that overshoots is dropped, and only its curvature is kept.
-            good = np.vecdot(new_gradient, direction) <= 0.8 * decrement
-            beta[good] += move[good]
-            gradient[good], solved[good] = new_gradient[good], new_solved[good]
-            step = np.where(good, 1.0, step / 2)
-        return answer, converged
+        return descend(gradients, beta, factors, tolerance, MAX_STEPS)
 
     def _start(self, fits: np.ndarray, penalty: np.ndarray, guess: np.ndarray | None) -> np.ndarray:
         """Roughly solve the average fit, on evenly spaced rows of each class."""
@@ -113,80 +61,25 @@ class Batch:
             [len(a) / len(b) for a, b in zip(classes, picked, strict=True)], list(map(len, picked))
         )
         rows = np.concatenate(picked)
-        weight = self.weight.take(rows, axis=1)[fits].mean(axis=0) * boost
-        return newton(self.design[rows], weight, penalty, 1e-3 * weight.sum(), guess)[0]
+        weight = self.weight.take(rows, axis=1)[fits].mean(axis=0, dtype=np.float32) * boost
+        return newton(self.design.take(rows, axis=0), weight, penalty, 1e-3 * weight.sum(), guess)[0]
 
-    def _factors(self, fits: np.ndarray, penalty: np.ndarray, beta: np.ndarray) -> list[np.ndarray]:
-        """Return the Cholesky factor of each fit's Hessian at `beta`, or NaN where there is none."""
-        width = len(beta)
-        parts = np.empty((len(self.chunks), width, width), dtype=np.float32)
+    def _factors(self, fits: np.ndarray, penalty: np.ndarray, beta: np.ndarray) -> np.ndarray:
+        """Return the upper Cholesky factor of each fit's Hessian at `beta`, or NaN where there is none."""
+        width, shares = len(beta), self.shares[fits]
         # For a few fits on many rows, a Hessian from some rows saves more than its extra steps cost.
         stride = max(1, min(len(self.design) // (48 * width), width // (2 * len(fits)) + 1))
-        for part, chunk in zip(parts, self.chunks, strict=True):
-            rows = chunk.design[::stride]
-            # An outlying row would overstate the curvature for some fits, and so feign their convergence.
-            damping = np.minimum(1, 16 * width / np.vecdot(rows, rows))
-            part[:] = curvature(rows, np.tanh(rows @ beta), damping * (len(chunk.design) / len(rows)))
-        hessians = self.shares[fits] @ parts.reshape(len(parts), -1)
+        firsts = np.flatnonzero(np.append(True, (shares[:, 1:] != shares[:, :-1]).any(axis=0)))
+        edges = np.append(self.edges[firsts], len(self.design))
+        parts = passes.rough_curvatures(self.design, edges, stride, beta)
+        hessians = shares[:, firsts] @ parts.reshape(len(parts), -1)
         hessians[:, :: width + 1] *= 1 + 2e-6
         hessians[:, :: width + 1] += penalty
-        found = (
-            spotrf(h.reshape(width, width).T, lower=True, overwrite_a=True, clean=False) for h in hessians
-        )
-        return [factor * np.nan if failed else factor for factor, failed in found]
-
-    def _gradient(self, fits: np.ndarray, beta: np.ndarray) -> np.ndarray:
-        beta = beta.astype(np.float32)
-        total = np.zeros_like(beta)
-        for chunk in self.chunks:
-            (using,) = chunk.used[fits].nonzero()
-            if not len(using):
-                continue
-            which = slice(None) if len(using) == len(fits) else using
-            own = beta[which]
-            # Both products of a piece run while its rows and slopes are in the cache.
-            pieces = 1 + len(chunk.design) * len(using) // 32768
-            for start, end in pairwise(len(chunk.design) * piece // pieces for piece in range(pieces + 1)):
-                rows = chunk.design[start:end]
-                slope = own @ rows.T
-                np.tanh(slope, out=slope)
-                slope -= 1
-                if chunk.weight is not None:
-                    slope *= chunk.weight[fits[which], start:end]
-                total[which] += slope @ rows
-        return total
-
-
-class _History:
-    """The last steps of every live fit, from which L-BFGS corrects the preconditioner."""
-
-    def __init__(self, count: int) -> None:
-        self.steps: list[tuple[np.ndarray, ...]] = []
-        self.scale = np.ones((count, 1))
-
-    def keep(self, which: np.ndarray) -> None:
-        self.steps = [tuple(part[which] for part in step) for step in self.steps]
-        self.scale = self.scale[which]
-
-    def add(self, move: np.ndarray, change: np.ndarray, solved_change: np.ndarray) -> None:
-        bend, length = np.vecdot(move, change), np.vecdot(change, solved_change)
-        sound = (bend > 0) & (length > 0)
-        inverse = np.divide(1, bend, out=np.zeros_like(bend), where=sound)
-        self.scale = np.divide(bend, length, out=np.ones_like(bend), where=sound)[:, None]
-        self.steps = [*self.steps[1 - MEMORY :], (move * inverse[:, None], move, change, solved_change)]
-
-    def direction(self, gradient: np.ndarray, solved: np.ndarray) -> np.ndarray:
-        gradient, result = gradient.copy(), solved.copy()
-        alphas = []
-        for scaled_move, _, change, solved_change in reversed(self.steps):
-            alpha = np.vecdot(scaled_move, gradient)[:, None]
-            gradient -= alpha * change
-            result -= alpha * solved_change
-            alphas.append(alpha)
-        result *= self.scale
-        for (scaled_move, move, change, _), alpha in zip(self.steps, reversed(alphas), strict=True):
-            result += alpha * move - np.vecdot(change, result)[:, None] * scaled_move
-        return -result
+        factors = hessians.reshape(-1, width, width)
+        for factor in factors:
+            if spotrf(factor.T, lower=True, overwrite_a=True, clean=False)[1]:
+                factor[:] = np.nan
+        return factors
 
 
 def _edges(rows: int, width: int, groups: np.ndarray | None) -> list[int]:

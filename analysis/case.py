@@ -145,9 +145,8 @@ class Case:
         return self.crew.pooled(self.index, descriptor, Study.remote)
 
     def held_out_rows(self, descriptor: str) -> Rows:
-        """Return the rows on which `held_out` was trained."""
-        self.held_out(descriptor)
-        return self.crew.pool.rows(descriptor, self.crew.pool_mask(self.index, self.remote(descriptor)))
+        """Return the rows on which `held_out` is trained."""
+        return self.crew.pooled_rows(self.index, descriptor, self.remote(descriptor))
 
     def judge(self, scores: np.ndarray) -> dict[str, float]:
         """Return an outside model's whole-fire `auc`, and its `fold_auc` over the saved folds, if any."""

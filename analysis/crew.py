@@ -1,4 +1,4 @@
-"""The fires of one task, and the fits on other fires' rows that they share."""
+"""A group of fires, and the fits on other fires' rows that they share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from embercube.analysis.sample import Fire, Sample
 from embercube.analysis.seeds import stream
 from embercube.analysis.study import Study
 
+KEPT_VALUES = 10_000_000
+"""Samples stay in memory while they hold fewer values, and always a target's and its neighbours'."""
 Sources = Callable[[Study, int], np.ndarray]
 """Names the fires that train for a target, as a mask; `Study.remote` is one."""
 
@@ -34,7 +36,7 @@ class Crew:
     Parameters
     ----------
     targets
-        The task's fires, with their geometry, by index in `study.sites`.
+        The fires whose pooled models are fitted together, with their geometry, by index in `study.sites`.
     models
         The whole-fire models of the targets and their partners, by fire and descriptor.
     """
@@ -43,7 +45,8 @@ class Crew:
         self, study: Study, targets: Mapping[int, Fire], models: Mapping[int, Mapping[str, Fits]]
     ) -> None:
         self.study, self.targets, self.models = study, targets, models
-        self.sample = lru_cache(study.settings.max_neighbours + 2)(self._sample)
+        values = max(site.rows for site in study.sites) * len(study.features.used)
+        self.sample = lru_cache(max(study.settings.max_neighbours + 2, KEPT_VALUES // values))(self._sample)
         self._surroundings: dict[int, Surroundings] = {}
         self._beside: dict[int, np.ndarray] = {}
         self._pooled: dict[tuple[str, Sources, bool], dict[int, Trained]] = {}
@@ -82,13 +85,20 @@ class Crew:
         return mask
 
     def pooled(self, target: int, descriptor: str, sources: Sources, gap: bool = True) -> Trained:
-        """Return the target's model on the pool. All the task's targets are fitted at the first call."""
+        """Return the target's model on the pool. All the targets are fitted at the first call."""
         key = (descriptor, sources, gap)
         if key not in self._pooled:
             self._pooled[key] = self._fit_pooled(*key)
         if target not in self._pooled[key]:
             raise Unsupported(_nothing_left(self.study) if gap else "no other fire can train for it")
         return self._pooled[key][target]
+
+    def pooled_rows(self, target: int, descriptor: str, sources: np.ndarray) -> Rows:
+        """Return the pool's rows of a mask of fires, without those in the target's surroundings."""
+        mask = self.pool_mask(target, sources)
+        if not _both_classes(self.pool.burned[mask]):
+            raise Unsupported(_nothing_left(self.study))
+        return self.pool.rows(descriptor, mask)
 
     def _fit_pooled(self, descriptor: str, sources: Sources, gap: bool) -> dict[int, Trained]:
         having, pool = self.study.having(descriptor), self.pool

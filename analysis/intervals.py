@@ -7,22 +7,36 @@ times that it holds each block, exactly as if its rows had been repeated.
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 
 LEVEL = 0.95
 
 
 def block_wins(burned: np.ndarray, scores: np.ndarray, block: np.ndarray, blocks: int) -> np.ndarray:
     """Return how often a burned row of block i outscores a control of block j; a tie counts half."""
-    order = np.argsort(scores[burned])
-    positive = scores[burned][order]
-    owners, owner = np.unique(block[burned][order], return_inverse=True)
-    order = np.argsort(scores[~burned])
-    negative, rival = scores[~burned][order], block[~burned][order]
-    first, last = positive.searchsorted(negative, "left"), positive.searchsorted(negative, "right")
-    wins = np.zeros((blocks, blocks))
-    for k, own in enumerate(owners):
-        below = np.append(0, np.cumsum(owner == k))
-        wins[own] = np.bincount(rival, below[-1] - (below[first] + below[last]) / 2, blocks)
+    order = np.argsort(scores)
+    return _sweep(np.asarray(burned, dtype=bool)[order], scores[order], block[order], blocks)
+
+
+@njit(cache=True, nogil=True)
+def _sweep(burned: np.ndarray, scores: np.ndarray, block: np.ndarray, blocks: int) -> np.ndarray:
+    """Pass up the sorted scores, a run of equal ones at a time, counting each block's controls so far."""
+    wins, passed = np.zeros((blocks, blocks)), np.zeros(blocks)
+    start = 0
+    while start < len(scores):
+        end = start + 1
+        while end < len(scores) and scores[end] == scores[start]:
+            end += 1
+        for i in range(start, end):
+            passed[block[i]] += 0.5 * (not burned[i])
+        for i in range(start, end):
+            if burned[i]:
+                own = block[i]
+                for rival in range(blocks):
+                    wins[own, rival] += passed[rival]
+        for i in range(start, end):
+            passed[block[i]] += 0.5 * (not burned[i])
+        start = end
     return wins
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_ROWS_AT_ONCE = 512
+from embercube.analysis import passes
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +88,13 @@ class LinearFits:
 
 def project(x: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """Return `weights @ x.T + offset`, summed in float64 and rounded to float32 so that equal rows tie."""
-    scores = np.empty((len(weights), len(x)), dtype=np.float32)
-    with np.errstate(over="ignore"):
-        for start in range(0, len(x), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            part = weights @ x[rows].astype(float).T
-            part += offset[:, None]
-            scores[:, rows] = part
-    return scores
+    if x.shape[1:] != weights.shape[1:]:
+        raise ValueError(f"The model has {weights.shape[1]} features, and the rows have shape {x.shape}.")
+    return passes.project(
+        as_floats(x), np.ascontiguousarray(weights, float), np.ascontiguousarray(offset, float)
+    )
+
+
+def as_floats(x: np.ndarray) -> np.ndarray:
+    """Return values in one of the two forms for which the passes are compiled."""
+    return np.require(x, np.float32 if x.dtype == np.float32 else float, ["C", "W", "E"])

@@ -1,6 +1,7 @@
 """ROC AUC, with ties counting half."""
 
 import numpy as np
+from numba import njit
 
 
 def auc(burned: np.ndarray, scores: np.ndarray) -> float:
@@ -12,10 +13,8 @@ def auc(burned: np.ndarray, scores: np.ndarray) -> float:
 def aucs(burned: np.ndarray, scores: np.ndarray, test: np.ndarray) -> np.ndarray:
     """Return one AUC per row of the mask `test`, from as many rows of scores, or from one for all."""
     burned = np.asarray(burned, dtype=bool)
-    positive = np.broadcast_to(scores.compress(burned, axis=-1), (len(test), burned.sum()))
-    negative = np.broadcast_to(scores.compress(~burned, axis=-1), (len(test), (~burned).sum()))
-    masks = zip(test.compress(burned, axis=1), test.compress(~burned, axis=1), strict=True)
-    return np.array([_auc(positive[k][ones], negative[k][zeros]) for k, (ones, zeros) in enumerate(masks)])
+    scores = np.broadcast_to(scores, test.shape)
+    return np.array([auc(burned[rows], own[rows]) for own, rows in zip(scores, test, strict=True)])
 
 
 def _auc(positive: np.ndarray, negative: np.ndarray) -> float:
@@ -24,7 +23,20 @@ def _auc(positive: np.ndarray, negative: np.ndarray) -> float:
     negative.sort()
     if not len(positive) or not len(negative) or np.isnan(positive[-1]) or np.isnan(negative[-1]):
         return float("nan")
-    below = negative.searchsorted(positive, "left")
-    tied = negative.take(below, mode="clip") == positive
-    ties = (negative.searchsorted(positive[tied], "right") - below[tied]).sum()
-    return float((below.sum() + ties / 2) / (len(positive) * len(negative)))
+    return float(_wins(positive, negative) / (len(positive) * len(negative)))
+
+
+@njit(cache=True, nogil=True)
+def _wins(positive: np.ndarray, negative: np.ndarray) -> float:
+    """Count the pairs that the first of two sorted arrays wins."""
+    below = reached = twice = 0
+    for score in positive:
+        while reached < len(negative) and negative[reached] <= score:
+            reached += 1
+        if reached and negative[reached - 1] == score:
+            while negative[below] < score:
+                below += 1
+        else:
+            below = reached
+        twice += below + reached
+    return twice / 2

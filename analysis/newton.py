@@ -8,33 +8,9 @@ A design here has a last column of ones, and each row is multiplied by +1/2 if b
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
+from embercube.analysis.passes import curvature
+
 MAX_STEPS = 200
-
-
-def signed_design(
-    x: np.ndarray, y: np.ndarray, centre: np.ndarray, scale: np.ndarray, design: np.ndarray
-) -> np.ndarray:
-    """Fill and return the design of `(x - centre) / scale`."""
-    half = y.astype(design.dtype) - 0.5
-    step = min(len(x), 1 + 32768 // design.shape[1])
-    # Operands of a piece's own shape make each pass one long loop, however few the features are.
-    shift = np.tile(np.append(centre, -1).astype(x.dtype), (step, 1))
-    inverse = np.tile(np.append(1 / scale, 1).astype(design.dtype), (step, 1))
-    padded = np.zeros_like(shift)
-    for start in range(0, len(x), step):
-        part = design[start : start + step]
-        padded[: len(part), :-1] = x[start : start + step]
-        np.subtract(padded[: len(part)], shift[: len(part)], out=part, casting="same_kind")
-        part *= inverse[: len(part)]
-        part *= half[start : start + step, None]
-    return design
-
-
-def curvature(design: np.ndarray, tanh: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return the Hessian of the loss, without the penalty."""
-    # The floor keeps rows that are far from the boundary out of the slow subnormal range.
-    rooted = design * np.sqrt(weight * np.maximum(1 - tanh * tanh, 1e-12)).astype(design.dtype)[:, None]
-    return rooted.T @ rooted
 
 
 def newton(

@@ -1,10 +1,10 @@
 """The pool: an equal, capped share of every fire's rows, on which models of many fires are trained."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numba import njit
 
 from embercube.analysis.shelf import unpack
 
@@ -44,8 +44,9 @@ class Pool:
         self._last: dict[str, tuple[np.ndarray, Rows]] = {}
         self._spreads: dict[str, np.ndarray] = {}
         parts = [unpack(study.scratch.read(path)) for path in study.pool_files]
-        self._values, self.burned, self.position = (
-            np.concatenate([part[name] for part in parts]) for name in ("values", "burned", "position")
+        self._values = [part["values"] for part in parts]
+        self.burned, self.position = (
+            np.concatenate([part[name] for part in parts]) for name in ("burned", "position")
         )
         self.fire = np.repeat(np.arange(len(study.sites)), [site.pooled for site in study.sites])
 
@@ -67,10 +68,18 @@ class Pool:
 
     def _gather(self, descriptor: str, rows: np.ndarray) -> np.ndarray:
         columns = self._features.indices(descriptor)
-        values = np.empty((len(rows), len(columns)), self._values.dtype)
-        ends = [0, *(np.flatnonzero(np.diff(columns) != 1) + 1), len(columns)]
-        for start in range(0, len(rows), 1024):
-            part = slice(start, start + 1024)
-            for first, last in pairwise(ends):
-                values[part, first:last] = self._values[rows[part], columns[first] : columns[last - 1] + 1]
+        values = np.empty((len(rows), len(columns)), np.result_type(*(part.dtype for part in self._values)))
+        start = 0
+        for part in self._values:
+            own = slice(*rows.searchsorted([start, start + len(part)]))
+            _copy(part, rows[own] - start, columns, values[own])
+            start += len(part)
         return self._features.encode(descriptor, values)
+
+
+@njit(cache=True, nogil=True)
+def _copy(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(rows)):
+        row = values[rows[i]]
+        for j in range(len(columns)):
+            out[i, j] = row[np.uintp(columns[j])]

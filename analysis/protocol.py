@@ -1,4 +1,4 @@
-"""Run experiments over a study's fires, as tasks whose division depends on the fires alone."""
+"""Run experiments over a study's fires, as tasks, and gather their tables."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,16 +13,20 @@ from embercube.analysis.learner import Fits, Learner
 from embercube.analysis.overview import overview
 from embercube.analysis.sample import Features, Fire
 from embercube.analysis.settings import Settings
+from embercube.analysis.sharing import MAX_GROUPS, TASKS_PER_SLOT, cut, share_out
 from embercube.analysis.shelf import Shelf
 from embercube.analysis.study import Study
 from embercube.analysis.tasks import FAILED, Assignment, Report
 
 T = TypeVar("T")
-MAX_TASKS = 64
 FOLD_COLUMNS = ["fire", "allocation", "block", "fold", "burned", "controls"]
 
 
 class Runner(Protocol):
+    @property
+    def slots(self) -> int:
+        """How many tasks run at once."""
+
     def map(self, function: Callable[[Any], Any], items: Iterable[Any], *, label: str) -> Iterable[Any]:
         """Yield, in any order, an object with `item`, `value` and `error` for each item."""
 
@@ -73,7 +77,10 @@ def run_protocol(
     look = partial(
         tasks.survey, features=features, settings=settings, seed=seed, quota=quota, scratch=scratch
     )
-    parts = [(f"pool-{number}", group) for number, group in enumerate(_groups(fires))]
+    parts = [
+        (f"pool-{number}", group)
+        for number, group in enumerate(cut(fires, min(MAX_GROUPS, TASKS_PER_SLOT * runner.slots)))
+    ]
     surveys = _in_order(runner, look, parts, "Drawing folds")
     if not any(part.sites for part in surveys):
         notes = [f"{name}: {note}" for part in surveys for name, note in part.notes]
@@ -112,26 +119,21 @@ def run_protocol(
 
 def _run(study: Study, names: Sequence[str], fires: Mapping[str, Fire], runner: Runner) -> dict[str, Report]:
     modules = {name: experiments.load(name) for name in names}
-    groups = _groups(range(len(study.sites)))
     models: dict[int, dict[str, Fits]] = {}
     if len(study.sites) > 1 and any(getattr(module, "PAIRS", False) for module in modules.values()):
+        groups = cut(range(len(study.sites)), TASKS_PER_SLOT * runner.slots)
         for part in _in_order(runner, partial(tasks.fit_whole_fires, study=study), groups, "Fitting fires"):
             models |= part
 
-    alone = [name for name in names if getattr(modules[name], "ALONE", False)]
-    bundles = [[name for name in names if name not in alone], *([name] for name in alone)]
     assignments = []
-    for bundle in filter(None, bundles):
+    for bundle, targets, group in share_out(study, names, runner.slots):
         paired = models and any(getattr(modules[name], "PAIRS", False) for name in bundle)
-        for group in groups:
-            needed = (
-                {int(other) for index in group for other in (index, *study.partners(index))} if paired else ()
-            )
-            targets = {index: fires[study.names[index]] for index in group}
-            assignments.append(Assignment(bundle, targets, {index: models[index] for index in needed}))
+        needed = {int(other) for index in targets if paired for other in (index, *study.partners(index))}
+        members = {index: fires[study.names[index]] for index in group}
+        assignments.append(Assignment(bundle, targets, members, {index: models[index] for index in needed}))
 
     def lost(assignment: Assignment, error: BaseException) -> dict[str, Report]:
-        skipped = [(fire.name, tasks.failure(error)) for fire in assignment.targets.values()]
+        skipped = [(study.names[index], tasks.failure(error)) for index in assignment.targets]
         return {name: Report(skipped=skipped) for name in assignment.experiments}
 
     results = _in_order(runner, partial(tasks.run_experiments, study=study), assignments, "Evaluating", lost)
@@ -147,11 +149,6 @@ def _run(study: Study, names: Sequence[str], fires: Mapping[str, Fire], runner: 
             [path for report in own for path in report.files],
         )
     return reports
-
-
-def _groups(items: Sequence[T]) -> list[Sequence[T]]:
-    size = max(1, -(-len(items) // MAX_TASKS))
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _numbered(function: Callable[[Any], Any], item: tuple[int, Any]) -> Any:

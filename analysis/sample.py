@@ -77,10 +77,14 @@ class Features:
         """Every column that some descriptor has, once."""
         return list(dict.fromkeys(column for columns in self.columns.values() for column in columns))
 
-    def indices(self, descriptor: str) -> list[int]:
-        """Return the places of a descriptor's columns in `used`."""
+    @cached_property
+    def _indices(self) -> dict[str, np.ndarray]:
         place = {column: index for index, column in enumerate(self.used)}
-        return [place[column] for column in self.columns[descriptor]]
+        return {name: np.array([place[column] for column in own]) for name, own in self.columns.items()}
+
+    def indices(self, descriptor: str) -> np.ndarray:
+        """Return the places of a descriptor's columns in `used`."""
+        return self._indices[descriptor]
 
 
 class Sample:
@@ -105,7 +109,7 @@ class Sample:
         finite = np.isfinite(values)
         filled = finite.any(axis=0)
         self.descriptors = [name for name in features.columns if filled[features.indices(name)].all()]
-        needed = sorted({index for name in self.descriptors for index in features.indices(name)})
+        needed = sorted({index for name in self.descriptors for index in features.indices(name).tolist()})
         complete = np.flatnonzero(finite[:, needed].all(axis=1))
         self.incomplete = len(table) - len(complete)
 

@@ -40,5 +40,12 @@ def pack(arrays: Mapping[str, np.ndarray]) -> bytes:
 
 
 def unpack(data: bytes) -> dict[str, np.ndarray]:
-    buffer = io.BytesIO(data)
-    return {str(name): np.load(buffer) for name in np.load(buffer)}
+    """Return read-only views of the bytes."""
+    buffer, arrays = io.BytesIO(data), {}
+    for name in np.load(buffer):
+        np.lib.format.read_magic(buffer)
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(buffer)
+        array = np.ndarray(shape, dtype, data, buffer.tell(), order="F" if fortran else "C")
+        arrays[str(name)] = array
+        buffer.seek(array.nbytes, io.SEEK_CUR)
+    return arrays

@@ -7,8 +7,9 @@ from contextvars import ContextVar
 import numpy as np
 
 from embercube.analysis.batch import Batch
-from embercube.analysis.linear import LinearFits
-from embercube.analysis.newton import newton, signed_design
+from embercube.analysis.linear import LinearFits, as_floats
+from embercube.analysis.newton import newton
+from embercube.analysis.passes import signed_design
 
 # A fit has converged when its squared Newton decrement, about twice the loss left to gain, is below this
 # for every 50 rows of its rarer class.
@@ -44,9 +45,13 @@ def fit_logistic(
     precise
         Solve each fit alone in float64, to rounding error.
     """
-    y = np.asarray(y, dtype=bool)
-    x = x if x.dtype in (np.float32, np.float64) else x.astype(float)
+    y = np.ascontiguousarray(y, dtype=bool)
+    x = as_floats(x)
     train = np.ones((1, len(y)), dtype=bool) if train is None else np.atleast_2d(train)
+    if not len(x) == len(y) == train.shape[1]:
+        raise ValueError(
+            f"There are {len(x)} rows, {len(y)} labels and {train.shape[1]} weights for each fit."
+        )
     loss_weight = train
     if class_weight is not None:
         loss_weight = train * np.atleast_2d(class_weight)[:, y.astype(int)]
@@ -139,7 +144,7 @@ def _fit_together(
         if not len(chosen := np.flatnonzero(sound)):
             continue
         solved, c = part[chosen], strengths[part[chosen]]
-        penalty = np.pad(variance[chosen] / c[:, None], ((0, 0), (0, 1)))
+        penalty = np.hstack([variance[chosen] / c[:, None], np.zeros((len(c), 1))])
         beta, converged = batch.solve(chosen, penalty, c, tolerance[solved])
         weights = np.where(flat[chosen], 0, beta[:, :-1] / unit)
         offset = (beta[:, :-1] * mean[chosen] * flat[chosen]).sum(axis=1)

@@ -127,10 +127,11 @@ def fit_whole_fires(indices: Sequence[int], *, study: Study) -> dict[int, dict[s
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """Some experiments on some fires; see `Crew`."""
+    """Some experiments on the `targets` among a `group` of fires; see `Crew`."""
 
     experiments: Sequence[str]
-    targets: Mapping[int, Fire]
+    targets: Sequence[int]
+    group: Mapping[int, Fire]
     models: Mapping[int, Mapping[str, Fits]]
 
 
@@ -145,7 +146,7 @@ class Report:
 
 @reusing_memory()
 def run_experiments(assignment: Assignment, *, study: Study) -> dict[str, Report]:
-    crew = Crew(study, assignment.targets, assignment.models)
+    crew = Crew(study, assignment.group, assignment.models)
     reports = {name: Report() for name in assignment.experiments}
     rows: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for index in assignment.targets:

@@ -10,7 +10,9 @@ A module provides:
 `finish(tables, study)`, optional
     Returns more tables, derived from the gathered ones.
 `ALONE = True`, optional
-    The experiment is slow and shares no fits with the others, so it gets tasks of its own.
+    The experiment is slow, is for `Study.detailed` fires and uses no pooled model, so it gets a task a fire.
+`APART = True`, optional
+    It shares no fits with the others, so it gets tasks of its own when fires are too few to fill the cluster.
 `PAIRS = True`, optional
     The experiment uses the whole-fire models of `Study.partners`.
 """

@@ -10,6 +10,7 @@ from embercube.analysis.errors import Unsupported
 from embercube.analysis.metrics import aucs
 from embercube.analysis.pool import Rows
 
+APART = True
 COLUMNS = ["fire", "descriptor", "training", "blocks", "draw", "auc", "local_rows", "redraws"]
 TABLES = {"adaptation": COLUMNS}
 MOST_REDRAWS = 1000

@@ -6,6 +6,7 @@ from embercube.analysis.case import Case
 from embercube.analysis.components import Components
 from embercube.analysis.metrics import auc
 
+APART = True
 TABLES = {
     "rank": ["fire", "descriptor", "scope", "components", "allocation", "fold", "auc", "variance_share"]
 }

@@ -6,6 +6,7 @@ import pytest
 import shapely
 from sklearn.ensemble import RandomForestClassifier
 
+from embercube.analysis import sharing
 from embercube.analysis.experiments import within
 from embercube.analysis.overview import mean_by
 from embercube.analysis.protocol import run_protocol
@@ -126,6 +127,40 @@ def test_results_depend_on_no_order_of_fires_tasks_or_experiments():
     pd.testing.assert_frame_equal(
         first["adaptation"], evaluate(tables, "adaptation")["adaptation"], check_exact=True
     )
+
+
+class Wide(InlineRunner):
+    """Claims any number of workers, and records the experiments' tasks."""
+
+    slots = 1
+
+    def __init__(self, slots):
+        super().__init__()
+        self.slots, self.tasks = slots, []
+
+    def map(self, function, items, *, label):
+        if label == "Evaluating":
+            self.tasks += [task for _, task in items]
+        return super().map(function, items, label=label)
+
+
+def test_tasks_follow_the_cluster_and_results_do_not():
+    tables, only = far_apart(5, rows=300), ["within", "buffers", "transfer", "adaptation", "rank", "placebo"]
+    small, large = Wide(1), Wide(100)
+    first, second = (
+        evaluate(tables, only, ONLY_A, runner=r, placebos=19, max_detailed=2) for r in (small, large)
+    )
+    assert (len(small.tasks), len(large.tasks)) == (3 + 2, 5 * 4 + 2)
+    for name in first:
+        pd.testing.assert_frame_equal(first[name], second[name], check_exact=True)
+
+
+def test_a_large_cluster_gets_more_tasks_than_there_are_groups(monkeypatch):
+    monkeypatch.setattr(sharing, "MAX_GROUPS", 2)
+    monkeypatch.setattr(sharing, "GROUP_ROWS", 100)
+    runner = Wide(2)
+    evaluate(far_apart(12, rows=100), "transfer", ONLY_A, runner=runner, max_detailed=1)
+    assert [(len(task.targets), len(task.group)) for task in runner.tasks] == [(2, 6)] * 6
 
 
 def test_one_region_is_said_to_have_no_other():
