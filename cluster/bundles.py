@@ -1,4 +1,4 @@
-"""Group quick items into one Dask task, by the pace of those before them."""
+"""Decide what goes to the cluster next: quick items in bundles, and the last slow ones to free workers."""
 
 import itertools
 from collections import deque
@@ -9,30 +9,45 @@ from embercube.cluster.task import BUNDLE_SECONDS
 
 T = TypeVar("T")
 LARGEST = 16
+MIN_WINDOW = 16
 
 
 class Bundles(Generic[T]):
-    """An iterator of lists of items. It may yield again after it has ended, if items are put back."""
+    """The items that wait, drawn from an iterator at most a window ahead."""
 
-    def __init__(self, items: Iterator[T], largest: int = LARGEST) -> None:
-        self._items, self._size, self._largest = items, 1, largest
+    def __init__(self, items: Iterator[T]) -> None:
+        self._items, self._size = items, 1
+        self._drawn: deque[T] = deque()
         self._returned: deque[T] = deque()
 
-    def __iter__(self) -> "Bundles[T]":
-        return self
+    def _has(self, count: int) -> bool:
+        self._drawn.extend(itertools.islice(self._items, max(count - len(self._drawn), 0)))
+        return len(self._drawn) >= count
 
-    def __next__(self) -> list[T]:
+    def take(self, running: int, slots: int) -> list[T]:
+        """Return the items of one more task, or none if enough are running.
+
+        Dask queues tasks on workers that are still busy, which at the end would leave others idle.
+        """
+        window = max(MIN_WINDOW, 3 * slots)
+        if running >= (window if self._size > 1 or self._has(window) else slots):
+            return []
         if self._returned:
             return [self._returned.popleft()]
-        if bundle := list(itertools.islice(self._items, self._size)):
-            return bundle
-        raise StopIteration
+        self._has(self._size)
+        return [self._drawn.popleft() for _ in range(min(self._size, len(self._drawn)))]
 
     def timed(self, count: int, seconds: float) -> None:
         """Size the next bundles by the time that some items took."""
-        fitting = int(count * BUNDLE_SECONDS / max(seconds, 1e-6))
-        self._size = max(1, min(fitting, 2 * self._size, self._largest))
+        self._size = max(1, min(int(count * BUNDLE_SECONDS / max(seconds, 1e-6)), 2 * self._size, LARGEST))
 
     def put_back(self, items: list[T]) -> None:
         """Have items go next, each alone."""
         self._returned.extend(items)
+
+
+class Suspects(Bundles[T]):
+    """Items whose workers died. They go one by one, and so few at once that each has a worker to itself."""
+
+    def take(self, running: int, slots: int) -> list[T]:
+        return list(itertools.islice(self._items, int(running <= slots // 8)))

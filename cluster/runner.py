@@ -3,6 +3,7 @@
 import itertools
 import logging
 import sys
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 import cloudpickle
 from threadpoolctl import threadpool_limits
 
-from embercube.cluster.bundles import Bundles
+from embercube.cluster.bundles import Bundles, Suspects
 from embercube.cluster.progress import progress_bar
 from embercube.cluster.task import call
 
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 MEMORY_PER_WORKER = 2 << 30
 """An embedded cluster has one worker per core, but no more than leaves each this much."""
-MIN_WINDOW = 16
 
 
 class ClusterError(OSError):
@@ -165,29 +165,29 @@ class Runner:
     def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
         # Dask blames a worker's death on every task that was queued there, so each gets a chance alone.
         suspects: list[T] = []
-        yield from self._submit(function, Bundles(waiting), suspects, lambda n: max(MIN_WINDOW, 3 * n))
+        yield from self._submit(function, Bundles(waiting), suspects)
         guilty: list[T] = []
-        yield from self._submit(function, Bundles(iter(suspects), 1), guilty, lambda n: 1 + n // 8)
+        yield from self._submit(function, Suspects(iter(suspects)), guilty)
         message = "the task killed several workers, most likely by memory. Give each more memory."
         yield from (Outcome(item, error=MemoryError(message)) for item in guilty)
 
     def _submit(
-        self, function: Callable[[T], Any], bundles: Bundles[T], killed: list[T], window: Callable[[int], int]
+        self, function: Callable[[T], Any], bundles: Bundles[T], killed: list[T]
     ) -> Iterator[Outcome[T]]:
-        """Keep `window(slots)` tasks on the cluster. Items whose workers die are added to `killed`."""
+        """Keep the cluster busy. Items whose workers die are added to `killed`."""
         from distributed import KilledWorker, as_completed
 
         client, check = self.client, cloudpickle.dumps(self._check)
         name = getattr(getattr(function, "func", function), "__name__", "task").strip("_")
         ending = as_completed(loop=client.loop)
         running: dict[Any, list[T]] = {}
-        order = itertools.count()
+        order, recount = itertools.count(), 0.0
         try:
-            for ended in itertools.count():
+            while True:
                 self._require_scheduler()
-                if ended % MIN_WINDOW == 0:  # follow a cluster that grows
-                    places = window(self.slots)
-                for items in itertools.islice(bundles, max(places - len(running), 0)):
+                if time.monotonic() >= recount:  # follow a cluster that grows
+                    slots, recount = self.slots, time.monotonic() + 1
+                while items := bundles.take(len(running), slots):
                     payload, key = cloudpickle.dumps((function, items)), f"{name}-{uuid.uuid4().hex}"
                     future = client.submit(call, check, payload, len(items), key=key, priority=-next(order))
                     running[future] = items

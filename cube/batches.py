@@ -32,11 +32,14 @@ def _extent(tiles: Sequence[Window], members: list[int]) -> int:
     return int(np.ptp([tiles[member].cell for member in members], axis=0).max()) + 1
 
 
-def batches(tiles: Sequence[Window], groups: Sequence[list[int]], side: int, slots: int) -> list[list[int]]:
+def batches(
+    tiles: Sequence[Window], groups: Sequence[list[int]], side: int, slots: int, rim: int = 0
+) -> list[list[int]]:
     """Split groups of tile numbers into batches of at most `side` × `side` lattice cells, largest first.
 
     Tiles of one cell stay together. The largest batches are halved further until `slots` workers would
-    finish within a quarter of an even share.
+    finish within a quarter of an even share. If the source has blocks of `rim` pixels, both halves must
+    fetch those on the cut, so halving must save 1 % of the time for each 2 % of work that it adds.
     """
     ready: list[list[int]] = []
     waiting = [group for group in groups if group]
@@ -47,19 +50,24 @@ def batches(tiles: Sequence[Window], groups: Sequence[list[int]], side: int, slo
         else:
             ready.append(members)
 
-    def pixels(members: list[int]) -> int:
-        return sum(tiles[member].size for member in members)
+    def cost(members: list[int]) -> int:
+        height, width = Window.hull(*(tiles[member] for member in members)).shape
+        return sum(tiles[member].size for member in members) + rim * (height + width + rim)
 
+    best, least = ready, math.inf
     while True:
-        ready.sort(key=pixels, reverse=True)
+        costs = {tuple(members): cost(members) for members in ready}
+        ready.sort(key=lambda members: -costs[tuple(members)])
         loads = [0] * slots
         for members in ready:
-            heapq.heapreplace(loads, loads[0] + pixels(members))
+            heapq.heapreplace(loads, loads[0] + costs[tuple(members)])
+        if (price := max(loads) * math.sqrt(sum(loads))) <= least:
+            best, least = ready, price
         share = sum(loads) / slots
-        large = (members for members in ready if pixels(members) > share / 4 and _extent(tiles, members) > 1)
+        large = (one for one in ready if costs[tuple(one)] > share / 4 and _extent(tiles, one) > 1)
         halved = list(itertools.islice(large, max(1, slots - len(ready))))
         if max(loads) <= 1.25 * share or not halved:
-            return ready
+            return best
         ready = [members for members in ready if members not in halved]
         ready += [half for members in halved for half in _cut(tiles, members, side)]
 

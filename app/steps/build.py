@@ -90,9 +90,8 @@ def _tasks(job: Job, work: Work) -> dict[Task, list[str]]:
                 tiles.append(places[cell])
         if not tiles:
             continue
-        for batch in batches(
-            tiles, list(groups.values()), source.task_tiles if source else 4, job.runner.slots
-        ):
+        side, rim = (source.task_tiles, source.block_side) if source else (4, 0)
+        for batch in batches(tiles, list(groups.values()), side, job.runner.slots, rim):
             wanted = defaultdict(list)
             for number in batch:
                 wanted[slugs[number]].append(tiles[number])

@@ -44,6 +44,7 @@ class AlphaEarth(Source):
     """64 int8 codes per pixel, which decode to a vector of unit length."""
 
     embedding: ClassVar[bool] = True
+    block_side: ClassVar[int] = 1024
 
     root: Address = SERVICE
     """The folder that holds the index and a folder per year."""

@@ -7,8 +7,8 @@ import psutil
 import pytest
 from distributed import Client, get_worker
 
-from embercube.cluster.bundles import LARGEST
-from embercube.cluster.runner import MIN_WINDOW, ClusterError, Runner
+from embercube.cluster.bundles import LARGEST, MIN_WINDOW
+from embercube.cluster.runner import ClusterError, Runner
 from embercube.cluster.task import BUNDLE_SECONDS
 
 
@@ -38,7 +38,19 @@ def test_items_are_drawn_only_as_the_window_allows(runner):
     items = (drawn.append(number) or number for number in range(1000))
     ahead = [len(drawn) - done for done, _ in enumerate(runner.map(abs, items, label=""))]
     assert len(ahead) == 1000
-    assert max(ahead) <= MIN_WINDOW * LARGEST
+    assert max(ahead) <= MIN_WINDOW * (LARGEST + 1)
+
+
+def test_a_few_slow_items_wait_for_a_free_worker(runner, tmp_path):
+    def work(number):
+        """The first holds its worker until all the others have run."""
+        deadline = time.monotonic() + 30
+        while number == 0 and len(list(tmp_path.iterdir())) < 4 and time.monotonic() < deadline:
+            time.sleep(0.05)
+        time.sleep(BUNDLE_SECONDS)
+        (tmp_path / str(number)).touch()
+
+    assert [outcome.item for outcome in runner.map(work, range(5), label="")] == [1, 2, 3, 4, 0]
 
 
 def test_quick_items_share_tasks_and_each_gets_its_own_outcome(runner):

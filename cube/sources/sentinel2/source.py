@@ -75,6 +75,7 @@ class Sentinel2(Source):
     anonymous: bool = True
 
     task_tiles: ClassVar[int] = 6
+    block_side: ClassVar[int] = 1024
 
     @field_validator("catalog")
     @classmethod
