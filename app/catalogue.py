@@ -71,23 +71,12 @@ def _catalog(path: str, name: str, description: str, relation: str, members: lis
     }
 
 
-def _cubes_of_maps(job: Job) -> dict[str, str]:
-    """Return, by each map's fingerprint, that of the cube from which it was made.
-
-    A build alone can change a cube and leave its old map behind, so the catalogue remembers.
-    """
-    earlier = (job.output.stamped("stac") or {}).get("facts") or {}
-    cubes = {}
-    for fire in job.fires:
-        stamp = job.output.stamped(f"maps/{fire.slug}")
-        if stamp and stamp["key"] and (job.output / f"maps/{fire.slug}.tif").exists():
-            key = f"{fire.slug}/{stamp['key']}"
-            cubes[key] = earlier.get(key, fingerprint(job.recipes[fire.slug].cube.keys))
-    return cubes
+def _has_map(job: Job, fire: Fire) -> bool:
+    stamp = job.output.stamped(f"maps/{fire.slug}")
+    return bool(stamp and stamp["key"]) and (job.output / f"maps/{fire.slug}.tif").exists()
 
 
-def _documents(job: Job, made_from: dict[str, str]) -> Documents:
-    mapped = {(key.partition("/")[0], cube) for key, cube in made_from.items()}
+def _documents(job: Job) -> Documents:
     cubes: Documents = {}
     maps: Documents = {}
     for fire in [] if job.study.table_only else job.fires:
@@ -95,7 +84,7 @@ def _documents(job: Job, made_from: dict[str, str]) -> Documents:
         about = "The year before the fire, labels and blocks. `embercube.open_cube` decodes them."
         asset = {"href": f"cubes/{fire.slug}.zarr", "type": ZARR, "description": about}
         cubes[path] = _item(job, fire, "cube", path, "cube", asset)
-        if (fire.slug, fingerprint(job.recipes[fire.slug].cube.keys)) in mapped:
+        if _has_map(job, fire):
             asset = {
                 "href": f"maps/{fire.slug}.tif",
                 "type": COG,
@@ -126,9 +115,8 @@ def _documents(job: Job, made_from: dict[str, str]) -> Documents:
 
 def write_catalogue(job: Job) -> None:
     """Bring the catalogue up to date. Its links are relative, so the output can be moved."""
-    output, made_from = job.output, _cubes_of_maps(job)
-    documents = _documents(job, made_from)
-    key = fingerprint(documents, made_from)
+    output, documents = job.output, _documents(job)
+    key = fingerprint(documents)
     if output.fresh("stac", key):
         return
     output.clear("stac")
@@ -136,4 +124,4 @@ def write_catalogue(job: Job) -> None:
         output.reserve("stac", documents)
         for path, document in documents.items():
             output.write_json(path, document)
-        output.stamp("stac", key, documents, made_from)
+        output.stamp("stac", key, documents)

@@ -19,6 +19,7 @@ import rioxarray
 import shapely
 import xarray as xr
 import zarr
+from odc.geo.geobox import GeoBox
 
 import embercube as ec
 from benchmarks.harness import report, scratch, timed
@@ -113,7 +114,8 @@ def with_odc_stac():
     )
     item.stac_extensions.append("https://stac-extensions.github.io/raster/v1.1.0/schema.json")
     bands = [f"data.{band}" for band in range(1, 65)]
-    loaded = odc.stac.load([item], bands, geobox=AREA.geobox, chunks={"y": 2 * TILE, "x": 2 * TILE})
+    geobox = GeoBox(AREA.shape, AREA.transform, AREA.epsg)
+    loaded = odc.stac.load([item], bands, geobox=geobox, chunks={"y": 2 * TILE, "x": 2 * TILE})
     codes = loaded.isel(time=0, drop=True).to_dataarray("band").drop_vars("band").drop_attrs()
     return codes.chunk(band=-1, y=TILE, x=TILE).to_dataset(name="codes")
 

@@ -14,9 +14,6 @@ from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import VALUES
 from embercube.zarr_store.metadata import Grid
 
-WORLDCOVER_WATER = (0, 80)
-"""The open sea has no class."""
-
 
 def store_grid(window: Window) -> Grid:
     west, _, _, north = window.bounds
@@ -97,8 +94,7 @@ class Labelling:
         source, found = self.water
         for read in source.read(found, tiles):
             values = np.nan_to_num(found.layer.decode(read.arrays)[0])
-            wet = np.isin(values, WORLDCOVER_WATER) if source.source == "worldcover" else values != 0
-            self._fill_tile(cube, read.window, wet)
+            self._fill_tile(cube, read.window, source.is_water(values))
 
     def _fill_tile(self, cube: Cube, tile: Window, water: np.ndarray) -> None:
         grid = cube_window(cube)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -11,9 +11,6 @@ from pyproj import Transformer
 from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError
-
-if TYPE_CHECKING:
-    from odc.geo.geobox import GeoBox
 
 PIXEL_M = 10
 TILE = 1024
@@ -61,12 +58,6 @@ class Window(NamedTuple):
     @property
     def transform(self) -> Affine:
         return Affine(PIXEL_M, 0, self.left * PIXEL_M, 0, -PIXEL_M, -self.top * PIXEL_M)
-
-    @property
-    def geobox(self) -> "GeoBox":
-        from odc.geo.geobox import GeoBox
-
-        return GeoBox(self.shape, self.transform, f"EPSG:{self.epsg}")
 
     @property
     def x(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
 
 from embercube.cube.grid import Window
@@ -102,6 +103,8 @@ class Source(BaseModel):
     """Whether the values are a learned embedding."""
     task_tiles: ClassVar[int] = 4
     """Side, in tiles, of the largest square that one call of `read` is given."""
+    block_side: ClassVar[int] = 0
+    """About how many 10 m pixels a source block spans, if enough to make small reads wasteful."""
 
     @property
     def per_fire(self) -> bool:
@@ -122,6 +125,10 @@ class Source(BaseModel):
         The windows are of one zone, each inside one lattice tile, and they do not overlap. `found` may list
         inputs that cover none of them, in any order. A failed request raises; it never becomes a hole.
         """
+
+    def is_water(self, values: np.ndarray) -> np.ndarray:
+        """Read the first band, with 0 where it is missing, as the mask of `labels.water`."""
+        return values != 0
 
     def check(self, found: Found, skipped: dict[str, str]) -> None:
         """Raise `SourceError` if a fire lost too many inputs. Called once all its tiles are read."""

@@ -20,6 +20,8 @@ CREDIT = (
 )
 EDITIONS = {2021: "v200", 2020: "v100"}
 WATER = 80
+WATER_CODES = (0, WATER)
+"""The open sea has no class."""
 CLASSES = {
     10: "trees",
     20: "shrubs",
@@ -73,6 +75,9 @@ class WorldCover(Source):
             facts = mosaic.facts(images.values(), request.tiles, pieces) | {"edition": year}
             credit = CREDIT.format(year=year)
             return Found(LAYER, mosaic.as_inputs(images), request.year, "worldcover", credit, facts)
+
+    def is_water(self, values: np.ndarray) -> np.ndarray:
+        return np.isin(values, WATER_CODES)
 
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:
         with service("WorldCover"):

@@ -16,7 +16,6 @@ def test_a_study_area_lies_on_the_lattice_of_its_zone(lon, lat, epsg):
     area = study_area("a", shapely.Point(lon, lat).buffer(0.03), 10_000)
     assert area.window.epsg == epsg
     assert area.grid.top % TILE == area.grid.left % TILE == 0
-    assert area.grid.geobox.transform == area.grid.transform
     assert shapely.union_all([shapely.box(*t.bounds) for t in area.tiles]).covers(area.perimeter.buffer(9999))
 
 
