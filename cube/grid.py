@@ -13,6 +13,8 @@ from shapely.geometry.base import BaseGeometry
 from embercube.cube.errors import InputError
 
 PIXEL_M = 10
+FALSE_NORTHING = 10_000_000
+"""Metres that a southern UTM zone adds to the northings of its northern twin."""
 TILE = 1024
 """Side of a tile in pixels. Tile edges lie on multiples of 10,240 m in every zone."""
 

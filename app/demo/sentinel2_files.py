@@ -2,7 +2,7 @@
 
 import datetime as dt
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -151,15 +151,3 @@ def write_items(path: Path, items: Iterable[Mapping[str, Any]]) -> Path:
         json.dumps({"type": "FeatureCollection", "description": SIMULATED, "features": list(items)})
     )
     return path
-
-
-def write_catalog(
-    folder: Path,
-    window: Window,
-    dates: Iterable[dt.date],
-    paint: Callable[[Window, dt.date], Pixels],
-    **options: Any,
-) -> Path:
-    """Write the scene that `paint` gives for each date, and return the path of their `items.json`."""
-    items = [write_scene(folder, window, date, paint(window, date), **options) for date in dates]
-    return write_items(folder / "items.json", items)

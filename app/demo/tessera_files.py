@@ -8,7 +8,7 @@ import numpy as np
 import zarr
 from zarr.codecs import BloscCodec
 
-from embercube.cube.grid import PIXEL_M, Window
+from embercube.cube.grid import FALSE_NORTHING, PIXEL_M, Window
 from embercube.cube.sources.tessera import VARIANTS
 from embercube.cube.sources.tessera_store import COUNTS
 from embercube.zarr_store.location import Location
@@ -17,7 +17,7 @@ from embercube.zarr_store.shards import ShardedArray
 Paint = Callable[[Window, int], Mapping[str, np.ndarray]]
 """From a window and a year to `embeddings` (band, y, x), `scales` and, optionally, observation counts."""
 CHUNK = 32
-SOUTH_ROWS = 10_000_000 // PIXEL_M
+SOUTH_ROWS = FALSE_NORTHING // PIXEL_M
 
 
 def quantise(vectors: np.ndarray) -> dict[str, np.ndarray]:

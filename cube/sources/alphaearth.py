@@ -11,8 +11,10 @@ from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.sources import mosaic
 from embercube.cube.sources.base import Address, Found, Request, Source, Tile
 from embercube.cube.sources.cog import Image
-from embercube.cube.sources.common import ground, missing_year, nominal_zones, per_version, service, zones_in
+from embercube.cube.sources.footprints import ground, nominal_zones, zones_in
 from embercube.cube.sources.mosaic import Piece
+from embercube.cube.sources.services import missing_year, service
+from embercube.cube.sources.versions import per_version
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
 

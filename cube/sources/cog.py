@@ -16,9 +16,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embercube.cube.sources.image import Block, Buffer, CorruptFile, Image, open_image
+from embercube.cube.sources.file_bytes import HEAD_BYTES, CorruptFile, FileBytes
+from embercube.cube.sources.gdal_image import GdalImage
+from embercube.cube.sources.image import Block, Buffer, Image
 from embercube.cube.sources.shelf import Shelf, Ticket
-from embercube.zarr_store.location import request_pool
+from embercube.cube.sources.tiled_tiff import open_tiled
+from embercube.zarr_store.location import Location, request_pool
 
 __all__ = ["BlockReader", "CorruptFile", "Image", "Part", "open_image", "read_parts"]
 
@@ -27,6 +30,16 @@ BYTES_AHEAD = 64 << 20
 LONGEST_REQUEST = 4 << 20
 KEPT_IN_MEMORY = 96 << 20
 """Decoded bytes that may wait in memory for a later part. More go to a scratch file."""
+
+
+def open_image(location: Location) -> Image:
+    """Read a file's header, which for a cloud-optimised GeoTIFF usually takes one request.
+
+    Raises `FileNotFoundError`, `CorruptFile`, or another `OSError` if a request failed.
+    """
+    head, size = location.read_head(HEAD_BYTES)
+    content = FileBytes(location, bytes(head), size)
+    return open_tiled(content) or GdalImage(content)
 
 
 class Part(NamedTuple):

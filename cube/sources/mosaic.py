@@ -13,7 +13,9 @@ from embercube.cube.grid import Window
 from embercube.cube.resample import Box, Method, Warp
 from embercube.cube.sources.base import Input
 from embercube.cube.sources.cog import BlockReader, Image, Part, open_image
-from embercube.cube.sources.common import at_once, coverage, ground, outline, per_version, version_of
+from embercube.cube.sources.footprints import coverage, ground, outline
+from embercube.cube.sources.services import at_once
+from embercube.cube.sources.versions import per_version, version_of
 from embercube.zarr_store.location import Location
 
 _header = per_version(size=512)(open_image)

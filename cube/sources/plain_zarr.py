@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from embercube.cube.sources.common import version_of
+from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.shards import Index, ShardedArray, StoreError, is_readable
 

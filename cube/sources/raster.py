@@ -13,9 +13,10 @@ from embercube.cube.fires.names import slug
 from embercube.cube.grid import TILE, Window
 from embercube.cube.resample import Box, Method, Warp
 from embercube.cube.sources.base import Address, Found, Input, Request, Source, Tile
-from embercube.cube.sources.common import coverage, outline, version_of
+from embercube.cube.sources.footprints import coverage, outline
 from embercube.cube.sources.raster_file import RasterFile, read_header
 from embercube.cube.sources.raster_listing import Listing, list_files
+from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
 

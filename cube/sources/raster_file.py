@@ -24,7 +24,9 @@ from rasterio.windows import Window as GdalWindow
 from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.grid import transformer
 from embercube.cube.resample import Box
-from embercube.cube.sources.common import outline, service, version_of
+from embercube.cube.sources.footprints import outline
+from embercube.cube.sources.services import service
+from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.location import Location, redact
 from embercube.zarr_store.transport import Patience
 

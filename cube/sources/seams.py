@@ -3,7 +3,7 @@
 import numpy as np
 
 from embercube.cube.grid import PIXEL_M, Window
-from embercube.cube.sources.common import graticule
+from embercube.cube.sources.footprints import graticule
 
 STRIDE = 16
 """One band and one line of pixels in so many are looked at."""

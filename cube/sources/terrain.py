@@ -8,7 +8,7 @@ from embercube.cube.errors import InputError
 from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.sources import mosaic
 from embercube.cube.sources.base import Address, Found, Request, Source, Tile
-from embercube.cube.sources.common import service
+from embercube.cube.sources.services import service
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
 

@@ -12,16 +12,11 @@ from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.grid import Window
 from embercube.cube.resample import Box, Warp
 from embercube.cube.sources.base import Address, Found, Input, Request, Source, Tile
-from embercube.cube.sources.common import (
-    ahead,
-    at_once,
-    nominal_zones,
-    service,
-    version_of,
-    zones_in,
-)
+from embercube.cube.sources.footprints import nominal_zones, zones_in
 from embercube.cube.sources.seams import find_seam
+from embercube.cube.sources.services import ahead, at_once, service
 from embercube.cube.sources.tessera_store import COUNTS, Zone, describe_zone, metadata_of, survey
+from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.layer import VALUES, Arrays, Layer
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.shards import Index

@@ -11,18 +11,19 @@ import numpy as np
 from affine import Affine
 
 from embercube.cube.errors import InputError, SourceError
-from embercube.cube.grid import Window
+from embercube.cube.grid import FALSE_NORTHING, Window
 from embercube.cube.resample import Box, Warp
 from embercube.cube.sources.base import Input
-from embercube.cube.sources.common import at_once, missing_year, nominal_zones, per_version, version_of
+from embercube.cube.sources.footprints import nominal_zones
 from embercube.cube.sources.plain_zarr import open_array
+from embercube.cube.sources.services import at_once, missing_year
+from embercube.cube.sources.versions import per_version, version_of
 from embercube.zarr_store.layer import VALUES
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.shards import Index, ShardedArray, StoreError
 
 COUNTS = ("s2_obs_count", "s1_asc_obs_count", "s1_desc_obs_count")
 LAYOUT_KEYS = ("shape", "data_type", "fill_value", "chunk_grid", "codecs")
-FALSE_NORTHING = 10_000_000
 STORED_AS = {VALUES: "embeddings", "scale": "scales"} | {name: name for name in COUNTS}
 
 

@@ -9,7 +9,7 @@ from embercube.cube.errors import InputError
 from embercube.cube.grid import Window
 from embercube.cube.sources import mosaic
 from embercube.cube.sources.base import Address, Found, NotPublished, Request, Source, Tile
-from embercube.cube.sources.common import service
+from embercube.cube.sources.services import service
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embercube.cube.grid import PIXEL_M, Window
+from embercube.cube.grid import FALSE_NORTHING, PIXEL_M, Window
 from embercube.cube.resample import Warp
 from embercube.cube.sources.cog import Image
 from embercube.cube.sources.image import Block
@@ -14,7 +14,6 @@ Box = tuple[slice, slice]
 WARPED = 0
 WARPED_PATCH = 256
 """Side of the squares by which the blocks of a file on another grid are chosen."""
-FALSE_NORTHING = 10_000_000
 
 _warp = lru_cache(maxsize=4096)(Warp)
 

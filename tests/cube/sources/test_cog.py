@@ -7,7 +7,8 @@ from affine import Affine
 
 from embercube.cube.sources import cog
 from embercube.cube.sources.cog import BlockReader, CorruptFile, Part, open_image, read_parts
-from embercube.cube.sources.image import GdalImage, TiledTiff
+from embercube.cube.sources.gdal_image import GdalImage
+from embercube.cube.sources.tiled_tiff import TiledTiff
 from embercube.zarr_store.location import Location
 from tests.servers.files import FileServer
 
