@@ -14,11 +14,9 @@ from embercube.cube.errors import InputError
 if TYPE_CHECKING:
     from embercube.result import Result
 
-_AREA = "Map of an area"
 
-
-def _option(text: str, *names: str, **more: Any) -> Any:
-    return Option(*names, help=text, show_default=False, rich_help_panel=_AREA, **more)
+def _option(text: str, *names: str) -> Any:
+    return Option(*names, help=text, show_default=False)
 
 
 Descriptor = Annotated[str | None, _option("The descriptor or combination. Default: that of [map].")]
@@ -101,7 +99,7 @@ def backtest(
 ) -> None:
     """Test maps made from each region's earlier fires on its later ones."""
     from embercube import mapping
-    from embercube.steps.backtest import verdict
+    from embercube.reporting.backtest import verdict
 
     result = mapping.backtest(
         study, out, descriptor=descriptor, learner=learner, table_only=table_only, **cluster

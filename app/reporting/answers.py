@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from embercube.analysis.overview import mean_by
+from embercube.reporting import backtest
 from embercube.reporting.findings import Findings, count
 
 FEWEST_FIRES = 3
@@ -299,10 +300,7 @@ def _forecast(found: Findings) -> Answer:
         note += " A raster forecasts only if it was made before the fire, which is not checked."
     tested = ""
     if found.has("backtest"):
-        from embercube.steps.backtest import verdict
-
-        tested = (
-            f" Backtest of {found.rows('backtest')['descriptor'].iloc[0]}: {verdict(found.rows('backtest'))}"
-        )
+        table = found.rows("backtest")
+        tested = f" Backtest of {table['descriptor'].iloc[0]}: {backtest.verdict(table)}"
     missing = found.why_skipped("forecast")
     return _answer(found, "forecast", "Does it forecast?", judge, note + tested, missing + tested)

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from embercube.reporting.backtest import verdict
 from embercube.reporting.charts import Chart, Section
 from embercube.reporting.findings import Findings, over_fires
 from embercube.reporting.layouts import OVER_FIRES, SCOPES, matrix, per_fire, stack, wide
@@ -133,8 +134,6 @@ def forecast(found: Findings) -> Section:
 
 
 def backtest(found: Findings) -> Section:
-    from embercube.steps.backtest import verdict
-
     table, keys = found.rows("backtest"), ["year", "region", "descriptor", "scope"]
     points = found.rows("backtest_curve").merge(table[[*keys, "burned_ha"]], on=keys)
     points = points.assign(

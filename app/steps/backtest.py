@@ -231,9 +231,8 @@ def run_trials(
     plans = []
     for trial in found:
         if not trial.earlier or not having(job, trial.targets[:1], names):
-            found[trial] = {
-                "backtest_skipped": [{"reason": f"no fire of an earlier year in the region has {descriptor}"}]
-            }
+            reason = "no fire of an earlier year in the region has" if not trial.earlier else "the fire lacks"
+            found[trial] = {"backtest_skipped": [{"reason": f"{reason} {descriptor}"}]}
             continue
         try:
             plan = _plan(job, trial, descriptor, learner, per_fire)
@@ -284,23 +283,3 @@ def drop_stale(job: Job) -> None:
     if (stamp := job.output.stamped("results/backtest")) and stamp["facts"] != _study_key(job):
         job.output.clear("results/backtest")
         check_report(job)
-
-
-def verdict(table: pd.DataFrame) -> str:
-    """Say in a few sentences how the maps of a `backtest` table did."""
-    if table.empty:
-        return "Untested on later fires: no fire here could be scored by a map of its region's earlier fires."
-    sentences = []
-    for scope, own in table.groupby("scope", sort=False):
-        share = np.average(own["top20"], weights=own["burned_ha"])
-        if scope != "overall":
-            sentences.append(f"Outside the training fires' areas the figure is {share:.0%}.")
-            continue
-        years = "–".join(map(str, sorted({own["year"].min(), own["year"].max()})))
-        span = f"; {own['top20'].min():.0%} to {own['top20'].max():.0%} by year and region" * (len(own) > 1)
-        sentences.append(
-            f"On later fires ({own['fires'].sum()} in {years}), maps trained on the region's earlier fires "
-            f"had {share:.0%} of the burned area in their top 20% of burnable land (chance is 20%{span})."
-        )
-    few = table.loc[table["scope"] == "overall", "fires"].sum() < 10
-    return " ".join(sentences + ["With so few fires, a smooth map can do well or badly by luck."] * bool(few))

@@ -10,7 +10,8 @@ from embercube.analysis.advice import expected_auc
 from embercube.cube.errors import InputError
 from embercube.job import Fire, Job
 from embercube.models import Model, require_same
-from embercube.steps.backtest import run_trials, verdict
+from embercube.reporting.backtest import verdict
+from embercube.steps.backtest import run_trials
 from embercube.steps.evaluate import evaluate
 from embercube.steps.map_common import parts_of
 from embercube.steps.map_inputs import Inputs, are_near, having, nearby
