@@ -65,11 +65,11 @@ def note_areas(job: Job) -> None:
     names = output.stamps("areas")
     origin = area_origin(job) if names else None
     for name in names:
-        note = output / f"maps/{name.removeprefix('areas/')}/{NOTE}"
+        folder = output / f"maps/{name.removeprefix('areas/')}"
         if (output.stamped(name) or {}).get("facts") in (None, origin):
-            note.delete()
-        elif not note.exists():
-            note.write(NOTE_TEXT.encode())
+            (folder / NOTE).delete()
+        elif (folder / "map.json").exists() and not (folder / NOTE).exists():
+            (folder / NOTE).write(NOTE_TEXT.encode())
 
 
 def _set_aside(output: Output, name: str, stamp: dict[str, Any]) -> None:
