@@ -17,37 +17,44 @@ MOST_ROWS = 20_000
 QUERIES = 4000
 
 
-@njit(cache=True, nogil=True, inline="always")
-def _gaps(table: np.ndarray, z: np.ndarray, out: np.ndarray) -> None:
-    for row in range(len(out)):
-        total = table[AXES, row]
-        for axis in range(AXES):
-            total += z[axis] * table[axis, row]
-        out[row] = abs(total + z[AXES])
-
-
 @njit(cache=True, nogil=True, fastmath={"contract"})
+def _search(points: np.ndarray, pixels: np.ndarray, table: np.ndarray, best: np.ndarray) -> None:
+    """Set `best` to each pixel's least squared distance, with the table's column in its last eight bits.
+
+    Positive floats sort as their bits do, and integer minima vectorise. The table is copied to whole cache
+    lines, since reading it is the cost.
+    """
+    room = np.empty((AXES + 1) * AROUND + 16, np.float32)
+    lines, columns = room[-np.intp(room.ctypes.data) % 64 // 4 :], table.shape[1]
+    for axis in range(AXES + 1):
+        for k in range(columns):
+            lines[axis * AROUND + k] = table[axis, k]
+    for pixel in pixels:
+        least, at = np.int32(2**31 - 1), np.uintp(pixel)
+        for k in range(np.int32(columns)):
+            gap = lines[AXES * AROUND + k] + points[AXES, at]
+            for axis in range(AXES):
+                gap += points[axis, at] * lines[axis * AROUND + k]
+            least = min(least, _key(gap, k))
+        best[at] = least
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _key(gap: float, column: int) -> np.int32:
+    return np.int32(np.float32(gap).view(np.int32) & 0x7FFFFF00 | column)
+
+
 def _nearest(points: np.ndarray, hubs: np.ndarray, around: np.ndarray) -> np.ndarray:
-    """Return squared distances. Positive floats sort as their bits do, and integer minima vectorise."""
-    found = np.empty(points.shape[1], np.float32)
-    z, coarse, fine = np.empty(AXES + 1, np.float32), np.empty(HUBS, np.float32), np.empty(AROUND, np.float32)
-    found_bits, coarse_bits, fine_bits = found.view(np.int32), coarse.view(np.int32), fine.view(np.int32)
-    for pixel in range(len(found)):
-        if not np.isfinite(points[AXES, pixel]):
-            found[pixel] = np.nan
-            continue
-        for axis in range(AXES + 1):
-            z[axis] = points[axis, pixel]
-        _gaps(hubs, z, coarse)
-        best = np.int32(2**31 - 1)
-        for hub in range(HUBS):
-            best = min(best, np.int32(coarse_bits[hub] & -HUBS | hub))
-        _gaps(around[best & (HUBS - 1)], z, fine)
-        best = np.int32(2**31 - 1)
-        for row in range(AROUND):
-            best = min(best, fine_bits[row])
-        found_bits[pixel] = best
-    return found
+    """Return squared distances, or NaN for a pixel without values."""
+    best = np.full(points.shape[1], np.nan, np.float32).view(np.int32)
+    valid = np.flatnonzero(np.isfinite(points[AXES]))
+    _search(points, valid, hubs, best)
+    hub = best[valid].astype(np.uint8)
+    by_hub, counts = valid[np.argsort(hub, kind="stable")], np.bincount(hub)
+    for table, count, end in zip(around, counts.tolist(), counts.cumsum().tolist(), strict=False):
+        if count:
+            _search(points, by_hub[end - count : end], table, best)
+    return (best & -256).view(np.float32)
 
 
 def squared_distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -19,14 +19,14 @@ class Batch:
     """A float32 design (see `newton`) and the (fits, rows) weights of the fits on it."""
 
     def __init__(self, design: np.ndarray, weight: np.ndarray, groups: np.ndarray | None) -> None:
-        self.design, self.weight = design, np.ascontiguousarray(weight)
+        self.design, self._given = design, weight
         self.edges = np.array(_edges(len(design), design.shape[1], groups))
-        self.cover, self.shares = passes.coverage(self.weight, self.edges)
+        self.cover, self.weights, self.shares = passes.coverage(np.ascontiguousarray(weight), self.edges)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Return each fit's weighted mean and mean square of every feature."""
-        sums = passes.moments(self.design, self.weight, self.edges, self.cover).reshape(
-            len(self.weight), 2, -1
+        sums = passes.moments(self.design, self.edges, self.cover, self.weights).reshape(
+            len(self._given), 2, -1
         )
         means = sums[:, :, :-1] / sums[:, :, -1:]
         return means[:, 0], means[:, 1]
@@ -46,7 +46,8 @@ class Batch:
             factors[own] = self._factors(fits[own], penalty[own], start)
 
         def gradients(live: np.ndarray, beta: np.ndarray) -> np.ndarray:
-            loss = passes.gradients(self.design, self.weight, self.edges, self.cover, fits[live], beta)
+            cover = self.cover.take(fits[live], axis=1)
+            loss = passes.gradients(self.design, self.edges, cover, self.weights, beta.astype(np.float32))
             return loss + penalty[live] * beta
 
         return descend(gradients, beta, factors, tolerance, MAX_STEPS)
@@ -61,7 +62,7 @@ class Batch:
             [len(a) / len(b) for a, b in zip(classes, picked, strict=True)], list(map(len, picked))
         )
         rows = np.concatenate(picked)
-        weight = self.weight.take(rows, axis=1)[fits].mean(axis=0, dtype=np.float32) * boost
+        weight = self._given.take(rows, axis=1)[fits].mean(axis=0, dtype=np.float32) * boost
         return newton(self.design.take(rows, axis=0), weight, penalty, 1e-3 * weight.sum(), guess)[0]
 
     def _factors(self, fits: np.ndarray, penalty: np.ndarray, beta: np.ndarray) -> np.ndarray:

@@ -1,12 +1,14 @@
 """Preconditioned L-BFGS for many convex problems in step, so that their gradients are computed together."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numba import njit
 
 MEMORY = 12
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_kernel = partial(njit, cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_step = _kernel(no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
 
 def descend(
@@ -37,7 +39,7 @@ def descend(
     return trial, converged
 
 
-@_kernel
+@_step
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
     total = a.dtype.type(0)
     for j in range(len(a)):
@@ -45,20 +47,20 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
     return total  # type: ignore[no-any-return]
 
 
-@_kernel
+@_step
 def _combine(out: np.ndarray, a: np.ndarray, factor: float, b: np.ndarray) -> None:
     """Set `out` to `a + factor * b`."""
     for j in range(len(out)):
         out[j] = a[j] + factor * b[j]
 
 
-@_kernel
+@_step
 def _add(out: np.ndarray, factor: float, b: np.ndarray) -> None:
     for j in range(len(out)):
         out[j] += factor * b[j]
 
 
-@_kernel
+@_step
 def _precondition(factor: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     solved = gradient.astype(np.float32)
     for j in range(len(solved)):
@@ -69,7 +71,7 @@ def _precondition(factor: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     return solved.astype(np.float64)
 
 
-@_kernel
+@_step
 def _correct(gradient: np.ndarray, solved: np.ndarray, history: np.ndarray, step: int) -> np.ndarray:
     """Return the preconditioned gradient, corrected by the moves and changes of the last steps."""
     gradient, result = gradient.copy(), solved.copy()
@@ -84,7 +86,8 @@ def _correct(gradient: np.ndarray, solved: np.ndarray, history: np.ndarray, step
             inverses[age], alphas[age] = 1 / bend, _dot(move, gradient) / bend
             _add(gradient, -alphas[age], change)
             _add(result, -alphas[age], solved_change)
-    _add(result, scale - 1, result.copy())
+    for j in range(len(result)):
+        result[j] *= scale
     for age in range(count - 1, -1, -1):
         past = history[(step - age) % MEMORY]
         _add(result, alphas[age] - _dot(past[1], result) * inverses[age], past[0])

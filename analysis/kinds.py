@@ -13,8 +13,12 @@ def from_source(case: Case, source: str) -> str | None:
     return found[0] if found else None
 
 
-def land_cover(case: Case) -> str | None:
-    """Return the WorldCover descriptor, or else the first that is one column of classes."""
+def class_maps(case: Case) -> list[str]:
+    """Return the descriptors that are one column of classes, WorldCover first."""
     features = case.study.features
     maps = [n for n in case.descriptors if features.is_categorical(n) and len(features.columns[n]) == 1]
-    return min(maps, key=lambda name: features.sources.get(name) != "worldcover", default=None)
+    return sorted(maps, key=lambda name: features.sources.get(name) != "worldcover")
+
+
+def land_cover(case: Case) -> str | None:
+    return next(iter(class_maps(case)), None)

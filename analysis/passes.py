@@ -4,9 +4,10 @@ Their matrix products are thin: a few fits against a few hundred rows. BLAS spen
 repacking its operands, so `_multiply` reads them where they lie, and each pass finishes with a tile of rows
 while it is in the cache. See `newton` for what a design is.
 
-`edges` cut a design's rows into chunks. `cover` is (chunks, fits), and tells how a fit weighs a chunk's rows.
+`edges` cut a design's rows into chunks. A fit's weights on a chunk start at `weights[cover[chunk, fit]]`.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-NONE, SOME, ALL = 0, 1, 2
-"""The values of `cover`. `ALL` means a weight of exactly 1 on every row."""
+NONE, ALL = -1, 0
+"""In `cover`: the fit takes no row of the chunk, or every row with weight 1."""
 _VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
 _TILE = 96
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
-_summing_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_kernel = partial(njit, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+_pass = _kernel(fastmath={"contract"})
+_step = _kernel(fastmath={"contract"}, no_cpython_wrapper=True)
+"""For functions that only passes call, which compile sooner without an entry from Python."""
 
 
 def _register_block(height: int, vectors: int) -> Any:
@@ -69,7 +72,7 @@ def _register_block(height: int, vectors: int) -> Any:
 _wide_block, _narrow_block = _register_block(6, 2), _register_block(8, 1)
 
 
-@_kernel
+@_step
 def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, upper: bool) -> None:
     """Add `a @ b` to `out`; with `upper`, at least its upper triangle. `b` and `out` come from `_padded`."""
     lanes, width = _VECTOR_BYTES // out.itemsize, out.shape[1]
@@ -83,7 +86,7 @@ def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, upper: bool) -> Non
                 _narrow_block(a, b, out, i, j)
 
 
-@_kernel
+@_step
 def _padded(rows: int, columns: int, like: np.ndarray) -> np.ndarray:
     """Return zeros of `like`'s type, with each row widened and aligned to whole vectors."""
     lanes = _VECTOR_BYTES // like.itemsize
@@ -93,7 +96,7 @@ def _padded(rows: int, columns: int, like: np.ndarray) -> np.ndarray:
     return room[start : start + rows * columns].reshape(rows, columns)
 
 
-@_kernel
+@_step
 def _to_slopes(margins: np.ndarray) -> None:
     """Turn float32 margins into `tanh(m) - 1`, with an exponential that vectorises."""
     f = np.float32
@@ -108,7 +111,7 @@ def _to_slopes(margins: np.ndarray) -> None:
         margins[i] = f(0) if margin > 12 else f(-2) / (f(1) + exponential)
 
 
-@_summing_kernel
+@_kernel(fastmath={"contract", "reassoc"}, no_cpython_wrapper=True)
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
     total = b.dtype.type(0)
     for j in range(len(a)):
@@ -116,12 +119,14 @@ def _dot(a: np.ndarray, b: np.ndarray) -> float:
     return total  # type: ignore[no-any-return]
 
 
-@_kernel
+@_pass
 def signed_design(
     x: np.ndarray, y: np.ndarray, centre: np.ndarray, scale: np.ndarray, design: np.ndarray
 ) -> np.ndarray:
     """Fill and return the design of `(x - centre) / scale`."""
-    inverse = (1 / scale).astype(design.dtype)
+    inverse = np.empty(len(scale), design.dtype)
+    for j in range(len(scale)):
+        inverse[j] = 1 / scale[j]
     for i in range(len(x)):
         half = design.dtype.type(0.5 if y[i] else -0.5)
         for j in range(len(inverse)):
@@ -130,11 +135,12 @@ def signed_design(
     return design
 
 
-@_kernel
-def coverage(weight: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return `cover`, and the (fits, chunks) mean of the (fits, rows) weights."""
-    cover = np.empty((len(edges) - 1, len(weight)), np.int8)
+@_pass
+def coverage(weight: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Turn (fits, rows) weights into `cover`, `weights`, and the (fits, chunks) mean weight."""
+    cover = np.empty((len(edges) - 1, len(weight)), np.intp)
     shares = np.empty((len(weight), len(cover)), np.float32)
+    size = edges[-1]
     for fit in range(len(weight)):
         for chunk in range(len(cover)):
             own = weight[fit, edges[chunk] : edges[chunk + 1]]
@@ -142,12 +148,22 @@ def coverage(weight: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndar
             for i in range(len(own)):
                 used += own[i] != 0
                 ones += own[i] == 1
-            cover[chunk, fit] = ALL if ones == len(own) else SOME if used else NONE
-            shares[fit, chunk] = (ones if ones == used else own.sum()) / len(own)
-    return cover, shares
+            cover[chunk, fit] = ALL if ones == len(own) else size if used else NONE
+            shares[fit, chunk] = ones / len(own)
+            size += len(own) if cover[chunk, fit] > ALL else 0
+    weights = np.empty(size, np.float32)
+    weights[: edges[-1]] = 1
+    for fit in range(len(weight)):
+        for chunk in range(len(cover)):
+            if cover[chunk, fit] > ALL:
+                own, into = weight[fit, edges[chunk] : edges[chunk + 1]], weights[cover[chunk, fit] :]
+                for i in range(len(own)):
+                    into[i] = own[i]
+                shares[fit, chunk] = _dot(weights[: len(own)], into) / len(own)
+    return cover, weights, shares
 
 
-@_kernel
+@_step
 def _add_moments(rows: np.ndarray, sums: np.ndarray) -> None:
     width = rows.shape[1]
     squares = sums[width:]
@@ -158,146 +174,133 @@ def _add_moments(rows: np.ndarray, sums: np.ndarray) -> None:
             squares[j] += rows[i, j] * rows[i, j]
 
 
-@_kernel
-def moments(design: np.ndarray, weight: np.ndarray, edges: np.ndarray, cover: np.ndarray) -> np.ndarray:
+@_pass
+def moments(design: np.ndarray, edges: np.ndarray, cover: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Return for each fit a quarter of the weighted sums of the unsigned columns, then of their squares."""
-    width = design.shape[1]
-    total, terms = np.zeros((len(weight), 2 * width)), _padded(_TILE, 2 * width, design)
+    width, fits = design.shape[1], cover.shape[1]
+    total, terms = np.zeros((fits, 2 * width)), _padded(np.intp(_TILE), 2 * width, design)
+    place, starts = np.empty(fits, np.intp), np.empty(fits + 1, np.intp)
     for chunk in range(len(cover)):
-        # Row 0 of the weights serves every fit that takes the whole chunk.
-        place = np.zeros(len(weight), np.intp)
-        count = 1
-        for fit in range(len(weight)):
-            if cover[chunk, fit] == SOME:
-                place[fit], count = count, count + 1
-        weights, sums = np.ones((count, _TILE), np.float32), _padded(count, 2 * width, design)
-        for start in range(edges[chunk], edges[chunk + 1], _TILE):
-            rows = design[start : min(start + _TILE, edges[chunk + 1])]
-            if count == 1:
-                _add_moments(rows, sums[0])
-                continue
-            for i in range(len(rows)):
-                sign, squares = rows[i, width - 1], terms[i, width:]
+        # The first row of sums serves every fit that takes the whole chunk.
+        count, starts[0] = 1, ALL
+        for fit in range(fits):
+            place[fit], starts[count] = count if cover[chunk, fit] > ALL else 0, cover[chunk, fit]
+            count += cover[chunk, fit] > ALL
+        rows, sums = design[edges[chunk] : edges[chunk + 1]], _padded(count, 2 * width, design)
+        if count == 1:
+            _add_moments(rows, sums[0])
+        for start in range(0, len(rows) if count > 1 else 0, _TILE):
+            tile = rows[start : start + _TILE]
+            factors = np.empty((count, len(tile)), np.float32)
+            for i in range(len(tile)):
+                sign, squares = tile[i, width - 1], terms[i, width:]
                 for j in range(width):
-                    terms[i, j], squares[j] = rows[i, j] * sign, rows[i, j] * rows[i, j]
-            for fit in range(len(weight)):
-                own, into = weight[fit, start:], weights[place[fit]]
-                for i in range(len(rows) if place[fit] else 0):
-                    into[i] = own[i]
-            _multiply(weights[:, : len(rows)], terms, sums, False)
-        for fit in range(len(weight)):
-            own_sums = sums[place[fit]]
-            for j in range(2 * width if cover[chunk, fit] != NONE else 0):
-                total[fit, j] += own_sums[j]
+                    terms[i, j], squares[j] = tile[i, j] * sign, tile[i, j] * tile[i, j]
+            for n in range(count):
+                own = weights[starts[n] + start :]
+                for i in range(len(tile)):
+                    factors[n, i] = own[i]
+            _multiply(factors, terms, sums, False)
+        for fit in range(fits):
+            if cover[chunk, fit] != NONE:
+                found = sums[place[fit]]
+                for j in range(2 * width):
+                    total[fit, j] += found[j]
     return total
 
 
-@_kernel
-def _add_gradient(rows: np.ndarray, weight: np.ndarray, beta: np.ndarray, sums: np.ndarray) -> None:
+@_step
+def _add_gradient(rows: np.ndarray, weights: np.ndarray, beta: np.ndarray, sums: np.ndarray) -> None:
     """Add one fit's gradient. It could not fill a vector, so these run along the features."""
-    own, room = beta.astype(np.float32), np.empty(32, np.float32)
-    for start in range(0, len(rows), len(room)):
-        tile, weights = rows[start : start + len(room)], weight[start:]
+    slopes = np.empty(32, np.float32)
+    for start in range(0, len(rows), len(slopes)):
+        tile, own = rows[start : start + len(slopes)], weights[start:]
         for i in range(len(tile)):
-            room[i] = _dot(tile[i], own)
-        _to_slopes(room[: len(tile)])
+            slopes[i] = _dot(tile[i], beta)
+        _to_slopes(slopes[: len(tile)])
         for i in range(len(tile)):
-            slope = room[i] * np.float32(weights[i])
+            slope = slopes[i] * own[i]
             for j in range(len(sums)):
                 sums[j] += slope * tile[i, j]
 
 
-@_kernel
+@_step
 def _add_gradients(
-    design: np.ndarray,
-    first: int,
-    last: int,
-    weight: np.ndarray,
+    rows: np.ndarray,
     cover: np.ndarray,
-    fits: np.ndarray,
+    weights: np.ndarray,
     beta: np.ndarray,
-    which: np.ndarray,
-    total: np.ndarray,
+    fits: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Add the gradients of `fits[which]` over one chunk, with a fit in each lane of a vector."""
-    count, width = total.shape
-    own, sums = _padded(width, count, design), _padded(width, count, design)
-    room = _padded(_TILE, count, design)
+    """Add the gradients of some fits over one chunk, with a fit in each lane of a vector."""
+    count, width = out.shape
+    points, sums = _padded(width, count, rows), _padded(width, count, rows)
+    room = _padded(np.intp(_TILE), count, rows)
     for n in range(count):
-        point = beta[which[n]]
+        point = beta[fits[n]]
         for j in range(width):
-            own[j, n] = point[j]
-    for start in range(first, last, _TILE):
-        rows = design[start : min(start + _TILE, last)]
-        slopes = room[: len(rows)]
+            points[j, n] = point[j]
+    for start in range(0, len(rows), _TILE):
+        tile = rows[start : start + _TILE]
+        slopes = room[: len(tile)]
         slopes.reshape(-1).fill(0)
-        _multiply(rows, own, slopes, False)
+        _multiply(tile, points, slopes, False)
         _to_slopes(slopes.reshape(-1))
         for n in range(count):
-            if cover[fits[which[n]]] == SOME:
-                weights = weight[fits[which[n]], start:]
-                for i in range(len(rows)):
-                    slopes[i, n] *= weights[i]
-        _multiply(rows.T, slopes, sums, False)
+            if cover[fits[n]] != ALL:
+                own = weights[cover[fits[n]] + start :]
+                for i in range(len(tile)):
+                    slopes[i, n] *= own[i]
+        _multiply(tile.T, slopes, sums, False)
     for n in range(count):
         for j in range(width):
-            total[n, j] += sums[j, n]
+            out[n, j] += sums[j, n]
 
 
-@_kernel
+@_pass
 def gradients(
-    design: np.ndarray,
-    weight: np.ndarray,
-    edges: np.ndarray,
-    cover: np.ndarray,
-    fits: np.ndarray,
-    beta: np.ndarray,
+    design: np.ndarray, edges: np.ndarray, cover: np.ndarray, weights: np.ndarray, beta: np.ndarray
 ) -> np.ndarray:
-    """Return the gradient of the loss of each of `fits`, at its row of `beta`.
+    """Return the gradient of each fit's loss at its row of the float32 `beta`.
 
     Successive fits at one point, as at their start, share the work on the chunks that they take whole.
     """
-    width, point = design.shape[1], np.arange(len(fits))
-    for k in range(1, len(fits)):
-        same = True
+    fits, width = beta.shape
+    point, lane, leaders = np.zeros(fits, np.intp), np.empty(fits, np.intp), np.empty(fits, np.intp)
+    for fit in range(1, fits):
+        moved = False
         for j in range(width):
-            same &= beta[k, j] == beta[k - 1, j]
-        point[k] = point[k - 1] if same else k
-    total = np.zeros((len(fits), width))
-    lane, leaders = np.empty(len(fits), np.intp), np.empty(len(fits), np.intp)
+            moved |= beta[fit, j] != beta[fit - 1, j]
+        point[fit] = point[fit - 1] + moved
+    total = np.zeros((fits, width))
     for chunk in range(len(cover)):
-        count, whole = 0, -1
-        for k in range(len(fits)):
-            kind = cover[chunk, fits[k]]
-            if kind == NONE:
-                lane[k] = -1
-            elif kind == ALL and whole >= 0 and point[whole] == point[k]:
-                lane[k] = lane[whole]
-            else:
-                lane[k], leaders[count], count = count, k, count + 1
-                whole = k if kind == ALL else whole
-        first, last = edges[chunk], edges[chunk + 1]
-        sums = np.zeros((count, width), np.float32)
-        if count <= min(width // 48, 2):
-            for n in range(count):
-                _add_gradient(
-                    design[first:last], weight[fits[leaders[n]], first:last], beta[leaders[n]], sums[n]
-                )
+        own, count, whole = cover[chunk], 0, -1
+        for fit in range(fits):
+            if own[fit] == ALL and whole >= 0 and point[whole] == point[fit]:
+                lane[fit] = lane[whole]
+            elif own[fit] != NONE:
+                lane[fit], leaders[count], count = count, fit, count + 1
+                whole = fit if own[fit] == ALL else whole
+        rows, sums = design[edges[chunk] : edges[chunk + 1]], np.zeros((count, width), np.float32)
+        if count > min(width // 48, 2):
+            _add_gradients(rows, own, weights, beta, leaders, sums)
         else:
-            _add_gradients(design, first, last, weight, cover[chunk], fits, beta, leaders[:count], sums)
-        for k in range(len(fits)):
-            if lane[k] >= 0:
-                found = sums[lane[k]]
+            for n in range(count):
+                _add_gradient(rows, weights[own[leaders[n]] :], beta[leaders[n]], sums[n])
+        for fit in range(fits):
+            if own[fit] != NONE:
+                found = sums[lane[fit]]
                 for j in range(width):
-                    total[k, j] += found[j]
+                    total[fit, j] += found[j]
     return total
 
 
-@_kernel
+@_pass
 def curvature(design: np.ndarray, tanh: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Return the upper triangle of the Hessian of the loss, without the penalty."""
     width = design.shape[1]
-    sums, scaled = _padded(width, width, design), _padded(_TILE, width, design)
+    sums, scaled = _padded(width, width, design), _padded(np.intp(_TILE), width, design)
     for start in range(0, len(design), _TILE):
         rows = design[start : start + _TILE]
         for i in range(len(rows)):
@@ -313,7 +316,7 @@ def curvature(design: np.ndarray, tanh: np.ndarray, weight: np.ndarray) -> np.nd
     return hessian
 
 
-@_kernel
+@_pass
 def rough_curvatures(design: np.ndarray, edges: np.ndarray, stride: int, beta: np.ndarray) -> np.ndarray:
     """Estimate each chunk's `curvature` at `beta` from every `stride`th of its rows."""
     width = len(beta)
@@ -339,7 +342,7 @@ def rough_curvatures(design: np.ndarray, edges: np.ndarray, stride: int, beta: n
     return parts
 
 
-@_kernel
+@_pass
 def project(x: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarray:
     """Return `weights @ x.T + offset`, summed in float64 and rounded to float32 so that equal rows tie."""
     scores = np.empty((len(weights), len(x)), np.float32)
@@ -348,7 +351,10 @@ def project(x: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarra
             for fit in range(len(weights)):
                 scores[fit, i] = _dot(x[i], weights[fit]) + offset[fit]
         return scores
-    columns, sums = _padded(x.shape[1], _TILE, weights), _padded(len(weights), _TILE, weights)
+    columns, sums = (
+        _padded(x.shape[1], np.intp(_TILE), weights),
+        _padded(len(weights), np.intp(_TILE), weights),
+    )
     for start in range(0, len(x), _TILE):
         rows = x[start : start + _TILE]
         for i in range(len(rows)):

@@ -5,11 +5,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.spatial import KDTree
 
+from embercube.analysis.errors import Unsupported
+
 TRIES = 20
 """Rows tried as a centre for each patch wanted."""
 NEIGHBOUR = 6
 """The distance to this nearest row of its class measures the room around a row."""
 EVEN_ENOUGH = 0.75
+MOST_UNEVEN = 100
+"""How much more room a class's sparse rows may have than its crowded ones. Random points reach about 3."""
 CONTROLS_KEPT = 0.75
 """The most of a table's controls that a patch must be able to muster, since its gap takes some."""
 
@@ -18,14 +22,16 @@ def evenly_dense(xy: np.ndarray, burned: np.ndarray, rng: np.random.Generator) -
     """Return the rows that remain once the denser class is thinned to the density of the other.
 
     Samples are usually far denser in the scar. A patch of as many rows elsewhere would then cover more ground
-    and more blocks, score more steadily, and let the real scar stand out by chance.
+    and more blocks, score more steadily, and let the real scar stand out by chance. Rows that cluster
+    strongly within a class do the same, beyond what thinning can mend, and raise `Unsupported`.
     """
     classes = np.flatnonzero(~burned), np.flatnonzero(burned)
     if min(map(len, classes)) <= NEIGHBOUR:
         return np.arange(len(xy))
-    room = np.array(
-        [np.median(KDTree(xy[rows]).query(xy[rows], [NEIGHBOUR + 1])[0]) ** 2 for rows in classes]
-    )
+    rooms = (KDTree(xy[rows]).query(xy[rows], [NEIGHBOUR + 1])[0] ** 2 for rows in classes)
+    crowded, room, sparse = np.transpose([np.quantile(own, [0.25, 0.5, 0.95]) for own in rooms])
+    if (sparse > MOST_UNEVEN * crowded).any():
+        raise Unsupported("its rows are too clustered for made-up patches to be like the real scar")
     if not 0 < room.min() < EVEN_ENOUGH * room.max():
         return np.arange(len(xy))
     counts = np.ceil(room / room.max() * list(map(len, classes))).astype(int)

@@ -4,6 +4,7 @@ import numpy as np
 
 from embercube.analysis.case import Case
 from embercube.analysis.components import Components
+from embercube.analysis.kinds import class_maps
 from embercube.analysis.pool import thin
 
 TABLES = {
@@ -17,12 +18,7 @@ COLOURED_ROWS = 2000
 
 def run(case: Case) -> None:
     features = case.study.features
-    maps = [
-        name
-        for name in case.descriptors
-        if features.is_categorical(name) and len(features.columns[name]) == 1
-    ]
-    maps.sort(key=lambda name: features.sources.get(name) != "worldcover")
+    maps = class_maps(case)
     if not maps:
         case.skip("land cover: it has no categorical descriptor")
     subsets = {"all": np.ones(len(case.burned), dtype=bool)}

@@ -13,7 +13,7 @@ WIDTHS = [2, 7, 16, 17, 49, 129]
 def weights(rng, fits):
     """Return weights that take each chunk whole, in part or not at all."""
     kind = rng.integers(3, size=(fits, len(EDGES) - 1)).repeat(np.diff(EDGES), axis=1)
-    return np.where(kind == passes.SOME, rng.integers(3, size=kind.shape) * 0.7, kind == passes.ALL)
+    return np.where(kind == 2, rng.integers(3, size=kind.shape) * 0.7, kind == 1)
 
 
 @pytest.mark.parametrize("fits", [1, 2, 9, 40])
@@ -21,13 +21,13 @@ def weights(rng, fits):
 def test_gradients_and_moments_are_the_weighted_sums(width, fits):
     rng = np.random.default_rng([width, fits])
     design, weight = rng.normal(size=(EDGES[-1], width)).astype(np.float32), weights(rng, fits)
-    beta = rng.normal(size=(fits, width))[np.arange(fits) // 3]
-    cover, shares = passes.coverage(weight, EDGES)
-    np.testing.assert_allclose(shares, np.add.reduceat(weight, EDGES[:-1], 1) / np.diff(EDGES), rtol=1e-6)
-    found = passes.gradients(design, weight, EDGES, cover, np.arange(fits)[::-1].copy(), beta)
-    np.testing.assert_allclose(found, (weight[::-1] * (np.tanh(beta @ design.T) - 1)) @ design, atol=3e-4)
+    beta = rng.normal(size=(fits, width)).astype(np.float32)[np.arange(fits) // 3]
+    cover, packed, shares = passes.coverage(weight, EDGES)
+    np.testing.assert_allclose(shares, np.add.reduceat(weight, EDGES[:-1], 1) / np.diff(EDGES), rtol=1e-5)
+    found = passes.gradients(design, EDGES, cover, packed, beta)
+    np.testing.assert_allclose(found, (weight * (np.tanh(beta @ design.T) - 1)) @ design, atol=3e-4)
     terms = np.hstack([design * design[:, -1:], design**2])
-    np.testing.assert_allclose(passes.moments(design, weight, EDGES, cover), weight @ terms, atol=1e-3)
+    np.testing.assert_allclose(passes.moments(design, EDGES, cover, packed), weight @ terms, atol=1e-3)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

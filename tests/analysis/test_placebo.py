@@ -81,6 +81,13 @@ def test_patches_need_as_many_blocks_as_the_real_scar_did():
     assert set(placements["placebo_placements"]["folds"]) == {5}
 
 
+def test_strongly_clustered_rows_get_no_p_value():
+    table = fire_table("f", rows=800)
+    table.loc[::8, ["x", "y"]] *= 20
+    results = evaluate({"f": table}, "placebo", **QUICK)
+    assert results["placebo"].empty and "too clustered" in one(results["skipped"], fire="f")["reason"]
+
+
 def test_scars_placed_at_random_pass_at_about_the_nominal_rate(tmp_path):
     rates = rejection_rates(tmp_path, range(24), **QUICK)
     assert max(rates.values()) <= 3 / 24
