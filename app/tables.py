@@ -25,7 +25,7 @@ X, Y = ("x", "easting"), ("y", "northing")
 
 def _read_parquet(path: Path) -> pa.Table:
     try:
-        dataset = pq.ParquetDataset(path)
+        dataset = pq.ParquetDataset(path, pre_buffer=False)
         rows = sum(fragment.count_rows() for fragment in dataset.fragments)
         limits.ROWS.check(rows, path)
         limits.VALUES.check(rows * len(dataset.schema), path)

@@ -25,6 +25,8 @@ STUDY_BYTES = Limit(10 << 20, "bytes", "Put the fires in one perimeter file, and
 VECTOR_BYTES = Limit(2 << 30, "bytes (2 GiB)", "Cut it to your region or years")
 POLYGONS = Limit(1_000_000, "rows", "Cut it to your region or years")
 VERTICES = Limit(135_000_000, "vertices", "Cut it to your region or years, or simplify the outlines")
+FEATURE_VERTICES = Limit(5_000_000, "vertices", "Save the file as a GeoPackage, or simplify the outline")
+"""Of one GeoJSON feature. GDAL counts its own memory, so a few more may pass."""
 CSV_BYTES = Limit(2 << 30, "bytes (2 GiB)", "Save it as Parquet, or keep fewer rows or columns")
 ROWS = Limit(10_000_000, "rows", "Split it, or keep a sample of the rows")
 VALUES = Limit(250_000_000, "values (rows × columns)", "Keep only the columns needed, or fewer rows")

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from obstore import exceptions
@@ -111,9 +111,21 @@ class Location:
                 wait = max(wait, transport.retry_after(address))
             time.sleep(wait)
 
+    def _open(self) -> BinaryIO:
+        """Open a local file, which is quicker than a request."""
+        try:
+            return open(self.address, "rb")  # noqa: PTH123
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            raise FileNotFoundError(f"{self} does not exist") from None
+
     def read(self, most: float = math.inf) -> bytes:
         """Return the whole file. One of over `most` bytes is not fetched, and raises `TooLarge`."""
-        return self._request(lambda store, key: transport.get(store, key, most))
+        if not self.is_local:
+            return self._request(lambda store, key: transport.get(store, key, most))
+        with self._open() as file:
+            if os.fstat(file.fileno()).st_size > most:
+                raise transport.TooLarge
+            return file.read()
 
     def read_head(self, length: int) -> tuple[memoryview, int]:
         """Return up to `length` first bytes and the file's size, in one request."""
@@ -127,12 +139,9 @@ class Location:
     def read_range(self, start: int, end: int) -> memoryview:
         if not self.is_local:
             return self._request(lambda store, key: transport.get_range(store, key, start, end)[0])
-        try:
-            with open(self.address, "rb") as file:  # noqa: PTH123
-                file.seek(start)
-                return memoryview(file.read(end - start))
-        except FileNotFoundError:
-            raise FileNotFoundError(f"{self} does not exist") from None
+        with self._open() as file:
+            file.seek(start)
+            return memoryview(file.read(end - start))
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]], longest: int = 4 << 20) -> list[memoryview]:
         """Fetch start, end byte ranges concurrently, joining adjacent ones up to `longest` bytes."""

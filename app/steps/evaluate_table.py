@@ -118,14 +118,14 @@ def evaluate_table(
     output = None if out is None else Output.of(out)
     with _scratch(output, runner) as scratch, input_errors(origin):
         fires = []
-        for number, (name, rows) in enumerate(pixels.groupby("fire")):
-            scratch.write(
-                f"fire-{number}", rows.to_parquet(index=False, compression=None, use_dictionary=False)
-            )
+        for number, (name, rows) in enumerate(pixels.groupby("fire").indices.items()):
+            data = pixels.take(rows).to_parquet(index=False, compression=None, use_dictionary=False)
+            scratch.write(f"fire-{number}", data)
             own: dict[str, Any] = {fact: values.get(name) for fact, values in facts.items()}
             fires.append(
                 Fire(str(name), slug(str(name)), partial(_read_rows, scratch, f"fire-{number}"), **own)
             )
+        del pixels, data
         keep = None if output is None else Folder(output.root)
         evaluation = run_protocol(
             fires, found, options, seed=seed, runner=runner, scratch=scratch, keep=keep, estimator=estimator

@@ -3,8 +3,6 @@
 import numpy as np
 import pandas as pd
 import shapely
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from embercube.cube.fires.geometry import dissolve, grown_bounds, hectares, within_distance
 
@@ -25,6 +23,11 @@ def _overlaps(bounds: np.ndarray, group: np.ndarray) -> np.ndarray:
 
 
 def _components(pairs: np.ndarray, count: int) -> np.ndarray:
+    if not pairs.size:
+        return np.arange(count)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
     links = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
     return connected_components(links, directed=False)[1]
 

@@ -42,6 +42,7 @@ UNREADABLE = (
     shapely.errors.ShapelyError,
     zipfile.BadZipFile,
 )
+GDAL_BYTES_PER_VERTEX = 180
 COUNTED = (".gpkg", ".gdb", ".shp", ".fgb")
 """Formats that state their number of rows. To count those of another is to read it."""
 
@@ -91,9 +92,13 @@ class VectorLayer:
             if "icon" in frame:  # An image overlay comes as a polygon.
                 frame = frame[frame["icon"].isna() | (frame.geom_type != "Polygon")]
             return frame
+        if not suffix.endswith("json"):
+            return self._ogr(self.inner)
+        # By default GDAL stops at 1.2 million vertices a feature, which a scar traced from pixels can have.
+        megabytes = limits.FEATURE_VERTICES.most * GDAL_BYTES_PER_VERTEX >> 20
+        pyogrio.set_gdal_config_options({"OGR_GEOJSON_MAX_OBJ_SIZE": megabytes})
         # GDAL would read 18/07/23 as a day in 2018.
-        options = {"DATE_AS_STRING": "YES", "max_features": most} if suffix.endswith("json") else {}
-        return self._ogr(self.inner, **options)
+        return self._ogr(self.inner, DATE_AS_STRING="YES", max_features=most)
 
     def _ogr(self, layer: str | int | None, **options: Any) -> gpd.GeoDataFrame:
         frame = pyogrio.read_dataframe(
@@ -131,6 +136,8 @@ def _reading(label: str) -> Iterator[None]:
     except InputError:
         raise
     except UNREADABLE as error:
+        if "OGR_GEOJSON_MAX_OBJ_SIZE" in str(error):
+            raise limits.FEATURE_VERTICES.refusal(f"A feature of {label}") from None
         cause = str(error).partition("\n")[0].partition("; It might help")[0]
         if "not recognized as being in a supported" in cause:
             cause = "it is empty, damaged or in another format"
@@ -181,12 +188,15 @@ def to_lonlat(frame: gpd.GeoDataFrame, crs: Crs, label: str) -> gpd.GeoDataFrame
 
 
 def _size(file: Path) -> int:
-    """Return the bytes that reading a file takes in: with a shapefile's table, and a KMZ unpacked."""
+    """Return a file's bytes, unpacked, and with its table if it is a shapefile."""
     if file.is_dir():
         return sum(member.stat().st_size for member in file.iterdir())
     if file.suffix.lower() in (".zip", ".kmz") and zipfile.is_zipfile(file):
         with zipfile.ZipFile(file) as archive:
             return sum(member.file_size for member in archive.infolist())
+    if file.suffix.lower().endswith("parquet"):
+        about = pq.read_metadata(file)
+        return sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
     table = file.with_suffix({".shp": ".dbf", ".SHP": ".DBF"}.get(file.suffix, file.suffix))
     return sum(part.stat().st_size for part in {file, table} if part.exists())
 

@@ -92,6 +92,18 @@ def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, name, suffix):
         read_fires(write(tmp_path / f"f.{suffix}", **TWO))
 
 
+def test_one_geojson_feature_may_be_as_intricate_as_its_limit(tmp_path, monkeypatch):
+    outline = shapely.segmentize(square(), 0.04 / 1_300_000)
+    (path := tmp_path / "f.geojson").write_text(
+        '{"type": "FeatureCollection", "features": [{"type": "Feature", "properties": {}, '
+        f'"geometry": {shapely.to_geojson(outline)}}}]}}'
+    )
+    assert read_fires(path, date="2023-07-18").geometry[0].area == pytest.approx(outline.area)
+    monkeypatch.setattr(limits, "FEATURE_VERTICES", limits.FEATURE_VERTICES._replace(most=100_000))
+    with pytest.raises(InputError, match=r"A feature of .*f.geojson has over 100,000 vertices.*GeoPackage"):
+        read_fires(path, date="2023-07-18")
+
+
 def test_the_size_limit_counts_all_that_is_read(tmp_path, monkeypatch):
     files = [write(tmp_path / f"{name}.geojson", **TWO) for name in "ab"]
     most = files[0].stat().st_size
