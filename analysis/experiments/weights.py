@@ -31,12 +31,31 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.where(length > 0, length, np.nan)
 
 
+def _weights(case: Case, descriptor: str, fits: LinearFits) -> np.ndarray:
+    """Return the weights, with the common level of each column's classes set to its exact optimum.
+
+    Only the penalty holds that level, since the intercept undoes it. So a converged fit knows it too roughly
+    for comparing directions.
+    """
+    features, weights, start = case.study.features, fits.weights.copy(), 0
+    if features.classes.keys().isdisjoint(features.columns[descriptor]):
+        return weights
+    for column in features.columns[descriptor]:
+        own = slice(start, start := start + len(features.classes.get(column, [column])))
+        if column in features.classes:
+            variance = np.where(weights[:, own] != 0, fits.scale[:, own] ** 2, 0)
+            level = np.vecdot(variance, weights[:, own]) / np.maximum(variance.sum(axis=1), 1e-30)
+            weights[:, own] -= level[:, None] * (variance > 0)
+    return weights
+
+
 def _cosines(case: Case, descriptor: str) -> None:
     """Compare whole-fire weights, each feature in units of its spread over the pool."""
     others = [int(other) for other in case.study.partners(case.index) if case.study.having(descriptor)[other]]
     if others:
         fits = [cast(LinearFits, case.crew.models[fire][descriptor]) for fire in (case.index, *others)]
-        directions = _unit(np.vstack([fit.weights for fit in fits]) * case.crew.pool.spread(descriptor))
+        weights = np.vstack([_weights(case, descriptor, fit) for fit in fits])
+        directions = _unit(weights * case.crew.pool.spread(descriptor))
         cosine = directions[1:] @ directions[0]
         case.add(
             "cosines", fire=case.name, other=case.study.names[others], descriptor=descriptor, cosine=cosine
@@ -47,8 +66,8 @@ def _split(case: Case, descriptor: str) -> None:
     """Project each fold's weights on the held-out model's, in that model's scaling."""
     within = case.within(descriptor)
     remote = cast(LinearFits, case.held_out(descriptor).fit)
-    direction = np.nan_to_num(_unit(remote.weights * remote.scale))
-    own = cast(LinearFits, within.fits).weights * remote.scale
+    direction = np.nan_to_num(_unit(_weights(case, descriptor, remote) * remote.scale))
+    own = _weights(case, descriptor, cast(LinearFits, within.fits)) * remote.scale
     shared = (own @ direction.T) * direction
     remainder = own - shared
     length = np.linalg.norm(own, axis=1)

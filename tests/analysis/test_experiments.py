@@ -317,3 +317,15 @@ def test_describe(results):
     colours = results["components"].query("fire == 'f0' and descriptor == 'a'")
     for colour, component in zip(("red", "green", "blue"), PCA(3).fit_transform(z).T, strict=True):
         assert abs(np.corrcoef(colours[colour], component)[0, 1]) > 0.99
+
+
+def test_directions_of_class_weights_match_scikit_learn_on_many_rows():
+    tables = far_apart(2, rows=60_000, rule=(0.1,))
+    results = evaluate(tables, "weights", Features({"cover": ["cover"]}, {"cover": ()}), allocations=1)
+    own, other = tables.values()
+    remote = reference().fit(matrix(other, "cover"), other["burned"])
+    train = own[fold_of_rows(results, own) != 0]
+    local = reference().fit(matrix(train, "cover"), train["burned"])
+    a, b = remote[1].coef_[0], local[1].coef_[0] / local[0].scale_ * remote[0].scale_
+    expected = abs(a @ b) / np.linalg.norm(a) / np.linalg.norm(b)
+    assert one(results["weights"], fire="f0", fold=0)["shared_norm"] == pytest.approx(expected, abs=2e-4)
