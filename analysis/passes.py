@@ -11,14 +11,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import njit, types
-from numba.core import cgutils
+from llvmlite import ir
+from numba import config, njit, types
+from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
 NONE, ALL = -1, 0
 """In `cover`: the fit takes no row of the chunk, or every row with weight 1."""
-_VECTOR_BYTES = 64 if binding.get_host_cpu_features().get("avx512f") else 32
+# Numba keys its cache by the same features, so kernels of two vector sizes never meet.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 _TILE = 96
 _kernel = partial(njit, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 _pass = _kernel(fastmath={"contract"})
