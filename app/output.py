@@ -127,7 +127,7 @@ class Output:
 
         file = self / path
         with pq.ParquetFile(file.address if file.is_local else pa.BufferReader(file.read())) as parquet:
-            return parquet.read(columns, use_threads=False).to_pandas(use_threads=False)
+            return parquet.read(columns, use_threads=False).to_pandas(use_threads=False, self_destruct=True)
 
     def write_parquet(self, path: str, table: "pd.DataFrame") -> None:
         buffer = io.BytesIO()

@@ -14,8 +14,8 @@ class LabelSettings(BaseModel):
     exclusion_m: float = Field(500, ge=0)
     margin_m: float = Field(10_000, gt=0, le=200_000)
     block_m: float = Field(5000, ge=50)
-    burned: int = Field(5000, ge=1, le=1_000_000)
-    controls: int = Field(15_000, ge=1, le=1_000_000)
+    burned: int = Field(5000, ge=1, le=500_000)
+    controls: int = Field(15_000, ge=1, le=500_000)
     water: str | Literal[False] | None = None
     """`worldcover`, a raster that is non-zero on water, or false. By default it follows the descriptors."""
 

@@ -63,16 +63,31 @@ def _quotas(settings: LabelSettings) -> dict[int, int]:
 
 def combine(draws: Iterable[Draw], settings: LabelSettings) -> Draw:
     """Keep the lowest tickets of several draws, holding two in memory at a time."""
-    table, counts = pd.DataFrame(), Counter[str]()
+    kept: Arrays = {}
+    counts = Counter[str]()
     markers: dict[str, list[dict[str, Any]]] = {}
     for draw in draws:
         for name, own in draw.markers.items():
             markers.setdefault(name, []).extend(own)
         counts.update(draw.counts)
-        table = pd.concat([table, draw.table], ignore_index=True) if len(table) else draw.table
-        place = table.groupby("pool")["ticket"].transform(lambda t: t.to_numpy().argsort().argsort())
-        table = table[place < table["pool"].map(_quotas(settings))]
-    return Draw(table, counts, markers)
+        # Column by column, so that a large sample is never copied whole.
+        new = {name: values.to_numpy() for name, values in draw.table.items()}
+        pool, ticket = (_joined(kept, new, name) for name in ("pool", "ticket"))
+        pools = {kind: np.flatnonzero(pool == kind) for kind in _quotas(settings)}
+        best = [own[_lowest(ticket[own], _quotas(settings)[kind])] for kind, own in pools.items()]
+        rows = np.sort(np.concatenate(best))
+        for name in new:
+            kept[name] = _joined(kept, new, name)[rows]
+        del draw, new
+    return Draw(pd.DataFrame(kept, copy=False), counts, markers)
+
+
+def _joined(first: Arrays, second: Arrays, name: str) -> np.ndarray:
+    return np.concatenate([first[name], second[name]]) if name in first else second[name]
+
+
+def _lowest(held: np.ndarray, quota: int) -> np.ndarray | slice:
+    return np.sort(np.argpartition(held, quota)[:quota]) if len(held) > quota else slice(None)
 
 
 def draw_tiles(cube: Cube, tiles: Sequence[Window], settings: LabelSettings, seed: int) -> Draw:
@@ -103,7 +118,7 @@ def _draw_tile(cube: Cube, tile: Window, settings: LabelSettings, seed: int) -> 
     for pool, quota in _quotas(settings).items():
         rows, columns = np.nonzero(pools[pool])
         held = tickets(rows + tile.top, columns + tile.left, tile.epsg, seed)
-        best = np.sort(np.argpartition(held, quota)[:quota]) if len(held) > quota else slice(None)
+        best = _lowest(held, quota)
         winners.append((rows[best], columns[best], held[best], np.full(len(held[best]), pool, np.int8)))
     rows, columns, held, kinds = map(np.concatenate, zip(*winners, strict=True))
     table = {"ticket": held, "pool": kinds, "x": tile.x[columns], "y": tile.y[rows]}
@@ -111,7 +126,7 @@ def _draw_tile(cube: Cube, tile: Window, settings: LabelSettings, seed: int) -> 
     for name, layer in cube.descriptors.items():
         pixels = {array: values[..., rows, columns] for array, values in stored.pop(name).items()}
         table |= columns_of(name, layer, pixels)
-    return Draw(pd.DataFrame(table), counts)
+    return Draw(pd.DataFrame(table, copy=False), counts)
 
 
 def final_tables(
@@ -121,19 +136,23 @@ def final_tables(
 
     Both have the columns of all `layers`, so that the files of all fires share one schema.
     """
-    table = draw.table.sort_values(["y", "x"], ascending=[False, True])
-    controls = table["ticket"][table["pool"] == Label.CONTROL]
-    if len(controls) == settings.controls:
-        table = table[(table["pool"] != NO_DATA) | (table["ticket"] < controls.max())]
-    x, y, pool = (table[column].to_numpy() for column in ("x", "y", "pool"))
-    lon, lat = transformer(epsg, 4326).transform(x, y)
-    columns = {"fire": fire, "x": x, "y": y, "lon": lon, "lat": lat, "block": table["block"].to_numpy()}
-    columns["burned"] = (pool == Label.BURNED).astype(np.int64)
-    for name, layer in layers.items():
-        for column, missing in columns_of(name, layer, layer.empty((1,))).items():
-            columns[column] = table[column].to_numpy() if column in table else missing.repeat(len(table))
-    result = pd.DataFrame(columns)
-    return result[pool != NO_DATA], result[pool == NO_DATA]
+    table = draw.table
+    x, y, pool, ticket = (table[column].to_numpy() for column in ("x", "y", "pool", "ticket"))
+    order, controls = np.lexsort([x, -y]), ticket[pool == Label.CONTROL]
+    drawn = ticket < controls.max() if len(controls) == settings.controls else True
+
+    def finished(chosen: np.ndarray) -> pd.DataFrame:
+        rows = order[chosen[order]]
+        lon, lat = transformer(epsg, 4326).transform(x[rows], y[rows])
+        columns = {"fire": fire, "x": x[rows], "y": y[rows], "lon": lon, "lat": lat}
+        columns["block"] = table["block"].to_numpy()[rows]
+        columns["burned"] = (pool[rows] == Label.BURNED).astype(np.int64)
+        for name, layer in layers.items():
+            for key, missing in columns_of(name, layer, layer.empty((1,))).items():
+                columns[key] = table[key].to_numpy()[rows] if key in table else missing.repeat(len(rows))
+        return pd.DataFrame(columns, copy=False)
+
+    return finished(pool != NO_DATA), finished((pool == NO_DATA) & drawn)
 
 
 def shortfall(counts: Mapping[str, int], descriptors: Sequence[str], settings: LabelSettings) -> str | None:

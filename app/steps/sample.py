@@ -44,13 +44,14 @@ class _Table:
         if reason := shortfall(draw.counts, self.descriptors, self.settings):
             raise InputError(reason)
         tables = final_tables(draw, self.name, self.epsg, self.layers, self.settings)
+        facts: dict[str, Any] = {"counts": dict(sorted(draw.counts.items())), "markers": draw.markers}
+        del draw
         for path, table in zip(self.paths, tables, strict=True):
             self.output.write_parquet(path, table)
-        pixels = tables[0]
+        pixels = tables[0][["burned", "block"]]
         burned = pixels[pixels["burned"] == 1]
-        facts = {"burned": len(burned), "controls": len(pixels) - len(burned)}
-        facts |= {"blocks": pixels["block"].nunique(), "burned_blocks": burned["block"].nunique()}
-        return facts | {"counts": dict(sorted(draw.counts.items())), "markers": draw.markers}
+        facts |= {"burned": len(burned), "controls": len(pixels) - len(burned)}
+        return facts | {"blocks": pixels["block"].nunique(), "burned_blocks": burned["block"].nunique()}
 
 
 @dataclass(frozen=True)
