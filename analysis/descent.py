@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numba import njit
 
 MEMORY = 12
-_kernel = partial(njit, cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+_kernel: Any = partial(njit, cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 _step = _kernel(no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
 

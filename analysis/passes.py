@@ -19,10 +19,11 @@ from numba.extending import intrinsic
 NONE, ALL = -1, 0
 """In `cover`: the fit takes no row of the chunk, or every row with weight 1."""
 # Numba keys its cache by the same features, so kernels of two vector sizes never meet.
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 _VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32
 _TILE = 96
-_kernel = partial(njit, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+_kernel: Any = partial(njit, cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 _pass = _kernel(fastmath={"contract"})
 _step = _kernel(fastmath={"contract"}, no_cpython_wrapper=True)
 """For functions that only passes call, which compile sooner without an entry from Python."""

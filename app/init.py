@@ -89,7 +89,7 @@ def _relative(address: str, folder: Path) -> str:
 
 def _entry_table(entry: FireEntry, folder: Path, problems: list[Problem]) -> str:
     notes = []
-    if entry.path:  # An activation is looked up when the study runs.
+    if path := entry.path:  # An activation is looked up when the study runs.
         fires, found = read_entry(entry)
         recent = fires["date"][fires["studied"]].dt.year >= FIRST_FIRE_YEAR
         if not recent.all():
@@ -101,7 +101,7 @@ def _entry_table(entry: FireEntry, folder: Path, problems: list[Problem]) -> str
                 fires, found = read_entry(entry)
         studied = fires[fires["studied"]]
         if studied.empty:
-            raise InputError(f"{redact(entry.path)}: {summary(fires)} Loosen the filters.")
+            raise InputError(f"{redact(path)}: {summary(fires)} Loosen the filters.")
         largest = studied.nlargest(5, "area_ha").itertuples()
         notes[:0] = [
             summary(fires),

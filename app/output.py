@@ -21,7 +21,7 @@ FORMAT = 1
 MANIFEST = "embercube.json"
 STAGING = re.compile(r"([\d.]+|c|.*\.(parquet|csv|json|tif|png|pdf|npz))#\d+")
 OUR_NAMES = (
-    *("cubes", "pixels.parquet", "nodata.parquet", "fires.parquet", "results", "maps", "models", "figures"),
+    *("cubes", "pixels.parquet", "nodata.parquet", "fires.parquet", "results", "maps", "figures"),
     *("stac", "state", "report.html"),
 )
 
