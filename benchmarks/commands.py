@@ -3,7 +3,7 @@
 Nothing was tuned to these inputs: ragged scars south of the equator, and a 24-band raster of 13 m pixels
 in Web Mercator with blocks of 208 pixels. Commands are timed cold; functions on a separate, running cluster.
 
-    python -m benchmarks.commands [cli] [python]
+    python -m benchmarks.commands [cli] [python] [demo]
 """
 
 import shutil
@@ -18,6 +18,7 @@ import rasterio
 import shapely
 from affine import Affine
 from scipy.ndimage import gaussian_filter
+from sklearn.model_selection import cross_val_score
 
 import embercube as ec
 from benchmarks import watch
@@ -41,7 +42,6 @@ source = "raster"
 path = "land.tif"
 embedding = true
 """
-SIZES = {"3 fires": 1, "30 fires": 10}
 
 
 def write_inputs(rows):
@@ -89,11 +89,22 @@ COMMANDS = {
     "query --like": "query run/out --like area.geojson --like-fire simulated-0 -o run/like.csv",
     "info": "info run/out",
     "verify": "verify run/out",
+    "run": "run study.toml --out run/whole",
 }
 
 
 def _cli(folder):
     return {name: watch.embercube(*line.split(), cwd=folder).seconds for name, line in COMMANDS.items()}
+
+
+def _rows(out):
+    table = pd.read_parquet(out / "pixels.parquet")
+    return table.filter(like="land_"), table["burned"], table.groupby(["fire", "block"]).ngroup()
+
+
+def _validate(out):
+    features, burned, blocks = _rows(out)
+    return cross_val_score(ec.Probe(), features, burned, groups=blocks, cv=ec.BlockKFold(), scoring="roc_auc")
 
 
 def _python(folder):
@@ -102,6 +113,7 @@ def _python(folder):
     with tempfile.TemporaryDirectory() as own, dask_cluster(Path(own, "cluster")) as (address, _):
         remote = {"scheduler": address, "progress": False}
         calls = {
+            "load_study": lambda: ec.load_study(study),
             "read_fires": lambda: ec.read_fires(folder / "fires.geojson"),
             "plan": lambda: ec.plan(study, out),
             "build": lambda: ec.build(study, out, **remote),
@@ -112,31 +124,48 @@ def _python(folder):
             "run, unchanged": lambda: ec.run(study, out, **remote),
             "backtest": lambda: ec.backtest(study, out, **remote),
             "map_area": lambda: ec.map_area(study, area, 2024, out, **remote),
+            "load_model": lambda: ec.load_model(next(out.glob("maps/**/model.zip"))),
+            "Probe, with BlockKFold": lambda: _validate(out),
+            "BlockKFold": lambda: list(ec.BlockKFold().split(*_rows(out))),
+            "map_cube, one fire": lambda: ec.map_cube(cube, ec.Probe().fit(*_rows(out)[:2])).compute(),
             "evaluate(table)": lambda: ec.evaluate(
                 out / "pixels.parquet", features, only="within,transfer", **remote
             ),
-            "open_cube, computed": lambda: ec.open_cube(cube).compute(),
+            "open_cube, one fire": lambda: ec.open_cube(cube).compute(),
             "query": lambda: ec.query(out, folder / "points.csv"),
             "polygon_stats": lambda: ec.polygon_stats(out, folder / "fires.geojson"),
             "similar": lambda: ec.similar(out, area, like_fire="simulated-0"),
+            "similarity_map": lambda: ec.similarity_map(
+                out, area, like_fire="simulated-0", to=folder / "run/like-{fire}.tif"
+            ),
+            "clip": lambda: ec.clip(out, area, to=folder / "run/clip-{fire}.tif"),
             "info": lambda: ec.info(out),
             "verify": lambda: ec.verify(out),
+            "run": lambda: ec.run(study, folder / "run/whole", **remote),
         }
         return {name: timed(call)[0] for name, call in calls.items()}
 
 
-def main(interfaces):
-    for interface in interfaces:
-        prefix, measure = {"cli": ("embercube ", _cli), "python": ("ec.", _python)}[interface]
-        times = []
-        for folder in map(write_inputs, SIZES.values()):
-            shutil.rmtree(folder / "run", ignore_errors=True)
-            (folder / "run").mkdir()
-            times.append(measure(folder))
-        for name, seconds in times[1].items():
-            small, large = SIZES
-            report(f"`{prefix}{name}`, {large}", seconds, "s", detail=f"{small}: {times[0][name]:.2g} s")
+def by_size(interface):
+    prefix, measure = {"cli": ("embercube ", _cli), "python": ("ec.", _python)}[interface]
+    times = []
+    for folder in map(write_inputs, (1, 10)):
+        shutil.rmtree(folder / "run", ignore_errors=True)
+        (folder / "run").mkdir()
+        times.append(measure(folder))
+    for name, seconds in times[1].items():
+        call, comma, remark = name.partition(",")
+        report(f"`{prefix}{call}`{comma}{remark}", seconds, "s", detail=f"3 fires: {times[0][name]:.2g} s")
+
+
+def demo():
+    """The commands that take no input."""
+    seconds, _ = timed(lambda: watch.embercube("--help"), repeats=3)
+    report("`embercube --help`", seconds, "s", at_most=0.5)
+    with tempfile.TemporaryDirectory() as folder:
+        report("`embercube demo`", watch.embercube("demo", cwd=folder).seconds, "s", detail="Six fires")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["cli", "python"])
+    for case in sys.argv[1:] or ["cli", "python", "demo"]:
+        demo() if case == "demo" else by_size(case)

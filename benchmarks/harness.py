@@ -1,6 +1,5 @@
 """What every benchmark shares: a timer, a folder for generated inputs and one way to report a figure."""
 
-import json
 import os
 import tempfile
 import time
@@ -10,6 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 FOLDER = Path(os.environ.get("EMBERCUBE_BENCHMARK_DIR", Path(tempfile.gettempdir()) / "embercube-benchmarks"))
+COLUMNS = ("What", "Figure", "Target", "Detail")
 
 
 def scratch(name: str) -> Path:
@@ -29,6 +29,10 @@ def timed(function: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
     return best, answer
 
 
+def row(*cells: str) -> str:
+    return "| " + " | ".join(cells) + " |"
+
+
 def report(
     what: str,
     value: float,
@@ -38,12 +42,10 @@ def report(
     at_least: float | None = None,
     at_most: float | None = None,
 ) -> None:
-    """Print one figure beside its target, and keep it for the table of `python -m benchmarks`."""
+    """Print one figure beside its target, as a row of `COLUMNS`."""
     target = "" if at_least is None else f"≥ {at_least:g}"
     target += "" if at_most is None else f"≤ {at_most:g}"
     met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
     figure = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-    row = [what, f"{figure} {unit}".replace(" ×", "×").strip(), target + ("" if met else " (missed)"), detail]
-    print("| " + " | ".join(row) + " |", flush=True)
-    with (scratch("figures") / "rows.jsonl").open("a") as rows:
-        rows.write(json.dumps(row) + "\n")
+    figure = f"{figure} {unit}".replace(" ×", "×").strip()
+    print(row(what, figure, target + ("" if met else " (missed)"), detail), flush=True)
