@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from affine import Affine
-from pyproj import Transformer
+from pyproj import CRS, Transformer
 from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError
@@ -106,18 +106,18 @@ class Window(NamedTuple):
         return reproject(outline, self.epsg, epsg)
 
 
-_transformers: dict[tuple[int | str, int | str], Transformer] = {}
+_transformers: dict[tuple[int | str | CRS, int | str], Transformer] = {}
 
 
-def transformer(source: int | str, target: int | str) -> Transformer:
+def transformer(source: int | str | CRS, target: int | str) -> Transformer:
     """Return a cached x, y transformer between two EPSG codes or CRS definitions."""
     if (source, target) not in _transformers:
         _transformers[source, target] = Transformer.from_crs(source, target, always_xy=True)
     return _transformers[source, target]
 
 
-def reproject(geometry: BaseGeometry, source: int | str, target: int | str) -> BaseGeometry:
-    """Move a geometry's vertices to another CRS."""
+def reproject(geometry: BaseGeometry, source: int | str | CRS, target: int | str) -> BaseGeometry:
+    """Move the vertices of a geometry, or of an array of them, to another CRS."""
     return shapely.transform(geometry, transformer(source, target).transform, interleaved=False)
 
 

@@ -20,7 +20,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pyogrio
-import pyproj
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
@@ -29,6 +28,7 @@ from embercube.cube.crs import Crs, parse_crs
 from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.fires.entry import BOX
 from embercube.cube.fires.geometry import batches, repair
+from embercube.cube.grid import reproject
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.transport import TooLarge
 
@@ -173,10 +173,9 @@ def to_lonlat(frame: gpd.GeoDataFrame, crs: Crs, label: str) -> gpd.GeoDataFrame
         )
     shapes = frame.geometry.to_numpy()
     if not stated.equals(4326, ignore_axis_order=True):
-        move = pyproj.Transformer.from_crs(stated, 4326, always_xy=True).transform
         shapes = shapes.copy()
         for batch in batches(shapes):
-            shapes[batch] = shapely.transform(shapes[batch], move, interleaved=False)
+            shapes[batch] = reproject(shapes[batch], stated, 4326)
     frame = frame.set_geometry(gpd.array.from_shapely(shapes, crs=4326), crs=4326)
     if (off := _off_globe(frame)).any():
         raise InputError(
