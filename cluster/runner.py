@@ -166,6 +166,8 @@ class Runner:
         # Dask blames a worker's death on every task that was queued there, so each gets a chance alone.
         suspects: list[T] = []
         yield from self._submit(function, Bundles(waiting), suspects)
+        if not suspects:
+            return
         guilty: list[T] = []
         yield from self._submit(function, Suspects(iter(suspects)), guilty)
         message = "the task killed several workers, most likely by memory. Give each more memory."
