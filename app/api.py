@@ -4,10 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from embercube.catalogue import write_catalogue
 from embercube.cube.errors import InputError
-from embercube.job import Job, new_runner, open_job
-from embercube.output import Output
 from embercube.pipeline import (
     MAP_NEEDS,
     result_of,
@@ -18,13 +15,14 @@ from embercube.pipeline import (
     warned,
 )
 from embercube.result import Result
-from embercube.study import Study
+from embercube.runs.job import Job, new_runner, open_job
+from embercube.runs.output import Out, Output
+from embercube.steps.catalogue import write_catalogue
+from embercube.study.file import Study, StudyLike
 
 if TYPE_CHECKING:
     import pandas as pd
 
-StudyLike = str | Path | Mapping[str, Any] | Study
-Out = str | Path | None
 CLUSTER_OPTIONS = ("workers", "memory", "scheduler", "progress", "dashboard", "runner")
 
 

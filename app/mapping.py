@@ -10,23 +10,22 @@ from typing import TYPE_CHECKING, Any
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from embercube.api import Out, StudyLike
 from embercube.cube.errors import InputError, nearest
-from embercube.cube.fires.names import slug
 from embercube.cube.maps.land import Land
-from embercube.job import Problem, log, open_job
-from embercube.output import fingerprint
-from embercube.pipeline import result_of, through_sample
+from embercube.cube.names import slug
+from embercube.maps.inputs import find_inputs, training_fires
+from embercube.pipeline import result_of, through_evaluate, through_sample
 from embercube.result import Result
-from embercube.steps.map_common import main_descriptor, parts_of
-from embercube.steps.map_inputs import find_inputs, training_fires
-from embercube.study import load_study
+from embercube.runs.job import Problem, log, open_job
+from embercube.runs.output import Out, fingerprint
+from embercube.study.descriptors import main_descriptor, parts_of
+from embercube.study.file import StudyLike, load_study
 
 if TYPE_CHECKING:
     import geopandas as gpd
     import pandas as pd
 
-    from embercube.models import Model
+    from embercube.maps.models import Model
 
 AreaLike = Any
 """A polygon file, "west,south,east,north" or four such numbers, a GeoDataFrame, or a shape in degrees."""
@@ -43,7 +42,7 @@ class AreaMap:
     problems: list[Problem]
 
     def __repr__(self) -> str:
-        from embercube.steps.map_record import notes
+        from embercube.maps.record import notes
 
         return "\n".join(
             [f"Map in {self.folder}", *notes(self.record), *(f"Failed: {p}" for p in self.problems)]
@@ -59,7 +58,7 @@ def backtest(
     **options: Any,
 ) -> Result:
     """Test maps made from each region's earlier fires on its later ones, into `out/results/backtest*`."""
-    from embercube.steps.backtest import backtest
+    from embercube.maps.backtest import backtest
 
     study = load_study(study)
     descriptor, learner = main_descriptor(study, descriptor), _learner(learner or study.map.learner)
@@ -103,9 +102,9 @@ def map_area(
     options
         Those of `run`.
     """
-    from embercube.models import Model, load_model
-    from embercube.steps import map_area as step
-    from embercube.steps.map_order import saved_order, training_order
+    from embercube.maps import area as step
+    from embercube.maps.models import Model, load_model
+    from embercube.maps.plan import saved_order, training_order
 
     study, latest = load_study(study), datetime.date.today().year + 1
     if year is None or not (str(year).isdigit() and 1900 <= int(year) <= latest):
@@ -135,7 +134,17 @@ def map_area(
             order = saved_order(job, name, year, inputs, model)
         else:
             through_sample(job)
-            order = training_order(job, name, year, inputs, fires, str(descriptor), str(learner), backtest)
+            order = training_order(
+                job,
+                name,
+                year,
+                inputs,
+                fires,
+                str(descriptor),
+                str(learner),
+                backtest,
+                lambda: through_evaluate(job, ["adaptation"])["adaptation"],
+            )
         record = step.map_area(job, order)
         table = None if polygons is None else step.sum_zones(job, order, polygons)
         for problem in job.problems:
@@ -153,7 +162,7 @@ def _frame(given: AreaLike, what: str) -> "gpd.GeoDataFrame":
     """Return polygons in degrees, with vertices close enough that their edges stay where they were drawn."""
     import geopandas as gpd
 
-    from embercube.cube.fires.vectors import read_areas
+    from embercube.cube.io.vectors import read_areas
 
     if isinstance(given, BaseGeometry | gpd.GeoSeries):
         given = gpd.GeoDataFrame(

@@ -5,11 +5,11 @@ from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from embercube.analysis.experiments import split_names
-from embercube.catalogue import write_catalogue
-from embercube.job import Job, log
-from embercube.recipe import find_recipes
 from embercube.result import Result
-from embercube.steps import outdated
+from embercube.runs import outdated
+from embercube.runs.job import Job, log
+from embercube.runs.recipe import find_recipes
+from embercube.steps.catalogue import write_catalogue
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +38,7 @@ def through_sample(job: Job, search: bool = False) -> None:
     through_build(job, search)
     sample(job)
     if job.output.stamped("results/backtest"):
-        from embercube.steps.backtest import drop_stale
+        from embercube.maps.backtest import drop_stale
 
         drop_stale(job)
 
@@ -65,7 +65,7 @@ def through_evaluate(
     if outdated.check(job):
         write_catalogue(job)
     if BACKTEST in names:
-        from embercube.steps.backtest import backtest
+        from embercube.maps.backtest import backtest
 
         return tables | backtest(job)
     stamp = job.output.stamped("results/backtest") or {"files": ()}
@@ -76,8 +76,8 @@ def through_evaluate(
 def through_map(
     job: Job, only: str | Sequence[str] | None, lightgbm: bool = False, search: bool = False
 ) -> Tables:
-    from embercube.steps.map_common import main_descriptor
     from embercube.steps.map_fires import map_fires
+    from embercube.study.descriptors import main_descriptor
 
     main_descriptor(job.study)
     tables = through_evaluate(job, only, lightgbm, search, () if job.study.table_only else MAP_NEEDS)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from embercube.job import Job, Problem
+from embercube.runs.job import Job, Problem
 
 if TYPE_CHECKING:
     import pandas as pd

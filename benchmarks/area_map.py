@@ -19,8 +19,8 @@ from embercube.cube.grid import TILE, Window
 from embercube.cube.sources.base import Request
 from embercube.demo.degree_files import write_worldcover
 from embercube.demo.tessera_files import quantise, write_tessera
-from embercube.models import load_model
-from embercube.study import load_study
+from embercube.maps.models import load_model
+from embercube.study.file import load_study
 
 AREA = Window.around(32634, (450_000, 4_150_000, 550_000, 4_250_000))
 STUDY = """

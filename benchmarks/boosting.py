@@ -6,11 +6,11 @@ from sklearn.model_selection import GridSearchCV
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import report, timed
-from benchmarks.simulated_fires import FEATURES, simulated_fire
-from embercube.analysis.boosting import FIXED, LEAVES, ROUNDS, tune_boosting
-from embercube.analysis.folds import Folds
-from embercube.analysis.sample import Sample
-from embercube.analysis.tuning import INNER_FOLDS, InnerFolds
+from embercube.analysis.protocol.boosting import FIXED, LEAVES, ROUNDS, tune_boosting
+from embercube.analysis.protocol.sample import Sample
+from embercube.analysis.protocol.tuning import INNER_FOLDS, InnerFolds
+from embercube.analysis.stats.folds import Folds
+from tests.support.simulated_fires import FEATURES, simulated_fire
 
 
 def main() -> None:

@@ -5,10 +5,10 @@ from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import report, timed
-from benchmarks.simulated_fires import FEATURES, simulated_fire
-from embercube.analysis.intervals import resample_counts, weighted_aucs
-from embercube.analysis.sample import Sample
-from embercube.analysis.solver import fit_logistic
+from embercube.analysis.models.solver import fit_logistic
+from embercube.analysis.protocol.sample import Sample
+from embercube.analysis.stats.intervals import resample_counts, weighted_aucs
+from tests.support.simulated_fires import FEATURES, simulated_fire
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ from sklearn.model_selection import cross_val_score
 import embercube as ec
 from benchmarks import watch
 from benchmarks.harness import report, scratch, timed
-from tests.app.processes import dask_cluster
+from tests.support.processes import dask_cluster
 
 X, Y, STEP = -7_930_000, -3_930_000, 2600
 STUDY = """simulated = true

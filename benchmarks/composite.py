@@ -21,13 +21,13 @@ from odc.geo.geobox import GeoBox
 
 import embercube as ec
 from benchmarks.harness import report, timed
-from benchmarks.simulated_scenes import CORES, FOLDER, Site, blocks_needed, decode, prepare
 from benchmarks.watch import peak_gigabytes
 from embercube.cluster.embedded import embedded_client
 from embercube.cube.grid import reproject
 from embercube.cube.sources.sentinel2.kernel import AT_10M, QUANTILES, summarise
 from embercube.cube.sources.sentinel2.placement import pack
-from tests.servers.files import FileServerProcess
+from tests.support.servers.files import FileServerProcess
+from tests.support.simulated_scenes import CORES, FOLDER, Site, blocks_needed, decode, prepare
 
 INDICES = {"ndvi": "B04", "ndmi": "B11", "nbr": "B12"}
 MARGIN_M = 1000

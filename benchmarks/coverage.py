@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import ndtr
 
 from benchmarks.harness import report
-from embercube.analysis.folds import Folds
-from embercube.analysis.intervals import Resampling, weighted_aucs
-from embercube.analysis.solver import fit_logistic
+from embercube.analysis.models.solver import fit_logistic
+from embercube.analysis.stats.folds import Folds
+from embercube.analysis.stats.intervals import Resampling, weighted_aucs
 
 BLOCKS, ROWS, BLOCK_SPREAD = 60, 50, 0.5
 EFFECT = np.array([0.9, 0.6, 0.3, 0.0])

@@ -25,14 +25,14 @@ import embercube as ec
 from benchmarks.harness import report, scratch, timed
 from benchmarks.watch import peak_gigabytes
 from embercube.cluster.embedded import embedded_client
-from embercube.cube.fill import cube_window
+from embercube.cube.cube_grid import cube_window
 from embercube.cube.grid import TILE, Window
 from embercube.cube.sources.base import Request
 from embercube.cube.sources.registry import source_class
 from embercube.demo.alphaearth_files import write_alphaearth
 from embercube.demo.tessera_files import write_tessera
 from embercube.zarr_store.cube import Cube
-from tests.servers.files import FileServerProcess
+from tests.support.servers.files import FileServerProcess
 
 FOLDER = scratch("embeddings")
 AREA = Window(32634, -412 * TILE, 50 * TILE, -408 * TILE, 52 * TILE)

@@ -16,7 +16,7 @@ import shapely
 from benchmarks.harness import report, scratch, timed
 from embercube.cube.fires.load import load_fires
 from embercube.cube.fires.read import make_entry
-from embercube.tables import read_table
+from embercube.tables.read import read_table
 
 
 def perimeters(count: int, vertices: int, suffix: str) -> Path:

@@ -10,14 +10,14 @@ import numpy as np
 from scipy.stats import binomtest
 
 from benchmarks.harness import report, scratch, timed
-from embercube.analysis.sample import Features
-from embercube.cube.label_settings import LabelSettings
-from embercube.cube.labels import Scar
-from embercube.cube.placements import draw_placements
-from embercube.cube.sample import draw_tiles, feature_columns, final_tables
+from embercube.analysis.protocol.sample import Features
+from embercube.cube.sampling.labels import Scar
+from embercube.cube.sampling.placements import draw_placements
+from embercube.cube.sampling.sample import draw_tiles, feature_columns, final_tables
+from embercube.cube.sampling.settings import LabelSettings
 from embercube.zarr_store.layer import Layer
-from tests.analysis.scars import EPSG, blob, rejection_rates, smooth, write_cube
-from tests.analysis.simulated import evaluate
+from tests.support.samples import evaluate
+from tests.support.scars import EPSG, blob, rejection_rates, smooth, write_cube
 
 RATES = {
     "size": ("no signal", None, 400, {"at_most": 7.5}),

@@ -8,11 +8,11 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import report, timed
-from benchmarks.simulated_fires import FEATURES, simulated_fire
-from embercube.analysis.folds import Folds
-from embercube.analysis.metrics import auc, aucs
-from embercube.analysis.sample import Sample
-from embercube.analysis.solver import fit_logistic
+from embercube.analysis.models.solver import fit_logistic
+from embercube.analysis.protocol.sample import Sample
+from embercube.analysis.stats.folds import Folds
+from embercube.analysis.stats.metrics import auc, aucs
+from tests.support.simulated_fires import FEATURES, simulated_fire
 
 SOLVERS = ("newton-cholesky", "lbfgs", "newton-cg", "liblinear")
 

@@ -21,16 +21,17 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import report, scratch, timed
 from benchmarks.probes import peer_fit
-from benchmarks.simulated_fires import FEATURES, simulated_fire
-from embercube.analysis import learner, tuning
-from embercube.analysis.metrics import auc
-from embercube.analysis.protocol import Evaluation, run_protocol
-from embercube.analysis.sample import Fire
-from embercube.analysis.settings import Settings
-from embercube.analysis.solver import fit_logistic
+from embercube.analysis.models import learner
+from embercube.analysis.models.solver import fit_logistic
+from embercube.analysis.protocol import tuning
+from embercube.analysis.protocol.run import Evaluation, run_protocol
+from embercube.analysis.protocol.sample import Fire
+from embercube.analysis.protocol.settings import Settings
+from embercube.analysis.stats.metrics import auc
 from embercube.cluster.runner import InlineRunner, Runner
 from embercube.steps.evaluate import Folder
 from embercube.zarr_store.location import Location
+from tests.support.simulated_fires import FEATURES, simulated_fire
 
 EXPERIMENTS = "within buffers bootstrap models ablations transfer adaptation weights rank forecast describe"
 SHARE = 0.01

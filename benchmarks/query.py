@@ -19,7 +19,7 @@ from benchmarks.harness import report, scratch, timed
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.grid import transformer
 from embercube.cube.sources.base import Found, Source, Tile
-from embercube.queries import query, similar
+from embercube.queries.functions import query, similar
 from embercube.zarr_store.layer import Layer
 
 EPSG, X, Y = 32634, 512_000, 4_198_400

@@ -14,12 +14,12 @@ from threadpoolctl import threadpool_limits
 
 import embercube as ec
 from benchmarks.harness import report, scratch, timed
-from embercube.analysis.solver import fit_logistic
-from embercube.cube.fill import store_grid
+from embercube.analysis.models.solver import fit_logistic
+from embercube.cube.cube_grid import store_grid
 from embercube.cube.grid import TILE, Window
 from embercube.cube.maps.stored import Band, score_tile
 from embercube.demo.tessera_files import quantise
-from embercube.models import as_linear
+from embercube.maps.models import as_linear
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import VALUES, Layer

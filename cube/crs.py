@@ -1,10 +1,14 @@
 """A coordinate reference system that a user names."""
 
+import re
+
 import pyproj
 
 from embercube.cube.errors import InputError
 
 Crs = str | int | pyproj.CRS | None
+BOX = re.compile(r"[\s\d.,;+\-\[\]()]+")
+"""Text that holds only numbers, as west, south, east, north does."""
 
 
 def parse_crs(crs: Crs) -> pyproj.CRS:

@@ -7,7 +7,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.offline"]
+pytest_plugins = ["tests.support.offline"]
 
 
 @pytest.fixture(scope="session")

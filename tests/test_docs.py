@@ -12,13 +12,13 @@ import typer.main
 from typer.testing import CliRunner
 
 import embercube as ec
-from embercube import job
-from embercube.analysis.settings import Settings
+from embercube.analysis.protocol.settings import Settings
 from embercube.cli import application
 from embercube.cluster.runner import InlineRunner
+from embercube.runs import job
 from embercube.steps.evaluate import with_options
-from tests import manual
-from tests.manual import PAGES, ROOT, blocks, commands
+from tests.support import manual
+from tests.support.manual import PAGES, ROOT, blocks, commands
 
 TESTED_ELSEWHERE = ("adding-a-descriptor.md",)
 CLI = typer.main.get_command(application())

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from embercube.analysis.case import Case
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.folds import Folds
-from embercube.analysis.metrics import aucs
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.stats.folds import Folds
+from embercube.analysis.stats.metrics import aucs
 
 TABLES = {"ablations": ["fire", "descriptor", "variant", "allocation", "fold", "auc", "change", "added_rows"]}
 

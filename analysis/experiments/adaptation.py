@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from embercube.analysis.case import Case, shared
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.metrics import aucs
-from embercube.analysis.pool import Rows
+from embercube.analysis.protocol.case import Case, shared
+from embercube.analysis.protocol.pool import Rows
+from embercube.analysis.stats.metrics import aucs
 
 APART = True
 COLUMNS = ["fire", "descriptor", "training", "blocks", "draw", "auc", "local_rows", "redraws"]

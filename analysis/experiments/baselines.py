@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from embercube.analysis.case import ONE_REGION, Case
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.kinds import from_source, land_cover
-from embercube.analysis.learner import Fits
+from embercube.analysis.models.learner import Fits
+from embercube.analysis.protocol.case import ONE_REGION, Case
+from embercube.analysis.protocol.kinds import from_source, land_cover
 
 TABLES = {"baselines": ["fire", "baseline", "descriptor", "within_auc", "held_out_auc", "held_out_fold_auc"]}
 KNOTS = 5

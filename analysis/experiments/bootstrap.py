@@ -4,9 +4,9 @@ from itertools import combinations
 
 import numpy as np
 
-from embercube.analysis.case import Case
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.intervals import Resampling, weighted_aucs
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.stats.intervals import Resampling, weighted_aucs
 
 _INTERVALS = ["low", "high", "bootstrap_low", "bootstrap_high"]
 TABLES = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from embercube.analysis.case import Case
+from embercube.analysis.protocol.case import Case
 
 APART = True
 TABLES = {"buffers": ["fire", "descriptor", "buffer_m", "allocation", "fold", "auc", "removed_share"]}

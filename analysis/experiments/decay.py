@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from embercube.analysis.case import Case
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.geo import kilometres
-from embercube.analysis.intervals import LEVEL, resample_counts
-from embercube.analysis.metrics import auc
-from embercube.analysis.seeds import stream
-from embercube.analysis.study import Study
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.study import Study
+from embercube.analysis.stats.geo import kilometres
+from embercube.analysis.stats.intervals import LEVEL, resample_counts
+from embercube.analysis.stats.metrics import auc
+from embercube.analysis.stats.seeds import stream
 
 PAIRS = True
 _PAIR = ["source", "target", "descriptor", "auc"]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from embercube.analysis.case import Case
-from embercube.analysis.components import Components
-from embercube.analysis.kinds import class_maps
-from embercube.analysis.pool import thin
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.kinds import class_maps
+from embercube.analysis.protocol.pool import thin
+from embercube.analysis.stats.components import Components
 
 TABLES = {
     "describe": ["fire", "descriptor", "cover", "burned", "controls", "separation", "cosine"],

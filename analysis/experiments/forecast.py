@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from embercube.analysis.case import Case
-from embercube.analysis.crew import Trained
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.experiments import adaptation
-from embercube.analysis.study import Study
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.crew import Trained
+from embercube.analysis.protocol.study import Study
 
 TABLES = {
     "forecast": [

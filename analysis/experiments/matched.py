@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from embercube.analysis.case import Case
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.intervals import block_wins
-from embercube.analysis.kinds import land_cover
-from embercube.analysis.metrics import aucs
-from embercube.analysis.solver import fit_logistic
+from embercube.analysis.models.solver import fit_logistic
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.kinds import land_cover
+from embercube.analysis.stats.intervals import block_wins
+from embercube.analysis.stats.metrics import aucs
 
 TABLES = {
     "matched": ["fire", "descriptor", "auc", "unmatched_auc", "burned_share", "splits", "converged"],

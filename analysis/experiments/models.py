@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from embercube.analysis.boosting import tune_boosting
-from embercube.analysis.case import Case
-from embercube.analysis.metrics import auc
-from embercube.analysis.tuning import inner_blocks, inner_fires, tune_held_out, tune_logistic
+from embercube.analysis.protocol.boosting import tune_boosting
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.tuning import inner_blocks, inner_fires, tune_held_out, tune_logistic
+from embercube.analysis.stats.metrics import auc
 
 TABLES = {
     "models": ["fire", "descriptor", "model", "scope", "allocation", "fold", "auc", "inner_auc", "setting"]

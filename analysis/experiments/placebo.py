@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from embercube.analysis.case import Case
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.folds import Folds
-from embercube.analysis.kinds import from_source
-from embercube.analysis.metrics import aucs
-from embercube.analysis.patches import draw_patches, evenly_dense
-from embercube.analysis.study import Study
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.kinds import from_source
+from embercube.analysis.protocol.study import Study
+from embercube.analysis.stats.folds import Folds
+from embercube.analysis.stats.metrics import aucs
+from embercube.analysis.stats.patches import draw_patches, evenly_dense
 
 ALONE = True
 _TEST = ("p_value", "placebo_low", "placebo_high", "placebos", "method")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from embercube.analysis.case import Case
-from embercube.analysis.components import Components
-from embercube.analysis.metrics import auc
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.stats.components import Components
+from embercube.analysis.stats.metrics import auc
 
 APART = True
 TABLES = {

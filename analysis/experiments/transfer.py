@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from embercube.analysis.case import Case
-from embercube.analysis.crew import Trained
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.linear import LinearFits
-from embercube.analysis.saved import dump_probes, probe_path
-from embercube.analysis.tuning import tune_held_out
+from embercube.analysis.models.linear import LinearFits
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.crew import Trained
+from embercube.analysis.protocol.saved import dump_probes, probe_path
+from embercube.analysis.protocol.tuning import tune_held_out
 
 PAIRS = True
 TABLES = {

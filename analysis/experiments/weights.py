@@ -4,9 +4,9 @@ from typing import cast
 
 import numpy as np
 
-from embercube.analysis.case import Case
-from embercube.analysis.linear import LinearFits, project
-from embercube.analysis.metrics import aucs
+from embercube.analysis.models.linear import LinearFits, project
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.stats.metrics import aucs
 
 PAIRS = True
 TABLES = {

@@ -5,9 +5,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from embercube.analysis.case import Case
-from embercube.analysis.linear import LinearFits
-from embercube.analysis.saved import dump_probes, probe_path, scores_path
+from embercube.analysis.models.linear import LinearFits
+from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.saved import dump_probes, probe_path, scores_path
 
 TABLES = {
     "within": ["fire", "descriptor", "allocation", "fold", "auc", "burned", "controls", "converged"],

@@ -63,8 +63,8 @@ def print_summary(summary: "pd.DataFrame", simulated: bool) -> None:
 
 def print_outdated(out: str) -> None:
     """Say where a page or map has gone that no longer holds."""
-    from embercube.output import Output
-    from embercube.steps import outdated
+    from embercube.runs import outdated
+    from embercube.runs.output import Output
 
     if names := outdated.waiting(Output.of(out)):
         print(

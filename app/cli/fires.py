@@ -9,7 +9,9 @@ from embercube.cli.options import Json, print_json, print_table
 from embercube.cube.errors import InputError
 
 if TYPE_CHECKING:
-    from embercube.cube.fires.rows import Problem
+    from embercube.cube.fires.rows import BadRow
+
+    pass
 
 _READING, _FILTERS = "Reading", "Filters"
 
@@ -55,7 +57,7 @@ def entry_options(arguments: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in given.items() if value or isinstance(value, float)}
 
 
-def report_problems(problems: "list[Problem]") -> None:
+def report_problems(problems: "list[BadRow]") -> None:
     """Print the unusable rows, and exit with status 1 if the filters would have kept any."""
     from embercube.cube.fires.read import describe
 

@@ -14,7 +14,7 @@ def info(out: Cubes, as_json: Json = False) -> None:
     """Describe an output or a cube."""
     from rich.filesize import decimal
 
-    from embercube import describe
+    from embercube.queries import info as describe
 
     facts = describe.info(out)
     if as_json:

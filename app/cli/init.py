@@ -33,7 +33,7 @@ def init(
     """Write a commented study for perimeter files or activation codes. Never overwrites a file."""
     options = reading.entry_options(locals())
 
-    from embercube.init import write_study
+    from embercube.study.template import write_study
 
     problems = write_study(sources, out, **options)
     print(f"Wrote {out}. See what it will cost with: embercube plan {shlex.quote(str(out))}")

@@ -74,7 +74,7 @@ def map_(
         _close_fires(ec.map(study, out, table_only=table_only, **cluster))
         return
     from embercube.mapping import map_area
-    from embercube.steps.map_record import notes
+    from embercube.maps.record import notes
 
     result = map_area(
         study, area, out=out, backtest=not no_backtest, table_only=table_only, **given, **cluster
@@ -99,7 +99,7 @@ def backtest(
 ) -> None:
     """Test maps made from each region's earlier fires on its later ones."""
     from embercube import mapping
-    from embercube.reporting.backtest import verdict
+    from embercube.maps.verdict import verdict
 
     result = mapping.backtest(
         study, out, descriptor=descriptor, learner=learner, table_only=table_only, **cluster

@@ -68,8 +68,8 @@ def query(
     ] = "-",
 ) -> None:
     """Read points, areas, statistics or similar pixels from cubes."""
-    from embercube import queries
-    from embercube.query_files import RASTERS, STDOUT, suffix
+    from embercube.queries import functions as queries
+    from embercube.queries.files import RASTERS, STDOUT, suffix
 
     places = {"--point": point, "--points": points, "--box": box, "--polygons": polygons}
     given = [flag for flag, value in places.items() if value is not None]

@@ -65,7 +65,7 @@ root = "terrain"
 """
 
 
-class Fire(NamedTuple):
+class SimulatedFire(NamedTuple):
     name: str
     date: str
     hectares: float
@@ -77,21 +77,21 @@ class Region(NamedTuple):
     lon: float
     lat: float
     seed: int
-    fires: list[Fire]
+    fires: list[SimulatedFire]
 
 
 REGIONS = [
-    Region(27.9, 36.1, 6, [Fire("sim-lakes", "2023-07-18", 480, 160)]),
-    Region(25.9, 41.0, 1, [Fire("sim-forest", "2023-08-19", 600, 230)]),
-    Region(-16.5, 28.35, 2, [Fire("sim-ridge", "2023-08-15", 450, 300)]),
-    Region(-6.4, 40.3, 3, [Fire("sim-sierra", "2023-05-17", 450, 200)]),
+    Region(27.9, 36.1, 6, [SimulatedFire("sim-lakes", "2023-07-18", 480, 160)]),
+    Region(25.9, 41.0, 1, [SimulatedFire("sim-forest", "2023-08-19", 600, 230)]),
+    Region(-16.5, 28.35, 2, [SimulatedFire("sim-ridge", "2023-08-15", 450, 300)]),
+    Region(-6.4, 40.3, 3, [SimulatedFire("sim-sierra", "2023-05-17", 450, 200)]),
     Region(
         23.7,
         38.15,
         4,
         [
-            Fire("sim-hills-2023", "2023-08-22", 400, 190, (-2100, 200)),
-            Fire("sim-hills-2024", "2024-08-11", 450, 170, (2100, -200)),
+            SimulatedFire("sim-hills-2023", "2023-08-22", 400, 190, (-2100, 200)),
+            SimulatedFire("sim-hills-2024", "2024-08-11", 450, 170, (2100, -200)),
         ],
     ),
 ]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import pandas as pd
 from scipy.special import stdtrit
 
-from embercube.analysis.overview import mean_by
-from embercube.reporting import backtest
+from embercube.analysis.protocol.overview import mean_by
+from embercube.maps import verdict as backtest
 from embercube.reporting.findings import Findings, count
 
 FEWEST_FIRES = 3

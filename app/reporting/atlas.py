@@ -10,9 +10,9 @@ import shapely
 from PIL import ImageColor
 
 from embercube.cube.grid import PIXEL_M, StudyArea, Window
-from embercube.output import Output
 from embercube.reporting.findings import COLOURS
 from embercube.reporting.pictures import Lattice, as_data_uri, component_colours, thinned
+from embercube.runs.output import Output
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import VALUES
 

@@ -1,13 +1,11 @@
 """What a figure shows, as a small tidy table that travels to a worker to be drawn."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 import pandas as pd
 
 from embercube.reporting.findings import Style
-from embercube.zarr_store.location import Location
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +44,6 @@ class Chart:
     """Whether each panel of dots has its own axis, with no line."""
     diagonal: bool = False
     """Whether curves are shown against y = x."""
-
-    def write(self, files: Mapping[str, Location], styles: Mapping[str, Style], simulated: bool) -> bytes:
-        """Draw the figure into files, given by suffix, and return the PNG. Only this loads Matplotlib."""
-        from embercube.reporting.drawing import render
-
-        drawn = render(self, styles, simulated)
-        for suffix, file in files.items():
-            file.write(drawn[suffix])
-        return drawn["png"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from embercube.analysis.overview import mean_by
+from embercube.analysis.protocol.overview import mean_by
 
 if TYPE_CHECKING:
-    from embercube.job import Job
+    from embercube.runs.job import Job
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#222222", "#56B4E9", "#999999")
 """After Okabe and Ito's palette, which readers with any common colour blindness can tell apart."""

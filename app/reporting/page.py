@@ -9,14 +9,14 @@ from typing import Any
 import pandas as pd
 
 from embercube.cube.grid import PIXEL_M
-from embercube.job import Job
 from embercube.reporting import record
 from embercube.reporting.answers import answers
 from embercube.reporting.charts import Section
 from embercube.reporting.findings import Findings, count
 from embercube.reporting.markup import render
-from embercube.steps.map_common import RESEARCH_ONLY
-from embercube.study import public
+from embercube.runs.job import Job
+from embercube.runs.statements import RESEARCH_ONLY
+from embercube.study.file import public
 
 
 def page(

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from embercube.job import Job
 from embercube.reporting.findings import Findings
-from embercube.steps.map_common import perimeter_credits
+from embercube.runs.job import Job
+from embercube.runs.statements import perimeter_credits
 
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 LIBRARIES = (

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from embercube.reporting.backtest import verdict
+from embercube.maps.verdict import verdict
 from embercube.reporting.charts import Chart, Section
 from embercube.reporting.findings import Findings, over_fires
 from embercube.reporting.layouts import OVER_FIRES, SCOPES, matrix, per_fire, stack, wide

@@ -11,11 +11,11 @@ from rich.filesize import decimal
 
 from embercube.cube.batches import batches
 from embercube.cube.errors import InputError
-from embercube.cube.fill import Order, fill_each
+from embercube.cube.fill import TileRequest, fill_each
 from embercube.cube.grid import Window
-from embercube.job import Job
-from embercube.output import Output
-from embercube.recipe import Recipe, inputs_of, recorded_inputs, require_readable
+from embercube.runs.job import Job
+from embercube.runs.output import Output
+from embercube.runs.recipe import Recipe, inputs_of, recorded_inputs, require_readable
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.cube import Cell
 from embercube.zarr_store.layer import Layer
@@ -100,7 +100,7 @@ def _tasks(job: Job, work: Work) -> dict[Task, list[str]]:
             if source is None:
                 fill = partial(recipes[0].labelling.fill, recipes[0].cube, *wanted.values())
             else:
-                orders = [Order(r.cube, r.found[name], wanted[r.fire.slug]) for r in recipes]
+                orders = [TileRequest(r.cube, r.found[name], wanted[r.fire.slug]) for r in recipes]
                 fill = partial(fill_each, name, source, orders)
             tasks[fill] = list(wanted)
     return tasks

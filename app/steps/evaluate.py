@@ -10,20 +10,20 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-import embercube
-from embercube.analysis import saved
 from embercube.analysis.errors import BadInput
 from embercube.analysis.experiments import NAMES
-from embercube.analysis.protocol import Evaluation, run_protocol
-from embercube.analysis.sample import Features, Fire
-from embercube.analysis.settings import Settings
-from embercube.analysis.tasks import FAILED, Report
+from embercube.analysis.protocol import saved
+from embercube.analysis.protocol.run import Evaluation, run_protocol
+from embercube.analysis.protocol.sample import Features, Fire
+from embercube.analysis.protocol.settings import Settings
+from embercube.analysis.protocol.tasks import FAILED, Report
 from embercube.cube.errors import InputError, nearest
-from embercube.cube.sample import feature_columns
-from embercube.job import Job, Problem
-from embercube.output import Output, fingerprint
-from embercube.steps.map_common import parts_of
+from embercube.cube.sampling.sample import feature_columns
+from embercube.runs.job import Job, Problem
+from embercube.runs.output import Output, fingerprint
 from embercube.steps.placements import placements_of
+from embercube.study.descriptors import parts_of
+from embercube.version import VERSION
 from embercube.zarr_store.location import Location, redact
 
 OVERVIEW = "results/overview"
@@ -115,7 +115,7 @@ def evaluation_key(job: Job) -> str:
     )
     settings = job.study.evaluate.model_dump(exclude={"only", "lightgbm"})
     columns = list(study_features(job).columns.items())
-    return fingerprint(embercube.__version__, fires, columns, settings, job.study.seed, job.study.table_only)
+    return fingerprint(VERSION, fires, columns, settings, job.study.seed, job.study.table_only)
 
 
 def with_options(settings: Settings, **options: Any) -> Settings:

@@ -15,18 +15,18 @@ import pandas as pd
 
 from embercube.analysis.errors import BadInput
 from embercube.analysis.experiments import NAMES
-from embercube.analysis.protocol import run_protocol
-from embercube.analysis.sample import Fire
-from embercube.analysis.settings import Settings
-from embercube.analysis.shelf import MemoryShelf, Shelf
-from embercube.analysis.table import labels, match_features, per_fire, pixel_table
+from embercube.analysis.protocol.run import run_protocol
+from embercube.analysis.protocol.sample import Fire
+from embercube.analysis.protocol.settings import Settings
+from embercube.analysis.protocol.shelf import MemoryShelf, Shelf
+from embercube.analysis.protocol.table import labels, match_features, per_fire, pixel_table
 from embercube.cluster.runner import InlineRunner, Runner
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.dates import read_dates
-from embercube.cube.fires.names import file_key, slug
 from embercube.cube.fires.schemas import find_column
-from embercube.output import Output
+from embercube.cube.names import file_key, slug
 from embercube.result import Result
+from embercube.runs.output import Output
 from embercube.steps.evaluate import (
     OVERVIEW,
     Folder,
@@ -37,7 +37,7 @@ from embercube.steps.evaluate import (
     scratch_in,
     with_options,
 )
-from embercube.tables import LAT, LON, read_table
+from embercube.tables.read import LAT, LON, read_table
 from embercube.zarr_store.location import Location
 
 ALIASES = {

@@ -7,19 +7,20 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from embercube.analysis.saved import Probes
+from embercube.analysis.protocol.saved import Probes
 from embercube.cube.batches import batches
 from embercube.cube.grid import Window
 from embercube.cube.maps.geotiff import Sheet, write_cog
 from embercube.cube.maps.linear import Linear
 from embercube.cube.maps.parts import Parts, begin
 from embercube.cube.maps.stored import Band, score_tile
-from embercube.job import Fire, Job
-from embercube.models import as_linear
-from embercube.output import fingerprint
-from embercube.steps import outdated
+from embercube.maps.models import as_linear
+from embercube.runs import outdated
+from embercube.runs.job import Fire, Job
+from embercube.runs.output import fingerprint
+from embercube.runs.statements import perimeter_credits, statements
 from embercube.steps.evaluate import load_probes
-from embercube.steps.map_common import main_descriptor, perimeter_credits, statements
+from embercube.study.descriptors import main_descriptor
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Layer
 from embercube.zarr_store.location import Location

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from embercube.analysis.errors import Unsupported
-from embercube.cube.label_settings import LabelSettings
-from embercube.cube.labels import Scar
-from embercube.cube.placements import NoPlacement, Placement, draw_placements
-from embercube.job import Fire, Job
+from embercube.cube.sampling.labels import Scar
+from embercube.cube.sampling.placements import NoPlacement, Placement, draw_placements
+from embercube.cube.sampling.settings import LabelSettings
+from embercube.runs.job import Fire, Job
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.location import Location
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from embercube.cube.errors import InputError
-from embercube.cube.sample import feature_columns
-from embercube.job import Job, default_output, new_job, new_runner
-from embercube.output import Output
-from embercube.recipe import Recipe, find_recipes
+from embercube.cube.sampling.sample import feature_columns
+from embercube.runs.job import Job, default_output, new_job, new_runner
+from embercube.runs.output import Output
+from embercube.runs.recipe import Recipe, find_recipes
 from embercube.steps.build import free_bytes, needed_bytes, stored_bytes
-from embercube.study import Study, load_study
+from embercube.study.file import Study, load_study
 from embercube.zarr_store import lifecycle
 
 FIXED_COLUMNS_BYTES = 40

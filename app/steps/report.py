@@ -8,17 +8,18 @@ from typing import Any
 
 import pandas as pd
 
-import embercube
-from embercube.job import Job
-from embercube.output import fingerprint
 from embercube.reporting.atlas import Plate, in_batches, write_plates
 from embercube.reporting.charts import Chart
-from embercube.reporting.findings import Findings
+from embercube.reporting.findings import Findings, Style
 from embercube.reporting.page import page
 from embercube.reporting.record import count_columns
 from embercube.reporting.sections import chapters
-from embercube.steps import outdated
-from embercube.steps.map_common import main_descriptor, parts_of
+from embercube.runs import outdated
+from embercube.runs.job import Job
+from embercube.runs.output import fingerprint
+from embercube.study.descriptors import main_descriptor, parts_of
+from embercube.version import VERSION
+from embercube.zarr_store.location import Location
 
 PAGE = "report.html"
 SUFFIXES = ("png", "pdf")
@@ -64,7 +65,7 @@ def _draw(
     }
     for name, chart in charts.items():
         files = {suffix: output / f"figures/{name}.{suffix}" for suffix in SUFFIXES}
-        tasks[partial(chart.write, files, found.styles, job.study.simulated)] = name
+        tasks[partial(_write_figure, chart, files, found.styles, job.study.simulated)] = name
 
     figures, failed = {}, set()
     for outcome in job.runner.map(operator.call, tasks, label="Drawing the report"):
@@ -80,6 +81,18 @@ def _draw(
         else:
             job.report_problem(f"figure {subject}", "report", outcome.error)
     return figures, {plate.slug: output.read_json(plate.path) for plate in plates if plate not in failed}
+
+
+def _write_figure(
+    chart: Chart, files: Mapping[str, Location], styles: Mapping[str, Style], simulated: bool
+) -> bytes:
+    """Draw a figure into files, given by suffix, and return the PNG. Only this loads Matplotlib."""
+    from embercube.reporting.drawing import render
+
+    drawn = render(chart, styles, simulated)
+    for suffix, file in files.items():
+        file.write(drawn[suffix])
+    return drawn["png"]
 
 
 def _digest(table: pd.DataFrame) -> str:
@@ -125,5 +138,5 @@ def _plates(job: Job, found: Findings) -> dict[Plate, str]:
         )
         mapped = plate.score and (job.output.stamped(f"maps/{fire.slug}") or {}).get("key")
         settings = vars(plate) | {"output": None, "area": None}
-        plates[plate] = fingerprint(embercube.__version__, settings, job.samples[fire.slug].key, mapped)
+        plates[plate] = fingerprint(VERSION, settings, job.samples[fire.slug].key, mapped)
     return plates

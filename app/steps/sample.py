@@ -9,12 +9,12 @@ from typing import Any
 from embercube.cube.batches import batches
 from embercube.cube.errors import InputError
 from embercube.cube.grid import Window
-from embercube.cube.label_settings import LabelSettings
-from embercube.cube.sample import Draw, combine, draw_tiles, final_tables, shortfall
-from embercube.cube.table_only import draw_from_sources
-from embercube.job import Job, Sample
-from embercube.output import Output, fingerprint
-from embercube.recipe import Recipe, inputs_of, require_readable
+from embercube.cube.sampling.sample import Draw, combine, draw_tiles, final_tables, shortfall
+from embercube.cube.sampling.settings import LabelSettings
+from embercube.cube.sampling.table_only import draw_from_sources
+from embercube.runs.job import Job, SampleFiles
+from embercube.runs.output import Output, fingerprint
+from embercube.runs.recipe import Recipe, inputs_of, require_readable
 from embercube.steps.build import accept_skips
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.cube import Cube
@@ -102,7 +102,7 @@ def sample(job: Job) -> None:
         epsg = fire.area.window.epsg
         table = _Table(output, fire.name, fire.slug, epsg, job.layers, descriptors, job.study.labels)
         if fresh := output.fresh(f"samples/{fire.slug}", keys[fire.slug]):
-            job.samples[fire.slug] = Sample(keys[fire.slug], *table.paths, fresh["facts"])
+            job.samples[fire.slug] = SampleFiles(keys[fire.slug], *table.paths, fresh["facts"])
         else:
             output.clear(f"samples/{fire.slug}")
             output.reserve(f"samples/{fire.slug}", table.paths)
@@ -116,7 +116,7 @@ def sample(job: Job) -> None:
             if facts is not None:
                 facts["provenance"] = _provenance(job, recipe, facts.pop("markers"))
                 output.stamp(f"samples/{table.slug}", keys[table.slug], table.paths, facts)
-                job.samples[table.slug] = Sample(keys[table.slug], *table.paths, facts)
+                job.samples[table.slug] = SampleFiles(keys[table.slug], *table.paths, facts)
         except Exception as cause:
             job.fail(recipe.fire, "sample", cause)
             output.clear(f"samples/{table.slug}")

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from embercube.cube.errors import InputError
-from embercube.job import new_runner
-from embercube.output import MANIFEST, Output
+from embercube.runs.job import new_runner
+from embercube.runs.output import MANIFEST, Output
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.cube import Cube, IncompleteCube
 from embercube.zarr_store.location import Location

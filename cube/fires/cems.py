@@ -21,7 +21,7 @@ from embercube.cube.fires.cems_copies import Activation, Copies
 from embercube.cube.fires.entry import FireEntry
 from embercube.cube.fires.rows import BURN_LAYER, layer_rows
 from embercube.cube.fires.schemas import as_text
-from embercube.cube.fires.vectors import VectorLayer, download, has_polygons
+from embercube.cube.io.vectors import VectorLayer, download, has_polygons
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.transport import Patience
 

@@ -14,10 +14,10 @@ from pydantic import (
     model_validator,
 )
 
+from embercube.cube.crs import BOX
 from embercube.cube.sources.base import Address, beside_study
 
 ACTIVATION = re.compile(r"EMSR\d{3,4}", re.IGNORECASE)
-BOX = re.compile(r"[\s\d.,;+\-\[\]()]+")
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Value = bool | int | float | str
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from embercube.cube.fires.geometry import dissolve, grown_bounds, hectares, within_distance
+from embercube.cube.geometry import dissolve, grown_bounds, hectares, within_distance
 
 SPOT_M = 10_000
 """Rows of one name and day this near each other are one fire."""

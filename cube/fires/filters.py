@@ -6,8 +6,8 @@ import shapely
 
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.entry import Expectation, FireEntry
-from embercube.cube.fires.geometry import within_distance
-from embercube.cube.fires.vectors import read_areas
+from embercube.cube.geometry import within_distance
+from embercube.cube.io.vectors import read_areas
 
 
 def exclusions(fires: pd.DataFrame, entry: FireEntry) -> np.ndarray:

@@ -10,10 +10,10 @@ import shapely
 from embercube.cube.errors import InputError
 from embercube.cube.fires.cems_copies import Copies
 from embercube.cube.fires.entry import FireEntry
-from embercube.cube.fires.geometry import hectares, repair
-from embercube.cube.fires.names import file_key, slug, unique_names
 from embercube.cube.fires.read import describe, hand_over, read_entry, summary
-from embercube.cube.fires.rows import Problem
+from embercube.cube.fires.rows import BadRow
+from embercube.cube.geometry import hectares, repair
+from embercube.cube.names import file_key, slug, unique_names
 
 COLUMNS = ["name", "slug", "date", "area_ha", "geometry", "region", "role", "studied", "credit"]
 TWIN_DAYS = 14
@@ -64,7 +64,7 @@ def _name_apart(fires: gpd.GeoDataFrame) -> pd.Series:
 
 
 def load_fires(
-    entries: Sequence[FireEntry], problems: list[Problem] | None = None, copies: Copies | None = None
+    entries: Sequence[FireEntry], problems: list[BadRow] | None = None, copies: Copies | None = None
 ) -> gpd.GeoDataFrame:
     """Return one row per fire in EPSG:4326, with the `COLUMNS`.
 

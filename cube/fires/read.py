@@ -17,9 +17,9 @@ from embercube.cube.fires.cems_copies import Copies
 from embercube.cube.fires.entry import ACTIVATION, FireEntry
 from embercube.cube.fires.events import join_events
 from embercube.cube.fires.filters import check_names, exclusions, expected_fire
-from embercube.cube.fires.geometry import hectares
-from embercube.cube.fires.names import file_key, unique_names
-from embercube.cube.fires.rows import Problem, file_rows
+from embercube.cube.fires.rows import BadRow, file_rows
+from embercube.cube.geometry import hectares
+from embercube.cube.names import file_key, unique_names
 from embercube.zarr_store.location import redact
 
 COLUMNS = ["name", "date", "area_ha", "geometry"]
@@ -30,7 +30,7 @@ class UnusableRows(UserWarning):
     """Some rows of a perimeter file were left out."""
 
 
-def describe(problems: Sequence[Problem]) -> str:
+def describe(problems: Sequence[BadRow]) -> str:
     """Return the first few problems, one a line, and a count of the rest."""
     more = [f"... and {len(problems) - SHOWN:,} more rows."] if len(problems) > SHOWN else []
     return "\n".join([*map(str, problems[:SHOWN]), *more])
@@ -46,7 +46,7 @@ def summary(fires: pd.DataFrame) -> str:
     return f"{text} Not studied: {left_out.replace('by prescribed', 'prescribed')}." if left_out else text
 
 
-def hand_over(found: Sequence[Problem], problems: list[Problem] | None) -> None:
+def hand_over(found: Sequence[BadRow], problems: list[BadRow] | None) -> None:
     """Add problems to the caller's list, or warn a caller who keeps none."""
     if problems is not None:
         problems.extend(found)
@@ -71,13 +71,13 @@ def make_entry(source: str | Path, **options: Any) -> FireEntry:
         raise InputError(": ".join(filter(None, [redact(str(source)), key, cause]))) from None
 
 
-def _problems(rows: pd.DataFrame, entry: FireEntry) -> list[Problem]:
+def _problems(rows: pd.DataFrame, entry: FireEntry) -> list[BadRow]:
     if rows.empty:
         return []
     rows = rows.assign(given=rows["name"], area_ha=hectares(rows["geometry"].to_numpy()))
     rows["wanted"] = exclusions(rows, entry) == ""
     fields = rows[["file", "row", "field", "problem", "name", "wanted"]]
-    return [Problem(*values) for values in fields.itertuples(index=False)]
+    return [BadRow(*values) for values in fields.itertuples(index=False)]
 
 
 def _rename(fires: pd.DataFrame, name: str) -> None:
@@ -87,7 +87,7 @@ def _rename(fires: pd.DataFrame, name: str) -> None:
     fires.loc[~studied, "name"] = unique_names(fires[~studied], set(map(file_key, fires["name"][studied])))
 
 
-def read_entry(entry: FireEntry, copies: Copies | None = None) -> tuple[gpd.GeoDataFrame, list[Problem]]:
+def read_entry(entry: FireEntry, copies: Copies | None = None) -> tuple[gpd.GeoDataFrame, list[BadRow]]:
     """Return all the fires of an entry, studied or not, and the rows that could not be used.
 
     `excluded_by` is the key of the filter that left a fire out. `copies` stand in for Copernicus EMS if it
@@ -130,7 +130,7 @@ def read_fires(
     name_column: str | None = None,
     date_column: str | None = None,
     *,
-    problems: list[Problem] | None = None,
+    problems: list[BadRow] | None = None,
     **options: Any,
 ) -> gpd.GeoDataFrame:
     """Read the fires that a study would take from a perimeter file.

@@ -12,9 +12,9 @@ from embercube.cube.errors import InputError
 from embercube.cube.fires import schemas
 from embercube.cube.fires.dates import read_dates
 from embercube.cube.fires.entry import ACTIVATION, FireEntry, Value
-from embercube.cube.fires.geometry import repair
 from embercube.cube.fires.schemas import Schema, as_text, find_column, first_name, require_column
-from embercube.cube.fires.vectors import has_polygons, open_layers, several_layers
+from embercube.cube.geometry import repair
+from embercube.cube.io.vectors import has_polygons, open_layers, several_layers
 from embercube.zarr_store.location import Location
 
 # The layer of a Copernicus EMS or MTBS package that holds the burned area.
@@ -22,7 +22,7 @@ BURN_LAYER = re.compile(r"observed_?event_?a|crisis_information_poly|burn_bndy",
 
 
 @dataclass(frozen=True)
-class Problem:
+class BadRow:
     """A row that could not be used."""
 
     file: str

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from embercube.cube.fill import cube_window
+from embercube.cube.cube_grid import cube_window
 from embercube.cube.grid import Window
 from embercube.cube.maps.linear import Linear
 from embercube.zarr_store.cube import Cube

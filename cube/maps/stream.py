@@ -10,9 +10,9 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.batches import batches
 from embercube.cube.grid import Window
-from embercube.cube.labels import covered
 from embercube.cube.maps.design import Pixels
 from embercube.cube.maps.land import Land, near
+from embercube.cube.sampling.labels import covered
 from embercube.cube.sources.base import Found, Source
 from embercube.zarr_store.layer import VALUES
 

@@ -10,10 +10,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from embercube.cube.cube_grid import cube_window
 from embercube.cube.errors import InputError, nearest
-from embercube.cube.fill import cube_window
 from embercube.cube.grid import PIXEL_M, TILE, Window, transformer
-from embercube.cube.labels import LAYERS
+from embercube.cube.sampling.labels import LAYERS
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Arrays, Layer
 from embercube.zarr_store.location import Location

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from embercube.cube.errors import InputError, nearest
-from embercube.cube.labels import LAYERS
 from embercube.cube.query.cubes import Reader
-from embercube.cube.sample import feature_columns
+from embercube.cube.sampling.labels import LAYERS
+from embercube.cube.sampling.sample import feature_columns
 from embercube.zarr_store.layer import VALUES, Arrays, Layer
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from embercube.cube.grid import Window
-from embercube.cube.labels import LAYERS
 from embercube.cube.maps.geotiff import Sheet, write_cog
 from embercube.cube.query.cubes import Reader
 from embercube.cube.query.filters import Condition
-from embercube.cube.query.regions import SIDE, Piece, outlines_by_window, reach
+from embercube.cube.query.regions import SIDE, RegionWindow, outlines_by_window, reach
 from embercube.cube.query.rows import Selection
 from embercube.cube.query.similarity import Reference
-from embercube.cube.sample import feature_columns
+from embercube.cube.sampling.labels import LAYERS
+from embercube.cube.sampling.sample import feature_columns
 from embercube.zarr_store.layer import VALUES
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.metadata import array_name
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def _values(name: str, array: str, piece: Piece, mask: np.ndarray) -> np.ndarray:
+def _values(name: str, array: str, piece: RegionWindow, mask: np.ndarray) -> np.ndarray:
     """Read a descriptor's values decoded, and any other array as it is stored."""
     layer, read = piece.reader.layers[name], partial(piece.reader.read, name, window=piece.window, mask=mask)
     if array != VALUES or not layer.bands:
@@ -33,12 +33,12 @@ def _values(name: str, array: str, piece: Piece, mask: np.ndarray) -> np.ndarray
     return layer.decode({part: read(part) for part in (VALUES, "scale") if part in layer.dtypes})
 
 
-def _filtered(name: str, array: str, conditions: Sequence[Condition], piece: Piece) -> np.ndarray:
+def _filtered(name: str, array: str, conditions: Sequence[Condition], piece: RegionWindow) -> np.ndarray:
     return _values(name, array, piece, piece.mask(conditions))
 
 
 @dataclass(frozen=True)
-class Raster:
+class Clip:
     """The bounding pixels of an area in one cube. Pixels that lie outside it or do not pass are missing."""
 
     selection: Selection
@@ -51,21 +51,21 @@ class Raster:
     def attrs(self) -> dict[str, Any]:
         return {key: self.reader.cube.attrs[key] for key in ("fire", "date", "year", "data")}
 
-    def _pieces(self, side: int) -> list[list[Piece]]:
+    def _pieces(self, side: int) -> list[list[RegionWindow]]:
         epsg, top, left, bottom, right = self.window
         tops, lefts = range(top, bottom, side), range(left, right, side)
         windows = [
             self.window.overlap(Window(epsg, r, c, r + side, c + side)) for r, c in product(tops, lefts)
         ]
         outlines = [None] * len(windows) if self.shapes is None else outlines_by_window(self.shapes, windows)
-        flat = [Piece(self.number, self.reader, *pair) for pair in zip(windows, outlines, strict=True)]
+        flat = [RegionWindow(self.number, self.reader, *pair) for pair in zip(windows, outlines, strict=True)]
         return [flat[start : start + len(lefts)] for start in range(0, len(flat), len(lefts))]
 
-    def _lazy(self, read: Callable[[Piece], np.ndarray], lead: tuple[int, ...], dtype: Any) -> Any:
+    def _lazy(self, read: Callable[[RegionWindow], np.ndarray], lead: tuple[int, ...], dtype: Any) -> Any:
         import dask
         import dask.array
 
-        def block(piece: Piece) -> Any:
+        def block(piece: RegionWindow) -> Any:
             task = dask.delayed(partial(read, piece), pure=False, traverse=False)()
             return dask.array.from_delayed(task, (*lead, *piece.window.shape), dtype)
 
@@ -98,7 +98,7 @@ class Raster:
         array = self._dataset({"similarity": (("y", "x"), scores)})["similarity"]
         return array.assign_attrs(self.attrs, space=reference.name)
 
-    def _all_bands(self, piece: Piece) -> np.ndarray:
+    def _all_bands(self, piece: RegionWindow) -> np.ndarray:
         mask = piece.mask(self.selection.conditions)
         bands = [_values(name, VALUES, piece, mask) for name in self.selection.descriptors]
         codes = [np.where(mask, _values(name, VALUES, piece, mask), np.nan)[None] for name in LAYERS]
@@ -110,7 +110,7 @@ class Raster:
         names = [c for name in self.selection.descriptors for c in feature_columns(name, layers[name])]
         bands = {"similarity": {"SPACE": reference.name}} if reference else {n: {} for n in (*names, *LAYERS)}
 
-        def read(piece: Piece) -> tuple[Window, np.ndarray]:
+        def read(piece: RegionWindow) -> tuple[Window, np.ndarray]:
             if reference:
                 return piece.window, reference.scores(piece, self.selection.conditions)[None]
             return piece.window, self._all_bands(piece)
@@ -119,11 +119,11 @@ class Raster:
         write_cog(target, sheet, self.selection.cubes.each(read, chain(*self._pieces(SIDE))))
 
 
-def rasters(selection: Selection, polygons: np.ndarray | None) -> Iterator[Raster]:
+def rasters(selection: Selection, polygons: np.ndarray | None) -> Iterator[Clip]:
     """Yield a raster for each cube that the polygons reach."""
     for number, reader, shapes in reach(selection.cubes, polygons):
         window = reader.window
         if shapes is not None:
             around = [window.overlap(Window.around(window.epsg, shape.bounds)) for shape in shapes.values()]
             window = Window.hull(*around)
-        yield Raster(selection, number, reader, window, shapes)
+        yield Clip(selection, number, reader, window, shapes)

@@ -27,7 +27,7 @@ class Outline:
 
 
 @dataclass(frozen=True)
-class Piece:
+class RegionWindow:
     """A window of one cube, and the polygons that reach it. Without `outlines`, all of it counts."""
 
     number: int
@@ -39,7 +39,7 @@ class Piece:
         if self.outlines is None:
             yield 0, self.window, np.ones(self.window.shape, bool)
             return
-        from embercube.cube.distance import inside
+        from embercube.cube.sampling.distance import inside
 
         for outline in self.outlines:
             if (part := self.window.overlap(outline.window)).size:
@@ -102,7 +102,7 @@ def reach(
 
 def outlines_by_window(shapes: dict[int, shapely.Geometry], windows: Sequence[Window]) -> list[list[Outline]]:
     """Return, for each window, the polygons that reach it."""
-    from embercube.cube.distance import edges
+    from embercube.cube.sampling.distance import edges
 
     epsg = windows[0].epsg
     outlines = [Outline(n, Window.around(epsg, shape.bounds), edges(shape)) for n, shape in shapes.items()]
@@ -113,7 +113,7 @@ def outlines_by_window(shapes: dict[int, shapely.Geometry], windows: Sequence[Wi
     return found
 
 
-def pieces(cubes: Cubes, polygons: np.ndarray | None, *, split: bool = True) -> Iterator[Piece]:
+def pieces(cubes: Cubes, polygons: np.ndarray | None, *, split: bool = True) -> Iterator[RegionWindow]:
     """Cut the polygons, or else the whole cubes, into pieces.
 
     With `split`, polygons that overlap heavily go in several pieces of the same window.
@@ -121,7 +121,7 @@ def pieces(cubes: Cubes, polygons: np.ndarray | None, *, split: bool = True) -> 
     for number, reader, shapes in reach(cubes, polygons):
         windows = [window for tile in reader.tiles for window in tile.tiles(SIDE)]
         if shapes is None:
-            yield from (Piece(number, reader, window) for window in windows)
+            yield from (RegionWindow(number, reader, window) for window in windows)
             continue
         for window, outlines in zip(windows, outlines_by_window(shapes, windows), strict=True):
             batch: list[Outline] = []
@@ -130,10 +130,10 @@ def pieces(cubes: Cubes, polygons: np.ndarray | None, *, split: bool = True) -> 
                 batch.append(outline)
                 size += window.overlap(outline.window).size
                 if split and size >= 2 * SIDE**2:
-                    yield Piece(number, reader, window, batch)
+                    yield RegionWindow(number, reader, window, batch)
                     batch, size = [], 0
             if batch:
-                yield Piece(number, reader, window, batch)
+                yield RegionWindow(number, reader, window, batch)
 
 
 def region_rows(
@@ -141,7 +141,7 @@ def region_rows(
 ) -> Iterator[pd.DataFrame]:
     """Yield a row for each polygon, cube and pixel that passes. The first table is empty and typed."""
 
-    def read(piece: Piece) -> pd.DataFrame | None:
+    def read(piece: RegionWindow) -> pd.DataFrame | None:
         picks, rows, columns = piece.pixels(selection.conditions)
         if not len(rows):
             return None

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from embercube.cube.grid import transformer
-from embercube.cube.labels import Label
 from embercube.cube.query.cubes import CODES, Cubes, centres, chunk_keys
 from embercube.cube.query.filters import Condition, passing
-from embercube.cube.sample import columns_of
+from embercube.cube.sampling.labels import Label
+from embercube.cube.sampling.sample import columns_of
 from embercube.zarr_store.layer import VALUES, Arrays
 
 CHUNKS_PER_TASK = 16

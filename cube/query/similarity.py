@@ -10,7 +10,7 @@ from embercube.cube.errors import InputError
 from embercube.cube.query.cubes import Cubes
 from embercube.cube.query.filters import Condition
 from embercube.cube.query.points import POINTS_PER_BATCH, locate
-from embercube.cube.query.regions import Piece, pieces
+from embercube.cube.query.regions import RegionWindow, pieces
 from embercube.cube.query.rows import Selection
 from embercube.cube.query.statistics import summarise
 from embercube.zarr_store.layer import VALUES
@@ -75,7 +75,7 @@ class Reference:
             )
         return cls(name, (vector / np.linalg.norm(vector)).astype(np.float32))
 
-    def scores(self, piece: Piece, conditions: Sequence[Condition]) -> np.ndarray:
+    def scores(self, piece: RegionWindow, conditions: Sequence[Condition]) -> np.ndarray:
         """Score a piece's window, with NaN where a pixel is missing or does not pass."""
         from embercube.cube.query.cosine import cosines
 
@@ -113,7 +113,7 @@ def top_rows(
     """Yield the k most similar pixels, best first. Every pixel is scored, so the answer is exact."""
     floor = -np.inf
 
-    def search(piece: Piece) -> np.ndarray:
+    def search(piece: RegionWindow) -> np.ndarray:
         scores = reference.scores(piece, selection.conditions).ravel()
         places = np.flatnonzero(scores >= floor)
         if len(places) > k:

@@ -11,12 +11,12 @@ import pandas as pd
 
 from embercube.cube import limits
 from embercube.cube.grid import PIXEL_M
-from embercube.cube.labels import Label
 from embercube.cube.query.cubes import Cubes, centres, pixels_at
 from embercube.cube.query.filters import passing
-from embercube.cube.query.regions import Piece, pieces
+from embercube.cube.query.regions import RegionWindow, pieces
 from embercube.cube.query.rows import Selection, beside, fire_names
-from embercube.cube.sample import feature_columns
+from embercube.cube.sampling.labels import Label
+from embercube.cube.sampling.sample import feature_columns
 from embercube.zarr_store.layer import VALUES, Layer
 
 STATISTICS = ("count", "mean", "std", "min", "max")
@@ -58,7 +58,9 @@ class Summary:
             self.moments[name] = _merge(self.moments[name], theirs) if name in self.moments else theirs
 
 
-def _first_other(selection: Selection, piece: Piece, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def _first_other(
+    selection: Selection, piece: RegionWindow, rows: np.ndarray, columns: np.ndarray
+) -> np.ndarray:
     """Return the first other cube in which each pixel's centre is held and passes, or -1."""
     cubes, epsg, first = selection.cubes, piece.window.epsg, np.full(len(rows), -1)
     west, south, east, north = piece.window.footprint().bounds
@@ -81,7 +83,7 @@ def summarise(selection: Selection, polygons: np.ndarray, pooled: bool) -> dict[
     """Summarise by polygon and cube or, if `pooled`, by polygon and 0 with each pixel from its first cube."""
     names = ["label", *selection.descriptors]
 
-    def read(piece: Piece) -> dict[int, Summary]:
+    def read(piece: RegionWindow) -> dict[int, Summary]:
         picks, rows, columns = piece.pixels(selection.conditions)
         other = _first_other(selection, piece, rows, columns)
         if pooled:

@@ -8,9 +8,9 @@ import shapely
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import PIXEL_M, Window
+from embercube.cube.io.cog import Image
 from embercube.cube.sources import mosaic
 from embercube.cube.sources.base import Address, Found, Request, Source, Tile
-from embercube.cube.sources.cog import Image
 from embercube.cube.sources.footprints import ground, nominal_zones, zones_in
 from embercube.cube.sources.mosaic import Piece
 from embercube.cube.sources.services import missing_year, service

@@ -10,9 +10,9 @@ import shapely
 
 from embercube.cube.errors import SourceError
 from embercube.cube.grid import Window
+from embercube.cube.io.cog import BlockReader, Image, Part, open_image
 from embercube.cube.resample import Box, Method, Warp
 from embercube.cube.sources.base import Input
-from embercube.cube.sources.cog import BlockReader, Image, Part, open_image
 from embercube.cube.sources.footprints import coverage, ground, outline
 from embercube.cube.sources.services import at_once
 from embercube.cube.sources.versions import per_version, version_of

@@ -9,8 +9,8 @@ import xxhash
 from pydantic import ConfigDict, Field, model_validator
 
 from embercube.cube.errors import InputError
-from embercube.cube.fires.names import slug
 from embercube.cube.grid import TILE, Window
+from embercube.cube.names import slug
 from embercube.cube.resample import Box, Method, Warp
 from embercube.cube.sources.base import Address, Found, Input, Request, Source, Tile
 from embercube.cube.sources.footprints import coverage, outline

@@ -6,7 +6,7 @@ import sys
 import nbformat
 from nbclient import NotebookClient
 
-from tests.app import simulated
+from tests.support import raster_study as simulated
 
 CODE = """import embercube as ec
 result = ec.evaluate("study.toml", out="out", only="within", progress=False)

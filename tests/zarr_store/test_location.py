@@ -10,8 +10,8 @@ from embercube.cube.sources.sentinel2.signing import STORAGE_HOST
 from embercube.zarr_store import transport
 from embercube.zarr_store.location import Location, redact
 from embercube.zarr_store.transport import Patience, TooLarge
-from tests.servers.files import FileServer, Handler
-from tests.servers.s3 import S3Server
+from tests.support.servers.files import FileServer, Handler
+from tests.support.servers.s3 import S3Server
 
 CONTENT = bytes(range(256)) * 400
 

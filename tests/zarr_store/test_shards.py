@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.shards import ShardedArray, StoreError
-from tests.servers.files import FileServer
+from tests.support.servers.files import FileServer
 
 SHAPE = (3, 70, 90)
 BLOSC = zarr.codecs.BloscCodec(cname="zstd", shuffle="shuffle")

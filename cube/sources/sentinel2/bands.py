@@ -43,7 +43,7 @@ def band_named(name: str) -> str | None:
     return _SPELLINGS.get(re.sub(r"_\d0M$", "", name.strip().upper()))
 
 
-class Features(NamedTuple):
+class CompositeBands(NamedTuple):
     """The indices to summarise and the bands whose median reflectance to keep."""
 
     indices: tuple[str, ...]

@@ -13,13 +13,13 @@ import numpy as np
 
 from embercube.cube.errors import InputError
 from embercube.cube.grid import TILE, Window
-from embercube.cube.sources.cog import BlockReader, CorruptFile, Image, Part, open_image
-from embercube.cube.sources.image import Block
+from embercube.cube.io.cog import BlockReader, CorruptFile, Image, Part, open_image
+from embercube.cube.io.image import Block
+from embercube.cube.io.spill import SpillBuffer, Ticket
 from embercube.cube.sources.sentinel2 import offsets
 from embercube.cube.sources.sentinel2.bands import RED, SCL
 from embercube.cube.sources.sentinel2.placement import WARPED, View, pack
 from embercube.cube.sources.sentinel2.scenes import Scene
-from embercube.cube.sources.shelf import Shelf, Ticket
 from embercube.zarr_store.location import Location, request_pool
 
 OVERPASSES_AT_ONCE = 32
@@ -57,7 +57,7 @@ def _clear(view: View, cell: Window, codes: np.ndarray, dark_is_clear: bool) -> 
     return pack(doubled[:, left : left + width]).repeat(2, axis=0)[top : top + height]
 
 
-class Survey:
+class SceneSelection:
     """Which scenes give pixels to each cell of a task.
 
     Cells follow the blocks of the scenes' most common grid, not our tiles, so that little of a decoded
@@ -77,7 +77,7 @@ class Survey:
         windows: Sequence[Window],
         bands: Sequence[str],
         locate: Callable[[str], Location],
-        shelf: Shelf,
+        shelf: SpillBuffer,
         offset: int | None = None,
     ) -> None:
         self.skipped: dict[str, str] = {}

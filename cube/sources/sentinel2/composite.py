@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from embercube.cube.grid import TILE, Window
+from embercube.cube.io.cog import BlockReader, Part
+from embercube.cube.io.spill import SpillBuffer, Ticket
 from embercube.cube.sources.base import Tile
-from embercube.cube.sources.cog import BlockReader, Part
-from embercube.cube.sources.sentinel2.bands import INDICES, Features
-from embercube.cube.sources.sentinel2.clouds import Survey, Use, cut
+from embercube.cube.sources.sentinel2.bands import INDICES, CompositeBands
+from embercube.cube.sources.sentinel2.clouds import SceneSelection, Use, cut
 from embercube.cube.sources.sentinel2.kernel import FLOAT32, RUN, summarise
 from embercube.cube.sources.sentinel2.placement import WARPED, View
-from embercube.cube.sources.shelf import Shelf, Ticket
 from embercube.zarr_store.layer import VALUES, Arrays
 
 STACK_BYTES = 400 << 20
@@ -78,7 +78,9 @@ def _load(reader: BlockReader, strip: Strip, uses: Sequence[Use], stack: np.ndar
     return np.reshape(layout, (len(uses), -1, 5))
 
 
-def _cells(survey: Survey, features: Features, shelf: Shelf) -> Iterator[tuple[Window, Arrays]]:
+def _cells(
+    survey: SceneSelection, features: CompositeBands, shelf: SpillBuffer
+) -> Iterator[tuple[Window, Arrays]]:
     strips = {cell: list(_strips(cell, uses, survey.corner)) for cell, uses in survey.uses.items()}
     parts, owners, length = [], [], 0
     for cell, uses in survey.uses.items():
@@ -112,7 +114,9 @@ def _cells(survey: Survey, features: Features, shelf: Shelf) -> Iterator[tuple[W
             del arrays
 
 
-def composite(survey: Survey, windows: Sequence[Window], features: Features, shelf: Shelf) -> Iterator[Tile]:
+def composite(
+    survey: SceneSelection, windows: Sequence[Window], features: CompositeBands, shelf: SpillBuffer
+) -> Iterator[Tile]:
     """Yield each window as soon as the last cell that covers it is reduced."""
     last = {window: cell for cell in survey.uses for window in windows if window.overlap(cell).size}
     waiting: dict[Window, list[tuple[Window, str, Ticket]]] = defaultdict(list)

@@ -5,7 +5,7 @@ The sample is a fixed part of the scene's coarsest overview, so every window rea
 
 import numpy as np
 
-from embercube.cube.sources.cog import Part, read_parts
+from embercube.cube.io.cog import Part, read_parts
 from embercube.cube.sources.sentinel2.placement import View
 from embercube.cube.sources.sentinel2.scenes import OFFSET, OFFSET_BASELINE, Scene
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from embercube.cube.grid import FALSE_NORTHING, PIXEL_M, Window
+from embercube.cube.io.cog import Image
+from embercube.cube.io.image import Block
 from embercube.cube.resample import Warp
-from embercube.cube.sources.cog import Image
-from embercube.cube.sources.image import Block
 
 Box = tuple[slice, slice]
 WARPED = 0

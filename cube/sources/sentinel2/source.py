@@ -12,13 +12,13 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.grid import Window
+from embercube.cube.io.spill import SpillBuffer
 from embercube.cube.sources.base import Found, Input, Request, Source, Tile, beside_study
-from embercube.cube.sources.sentinel2.bands import BANDS, INDICES, RED, SCL, Features, band_named
+from embercube.cube.sources.sentinel2.bands import BANDS, INDICES, RED, SCL, CompositeBands, band_named
 from embercube.cube.sources.sentinel2.catalog import SERVICES, Listed, is_file, search
 from embercube.cube.sources.sentinel2.coverage import Coverage, outlines
 from embercube.cube.sources.sentinel2.scenes import FOOTPRINT_ERROR, Scene, overpasses
 from embercube.cube.sources.sentinel2.signing import Signed, issuer_for
-from embercube.cube.sources.shelf import Shelf
 from embercube.zarr_store.location import Location, redact
 
 FIRST_YEAR = 2015
@@ -111,8 +111,8 @@ class Sentinel2(Source):
         return self
 
     @property
-    def features(self) -> Features:
-        return Features(self.indices, self.bands)
+    def features(self) -> CompositeBands:
+        return CompositeBands(self.indices, self.bands)
 
     def _search(self, area: BaseGeometry, year: int) -> list[Listed]:
         return search(self.catalog, self.collection, self.anonymous, area, year)
@@ -192,7 +192,7 @@ class Sentinel2(Source):
 
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:
         # Numba loads slowly, and planning does without it.
-        from embercube.cube.sources.sentinel2.clouds import Survey
+        from embercube.cube.sources.sentinel2.clouds import SceneSelection
         from embercube.cube.sources.sentinel2.composite import composite
 
         if not windows:
@@ -215,8 +215,10 @@ class Sentinel2(Source):
                 return Signed(address, self.anonymous, issuer)
             return Location(withheld.get(address, address), self.anonymous)
 
-        with closing(Shelf(WAITING_BYTES)) as shelf:
-            survey = Survey(overpasses(scenes), windows, self.features.bands, locate, shelf, self.offset)
+        with closing(SpillBuffer(WAITING_BYTES)) as shelf:
+            survey = SceneSelection(
+                overpasses(scenes), windows, self.features.bands, locate, shelf, self.offset
+            )
             yield from composite(survey, windows, self.features, shelf)
 
     def check(self, found: Found, skipped: dict[str, str]) -> None:

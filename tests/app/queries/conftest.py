@@ -3,7 +3,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.app.queries import simulated
+from tests.support import query_cubes as simulated
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,9 @@ import shapely
 import xarray as xr
 
 import embercube as ec
-from embercube.queries import clip, polygon_stats, query
-from tests.app.queries.simulated import BORDER, EPSG, X, Y
-from tests.servers.files import FileServer
+from embercube.queries.functions import clip, polygon_stats, query
+from tests.support.query_cubes import BORDER, EPSG, X, Y
+from tests.support.servers.files import FileServer
 
 RING = (
     shapely.Point(X - 1503, Y + 1201).buffer(1702).difference(shapely.Point(X - 1400, Y + 1000).buffer(303))

@@ -1,7 +1,7 @@
 import pandas as pd
 
-from embercube.queries import query
-from tests.app.queries.simulated import EPSG, X, Y
+from embercube.queries.functions import query
+from tests.support.query_cubes import EPSG, X, Y
 
 
 def test_a_row_with_a_blank_coordinate_is_kept_and_not_covered(out, tmp_path):

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 from embercube import InputError
 from embercube.cli import application
 from embercube.cube.grid import transformer
-from embercube.describe import info
-from tests.app.queries.simulated import EPSG, X, Y
+from embercube.queries.info import info
+from tests.support.query_cubes import EPSG, X, Y
 
 LON, LAT = transformer(EPSG, 4326).transform(X - 1295, Y + 1305)
 BOX = ["--box", f"{X - 1400},{Y + 1200},{X - 1200},{Y + 1400}", "--crs", f"EPSG:{EPSG}"]

@@ -5,7 +5,7 @@ import shapely
 import embercube as ec
 from embercube.cube import limits
 from embercube.cube.query import statistics
-from tests.app.queries.simulated import EPSG, X, Y
+from tests.support.query_cubes import EPSG, X, Y
 
 PARCELS = [shapely.box(x, Y + 1300, x + 20, Y + 1320) for x in (X + 90_000, X - 1300, X - 1200, X - 3100)]
 

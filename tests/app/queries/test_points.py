@@ -11,11 +11,11 @@ import embercube as ec
 from embercube import InputError
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.query import points as points_module
-from embercube.queries import query
-from tests.app.queries import simulated
-from tests.app.queries.simulated import BORDER, EPSG, LAYERS, X, Y
-from tests.servers.files import FileServer
-from tests.servers.s3 import S3Server
+from embercube.queries.functions import query
+from tests.support import query_cubes as simulated
+from tests.support.query_cubes import BORDER, EPSG, LAYERS, X, Y
+from tests.support.servers.files import FileServer
+from tests.support.servers.s3 import S3Server
 
 FEATURES = [f"{name}_{band}" for name, layer in LAYERS.items() for band in layer.bands]
 

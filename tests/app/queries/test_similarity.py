@@ -4,8 +4,8 @@ import rasterio
 import shapely
 
 from embercube import InputError
-from embercube.queries import similar, similarity_map
-from tests.app.queries.simulated import EPSG, LAYERS, X, Y
+from embercube.queries.functions import similar, similarity_map
+from tests.support.query_cubes import EPSG, LAYERS, X, Y
 
 POINT = (X - 1295, Y + 1305)
 

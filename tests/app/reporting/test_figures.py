@@ -14,7 +14,7 @@ from embercube.reporting.charts import Chart
 from embercube.reporting.findings import Findings, over_fires
 from embercube.reporting.markup import MOST_ROWS, grid
 from embercube.reporting.sections import chapters
-from tests.analysis import simulated
+from tests.support import samples as simulated
 
 
 @pytest.fixture(scope="module")

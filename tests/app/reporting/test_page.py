@@ -17,8 +17,8 @@ from embercube.cluster.runner import InlineRunner
 from embercube.reporting import drawing, within_sections
 from embercube.reporting.sections import CHAPTERS
 from embercube.steps import report
-from tests.app import simulated
-from tests.app.simulated import GROUND, X, Y
+from tests.support import raster_study as simulated
+from tests.support.raster_study import GROUND, X, Y
 
 SCRIPT, FORMULA, DOLLARS = "</script><script>alert(1)</script>", "=1+1", r"$\nope{$ 火 {{7*7}}"
 FIRES = {

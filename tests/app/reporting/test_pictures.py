@@ -6,11 +6,11 @@ from sklearn.preprocessing import scale
 import embercube as ec
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.grid import Window
-from embercube.job import open_job
 from embercube.reporting import pictures
+from embercube.runs.job import open_job
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Layer
-from tests.app import simulated
+from tests.support import raster_study as simulated
 
 
 def test_thinning_spans_the_tiles_and_keeps_to_its_memory(tmp_path, monkeypatch):

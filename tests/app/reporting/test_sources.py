@@ -2,8 +2,8 @@
 
 import embercube as ec
 from embercube.demo.study import write_demo
-from embercube.output import Output
-from tests.servers.s3 import S3Server
+from embercube.runs.output import Output
+from tests.support.servers.s3 import S3Server
 
 
 def test_credits_scenes_and_embedding_colours_reach_a_bucket(tmp_path, monkeypatch, capfd):

@@ -3,8 +3,8 @@ import shapely
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.fires.read import read_fires
-from tests.cube.fires.cems_service import API, CemsService
-from tests.cube.fires.perimeters import days, square
+from tests.support.perimeters import days, square
+from tests.support.servers.cems import API, CemsService
 
 SMALL, FINAL = square(), square(side=0.03)
 

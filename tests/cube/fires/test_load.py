@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from embercube.cube.errors import InputError
 from embercube.cube.fires.load import load_fires
-from embercube.cube.fires.names import slug, unique_names
 from embercube.cube.fires.read import make_entry
-from tests.cube.fires.perimeters import days, square, write
+from embercube.cube.names import slug, unique_names
+from tests.support.perimeters import days, square, write
 
 AWKWARD = ["a b", "a_b", "A", "a", "a-2023", "CON", "nul.x", "..", "../a", "a.", "Ρόδος", "ΡΌΔΟΣ", "x" * 300]
 

@@ -9,8 +9,8 @@ import shapely
 from embercube.cube import limits
 from embercube.cube.errors import InputError
 from embercube.cube.fires.read import UnusableRows, read_fires
-from tests.cube.fires.perimeters import days, square, write
-from tests.servers.files import FileServer
+from tests.support.perimeters import days, square, write
+from tests.support.servers.files import FileServer
 
 TWO = {"name": ["north", "south"], "date": ["2023-07-18", "2024-08-11"]}
 

@@ -6,7 +6,7 @@ import shapely
 
 from embercube.cube.errors import InputError
 from embercube.cube.fires.read import make_entry, read_entry, read_fires
-from tests.cube.fires.perimeters import days
+from tests.support.perimeters import days
 
 
 @pytest.fixture

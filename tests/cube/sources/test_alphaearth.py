@@ -6,7 +6,8 @@ from embercube.cube.errors import InputError, SourceError
 from embercube.cube.sources.alphaearth import AlphaEarth
 from embercube.cube.sources.base import Request
 from embercube.demo.alphaearth_files import quantise, write_alphaearth
-from tests.cube.sources.stand_ins import (
+from tests.support.servers.files import FileServer
+from tests.support.stand_ins import (
     BORDER,
     BORDER_EAST,
     CHILE,
@@ -17,7 +18,6 @@ from tests.cube.sources.stand_ins import (
     read,
     zones_of,
 )
-from tests.servers.files import FileServer
 
 
 def paint(window, year):

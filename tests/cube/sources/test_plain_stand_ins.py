@@ -18,8 +18,8 @@ from embercube.cube.sources import terrain, worldcover
 from embercube.cube.sources.alphaearth import AlphaEarth
 from embercube.cube.sources.tessera import Tessera
 from embercube.demo.alphaearth_files import write_alphaearth
-from tests.cube.sources.stand_ins import CHILE, GREECE, assert_in_place, coded, grown, lon_lat, read
-from tests.servers.s3 import S3Server
+from tests.support.servers.s3 import S3Server
+from tests.support.stand_ins import CHILE, GREECE, assert_in_place, coded, grown, lon_lat, read
 
 
 class Quiet(SimpleHTTPRequestHandler):

@@ -7,14 +7,14 @@ from affine import Affine
 from rasterio.warp import Resampling, reproject
 
 from embercube.cube.errors import InputError, SourceError
-from embercube.cube.fires.names import slug
 from embercube.cube.grid import transformer
+from embercube.cube.names import slug
 from embercube.cube.sources import raster as module
 from embercube.cube.sources import raster_listing
 from embercube.cube.sources.base import Request
 from embercube.cube.sources.raster import Raster
-from tests.cube.sources.stand_ins import CHILE, GREECE, around, read
-from tests.servers.files import FileServer
+from tests.support.servers.files import FileServer
+from tests.support.stand_ins import CHILE, GREECE, around, read
 
 NOISE = np.random.default_rng(0).uniform(1, 2, (3, *GREECE.shape)).astype("float32")
 

@@ -13,12 +13,12 @@ import embercube as ec
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import Window, reproject
-from embercube.cube.sources import cog
+from embercube.cube.io import cog
 from embercube.cube.sources.base import Request
 from embercube.cube.sources.sentinel2 import composite, source
 from embercube.cube.sources.sentinel2.source import Sentinel2
 from embercube.demo.sentinel2_files import scene_item, write_items, write_scene
-from tests.cube.sources.sentinel2_scenes import (
+from tests.support.sentinel2_scenes import (
     INNER,
     SCENE,
     Built,

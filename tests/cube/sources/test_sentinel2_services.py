@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 
 from embercube.cube.errors import InputError, SourceError
+from embercube.cube.io.cog import open_image
 from embercube.cube.sources.base import Request
-from embercube.cube.sources.cog import open_image
 from embercube.cube.sources.sentinel2 import catalog, scenes, signing
 from embercube.cube.sources.sentinel2.source import Sentinel2
 from embercube.demo.sentinel2_files import write_items, write_scene
 from embercube.zarr_store.location import Location
-from tests.cube.sources.sentinel2_scenes import INNER, SCENE, Built, day, expected, flat, noisy, observe
-from tests.servers.files import TOKEN_PATH, FileServer
-from tests.servers.s3 import S3Server
-from tests.servers.stac import stac_api
+from tests.support.sentinel2_scenes import INNER, SCENE, Built, day, expected, flat, noisy, observe
+from tests.support.servers.files import TOKEN_PATH, FileServer
+from tests.support.servers.s3 import S3Server
+from tests.support.servers.stac import stac_api
 
 COUNT = 6
 

@@ -5,8 +5,8 @@ from embercube.cube.errors import InputError
 from embercube.cube.grid import transformer
 from embercube.cube.sources.terrain import Terrain, tile_key
 from embercube.demo.degree_files import write_terrain
-from tests.cube.sources.stand_ins import CHILE, around, lon_lat, read
-from tests.servers.files import FileServer
+from tests.support.servers.files import FileServer
+from tests.support.stand_ins import CHILE, around, lon_lat, read
 
 CORNER = around(24, 38, 32634)
 

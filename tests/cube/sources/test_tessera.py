@@ -8,7 +8,9 @@ from embercube.cube.errors import InputError, SourceError
 from embercube.cube.sources.base import Request
 from embercube.cube.sources.tessera import Tessera
 from embercube.demo.tessera_files import quantise, write_tessera
-from tests.cube.sources.stand_ins import (
+from tests.support.servers.files import FileServer
+from tests.support.servers.s3 import S3Server
+from tests.support.stand_ins import (
     BORDER,
     BORDER_EAST,
     CHILE,
@@ -21,8 +23,6 @@ from tests.cube.sources.stand_ins import (
     read,
     zones_of,
 )
-from tests.servers.files import FileServer
-from tests.servers.s3 import S3Server
 
 
 def paint(window, year):

@@ -6,8 +6,8 @@ from embercube.cube.errors import InputError
 from embercube.cube.sources.base import NotPublished
 from embercube.cube.sources.worldcover import WorldCover, tile_key
 from embercube.demo.degree_files import write_worldcover
-from tests.cube.sources.stand_ins import CHILE, around, lon_lat, read
-from tests.servers.files import FileServer
+from tests.support.servers.files import FileServer
+from tests.support.stand_ins import CHILE, around, lon_lat, read
 
 CORNER = around(24, 39, 32635)
 

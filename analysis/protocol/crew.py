@@ -1,0 +1,164 @@
+"""A group of fires, and the fits on other fires' rows that they share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from embercube.analysis.errors import Unsupported
+from embercube.analysis.models.learner import Fits
+from embercube.analysis.protocol.pool import Pool, Rows, thin
+from embercube.analysis.protocol.sample import Fire, Sample
+from embercube.analysis.protocol.study import Study
+from embercube.analysis.stats.geo import Surroundings
+from embercube.analysis.stats.seeds import stream
+
+KEPT_VALUES = 10_000_000
+"""Samples stay in memory while they hold fewer values, and always a target's and its neighbours'."""
+Sources = Callable[[Study, int], np.ndarray]
+"""Names the fires that train for a target, as a mask; `Study.remote` is one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """One model of other fires, which of them gave rows, and the share of rows dropped beside the target."""
+
+    fit: Fits
+    sources: np.ndarray
+    rows: int
+    dropped_share: float
+
+
+class Crew:
+    """Loads and fits on first use.
+
+    Parameters
+    ----------
+    targets
+        The fires whose pooled models are fitted together, with their geometry, by index in `study.sites`.
+    models
+        The whole-fire models of the targets and their partners, by fire and descriptor.
+    """
+
+    def __init__(
+        self, study: Study, targets: Mapping[int, Fire], models: Mapping[int, Mapping[str, Fits]]
+    ) -> None:
+        self.study, self.targets, self.models = study, targets, models
+        values = max(site.rows for site in study.sites) * len(study.features.used)
+        self.sample = lru_cache(max(study.settings.max_neighbours + 2, KEPT_VALUES // values))(self._sample)
+        self._surroundings: dict[int, Surroundings] = {}
+        self._beside: dict[int, np.ndarray] = {}
+        self._pooled: dict[tuple[str, Sources, bool], dict[int, Trained]] = {}
+
+    def _sample(self, index: int) -> Sample:
+        return Sample(self.study.sites[index].fire.read(), self.study.features)
+
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(self.study)
+
+    def surroundings(self, target: int) -> Surroundings:
+        """Return the land around a target from which no other fire's rows may train for it."""
+        if target not in self._surroundings:
+            fire = self.targets[target]
+            position = (
+                self.sample(target).position if fire.perimeter is None else self.study.centres[[target]]
+            )
+            distance = fire.margin_m + self.study.settings.gap_m
+            self._surroundings[target] = Surroundings(position, fire.perimeter, distance)
+        return self._surroundings[target]
+
+    def touching(self, target: int) -> np.ndarray:
+        """Return the mask of the fires that may have rows in the target's surroundings."""
+        around = self.surroundings(target)
+        return np.linalg.norm(self.study.centres - around.centre, axis=1) <= around.reach + self.study.radii
+
+    def pool_mask(self, target: int, sources: np.ndarray, gap: bool = True) -> np.ndarray:
+        """Return the pool's rows of a mask of fires; with `gap`, not those in the target's surroundings."""
+        mask = sources[self.pool.fire]
+        if gap:
+            if target not in self._beside:
+                close = np.flatnonzero(self.touching(target)[self.pool.fire])
+                self._beside[target] = close[self.surroundings(target).hold(self.pool.position[close])]
+            mask[self._beside[target]] = False
+        return mask
+
+    def pooled(self, target: int, descriptor: str, sources: Sources, gap: bool = True) -> Trained:
+        """Return the target's model on the pool. All the targets are fitted at the first call."""
+        key = (descriptor, sources, gap)
+        if key not in self._pooled:
+            self._pooled[key] = self._fit_pooled(*key)
+        if target not in self._pooled[key]:
+            raise Unsupported(_nothing_left(self.study) if gap else "no other fire can train for it")
+        return self._pooled[key][target]
+
+    def pooled_rows(self, target: int, descriptor: str, sources: np.ndarray) -> Rows:
+        """Return the pool's rows of a mask of fires, without those in the target's surroundings."""
+        mask = self.pool_mask(target, sources)
+        if not _both_classes(self.pool.burned[mask]):
+            raise Unsupported(_nothing_left(self.study))
+        return self.pool.rows(descriptor, mask)
+
+    def _fit_pooled(self, descriptor: str, sources: Sources, gap: bool) -> dict[int, Trained]:
+        having, pool = self.study.having(descriptor), self.pool
+        fires = {target: sources(self.study, target) & having for target in self.targets if having[target]}
+        masks = {target: self.pool_mask(target, chosen, gap) for target, chosen in fires.items()}
+        masks = {target: mask for target, mask in masks.items() if _both_classes(pool.burned[mask])}
+        if not masks:
+            return {}
+        train = np.array(list(masks.values()))
+        rows = pool.rows(descriptor, used := np.asarray(train.any(axis=0)))
+        fits = self.study.learner.fit(rows.x, rows.burned, train.compress(used, axis=1), rows.fire)
+        return {
+            target: _trained(fits.take([k]), pool.fire[mask], int(fires[target][pool.fire].sum()))
+            for k, (target, mask) in enumerate(masks.items())
+        }
+
+    def nearby_rows(
+        self, target: int, descriptor: str, sources: Sequence[int] | np.ndarray, gap: bool = True
+    ) -> tuple[Rows, int]:
+        """Return the rows of a few fires, read in full, and their number before the `gap` was cleared."""
+        limit = self.study.settings.max_pooled_rows // len(sources)
+        parts, offered = [], 0
+        for source in sorted(map(int, sources)):
+            sample = self.sample(source)
+            rows = thin(sample.burned, limit, stream(self.study.seed, "pool", self.study.names[source]))
+            offered += len(rows)
+            if gap:
+                rows = rows[~self.surroundings(target).hold(sample.position[rows])]
+            parts.append((sample.x(descriptor)[rows], sample.burned[rows], np.full(len(rows), source)))
+        found = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        if not _both_classes(found.burned):
+            raise Unsupported(_nothing_left(self.study))
+        return found, offered
+
+    def nearby(
+        self, target: int, descriptor: str, sources: Sequence[int] | np.ndarray, gap: bool = True
+    ) -> Trained:
+        """Return the target's model on `nearby_rows`."""
+        rows, offered = self.nearby_rows(target, descriptor, sources, gap)
+        return _trained(self.study.learner.fit(rows.x, rows.burned), rows.fire, offered)
+
+    def single(self, target: int, descriptor: str, source: int) -> Trained:
+        """Return a partner's own model, fitted anew if it has rows in the target's surroundings."""
+        if (
+            self.touching(target)[source]
+            and self.surroundings(target).hold(self.sample(source).position).any()
+        ):
+            return self.nearby(target, descriptor, [source])
+        return Trained(
+            self.models[source][descriptor], np.array([source]), self.study.sites[source].rows, 0.0
+        )
+
+
+def _both_classes(burned: np.ndarray) -> bool:
+    return bool(burned.any() and not burned.all())
+
+
+def _trained(fit: Fits, fire: np.ndarray, offered: int) -> Trained:
+    return Trained(fit, np.flatnonzero(np.bincount(fire)), len(fire), 1 - len(fire) / offered)
+
+
+def _nothing_left(study: Study) -> str:
+    return f"no burned pixel or no control is left {study.settings.gap_m:g} m beyond its study area"

@@ -1,0 +1,144 @@
+"""What goes into an evaluation: fires, descriptors and each fire's labelled rows."""
+
+import datetime
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from embercube.analysis.stats.geo import cartesian
+
+
+@dataclass(frozen=True)
+class Fire:
+    """One fire, and how a worker gets its rows.
+
+    Parameters
+    ----------
+    slug
+        Names the fire's files.
+    read, read_nodata
+        Picklable calls. Each returns `x, y, lon, lat, block, burned` and the feature columns; the second
+        gives the side sample of controls that some descriptor lacks.
+    perimeter, margin_m
+        The scar in longitude and latitude, if known, and how far the study area reaches beyond it.
+    placements
+        Draws samples of the scar at other places, for `placebo`; None where there is no cube.
+    """
+
+    name: str
+    slug: str
+    read: Callable[[], pd.DataFrame]
+    read_nodata: Callable[[], pd.DataFrame] | None = None
+    date: datetime.date | None = None
+    region: str | None = None
+    role: str | None = None
+    perimeter: Any | None = None
+    margin_m: float = 0.0
+    placements: Callable[..., Iterable[Any]] | None = None
+
+
+@dataclass(frozen=True)
+class Features:
+    """The columns of each descriptor, the codes of the categorical columns, and each descriptor's source."""
+
+    columns: Mapping[str, Sequence[str]]
+    classes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict)
+
+    def names(self, descriptor: str) -> list[str]:
+        """Return the name of each column of `encode`'s result."""
+        names = []
+        for column in self.columns[descriptor]:
+            names += (
+                [f"{column}={code}" for code in self.classes[column]] if column in self.classes else [column]
+            )
+        return names
+
+    def encode(self, descriptor: str, values: np.ndarray) -> np.ndarray:
+        """Turn (rows, columns) values into the features that a probe sees: class codes become one-hot."""
+        columns = self.columns[descriptor]
+        if self.classes.keys().isdisjoint(columns):
+            return values
+        parts = [
+            values[:, [j]] == np.array(self.classes[column]) if column in self.classes else values[:, [j]]
+            for j, column in enumerate(columns)
+        ]
+        return np.hstack(parts, dtype=values.dtype)
+
+    def is_categorical(self, descriptor: str) -> bool:
+        return all(column in self.classes for column in self.columns[descriptor])
+
+    @cached_property
+    def used(self) -> list[str]:
+        """Every column that some descriptor has, once."""
+        return list(dict.fromkeys(column for columns in self.columns.values() for column in columns))
+
+    @cached_property
+    def _indices(self) -> dict[str, np.ndarray]:
+        place = {column: index for index, column in enumerate(self.used)}
+        return {name: np.array([place[column] for column in own]) for name, own in self.columns.items()}
+
+    def indices(self, descriptor: str) -> np.ndarray:
+        """Return the places of a descriptor's columns in `used`."""
+        return self._indices[descriptor]
+
+
+class Sample:
+    """One fire's rows, sorted by block, that are complete in every descriptor that the fire has.
+
+    Attributes
+    ----------
+    block, block_names
+        Each row's block, counted from 0, and what the table calls each block.
+    values
+        (rows, `features.used`).
+    descriptors
+        Those that the fire has. It goes without one if any of its columns is empty throughout.
+    incomplete
+        The number of rows left out for a missing value.
+    """
+
+    def __init__(self, table: pd.DataFrame, features: Features) -> None:
+        self.features, self._table = features, table
+        chosen = table.reindex(columns=features.used)
+        values = chosen.to_numpy(np.result_type(np.float32, *set(chosen.dtypes)))
+        finite = np.isfinite(values)
+        filled = finite.any(axis=0)
+        self.descriptors = [name for name in features.columns if filled[features.indices(name)].all()]
+        needed = sorted({index for name in self.descriptors for index in features.indices(name).tolist()})
+        complete = np.flatnonzero(finite[:, needed].all(axis=1))
+        self.incomplete = len(table) - len(complete)
+
+        block, names = pd.factorize(table["block"].to_numpy()[complete], sort=True)
+        order = np.argsort(block, kind="stable")
+        self._rows, self.block, self.block_names = complete[order], block[order], np.asarray(names)
+        self.values = np.ascontiguousarray(values[self._rows])
+        self.burned = self.column("burned").astype(bool)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def has(self, column: str) -> bool:
+        return column in self._table
+
+    def column(self, name: str) -> np.ndarray:
+        """Return any column of the table, in this sample's row order."""
+        return self._table[name].to_numpy()[self._rows]
+
+    def x(self, descriptor: str) -> np.ndarray:
+        """Return a descriptor's (rows, features) matrix."""
+        return self.features.encode(descriptor, self.values.take(self.features.indices(descriptor), axis=1))
+
+    @cached_property
+    def xy(self) -> np.ndarray:
+        """(rows, 2) metres in the fire's UTM zone."""
+        return np.column_stack([self.column("x"), self.column("y")]).astype(float)
+
+    @cached_property
+    def position(self) -> np.ndarray:
+        """(rows, 3) Earth-centred metres."""
+        return cartesian(self.column("lon").astype(float), self.column("lat").astype(float))

@@ -1,0 +1,107 @@
+"""Choosing a setting on training rows alone, in inner folds of whole blocks or whole fires."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from embercube.analysis.errors import Unsupported
+from embercube.analysis.models.linear import LinearFits
+from embercube.analysis.models.solver import fit_logistic
+from embercube.analysis.protocol.case import Case, shared
+from embercube.analysis.protocol.pool import Rows
+from embercube.analysis.stats.folds import Folds
+from embercube.analysis.stats.metrics import auc
+
+INNER_FOLDS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class InnerFolds:
+    """A (folds, rows) training mask, and for each fold the sets of rows that are scored apart."""
+
+    train: np.ndarray
+    tests: list[list[np.ndarray]]
+
+    def mean_auc(self, burned: np.ndarray, scores: np.ndarray) -> float:
+        """Average over the test sets, given (folds, rows) scores."""
+        return float(
+            np.mean([auc(burned[t], scores[k, t]) for k, tests in enumerate(self.tests) for t in tests])
+        )
+
+
+def inner_blocks(case: Case, split: int) -> InnerFolds:
+    """Divide the training blocks of one saved split."""
+    rows = np.flatnonzero(~case.folds.test[split])
+    block = np.unique(case.block[rows], return_inverse=True)[1]
+    count = max(2, min(INNER_FOLDS, case.folds.count - 1))
+    inner = Folds.draw(block, case.burned[rows], count, 1, case.rng("inner", split))
+    train = np.zeros((count, len(case.burned)), dtype=bool)
+    train[:, rows] = inner.train
+    return InnerFolds(train, [[rows[test]] for test in inner.test])
+
+
+def inner_fires(case: Case, rows: Rows) -> InnerFolds:
+    """Divide the source fires into at most five folds. Each fire is scored on its own."""
+    burned, total = np.bincount(rows.fire, rows.burned), np.bincount(rows.fire)
+    fires = case.rng("inner fires").permutation(np.flatnonzero((burned > 0) & (burned < total)))
+    if len(fires) < 2:
+        raise Unsupported("tuning needs two source fires in other regions")
+    folds = [fires[k::5] for k in range(min(5, len(fires)))]
+    tests = [[np.arange(*rows.fire.searchsorted([fire, fire + 1])) for fire in fold] for fold in folds]
+    return InnerFolds(np.array([~np.isin(rows.fire, fold) for fold in folds]), tests)
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    """For each `c` of the grid, the inner AUC and the fit on all the training rows."""
+
+    grid: np.ndarray
+    inner_auc: np.ndarray
+    fits: LinearFits
+
+    @property
+    def best(self) -> int:
+        """The strongest penalty among those with the best inner AUC."""
+        return int(np.argmax(self.inner_auc >= self.inner_auc.max() - 1e-9))
+
+    def choice(self, x: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        """Return the chosen model's scores, and the table columns that describe it."""
+        columns = {"inner_auc": self.inner_auc[self.best], "setting": f"c={self.grid[self.best]:g}"}
+        return self.fits.take([self.best]).scores(x)[0], columns
+
+
+def tune_logistic(
+    x: np.ndarray,
+    y: np.ndarray,
+    outer: np.ndarray,
+    inner: list[InnerFolds],
+    grid: tuple[float, ...],
+    groups: np.ndarray,
+) -> list[Tuned]:
+    """Tune the penalty for each of the (splits, rows) masks `outer`, all in one batch."""
+    strengths = np.unique(grid)
+    train = np.vstack([outer, *(folds.train for folds in inner)])
+    fits = fit_logistic(
+        x, y, np.tile(train, (len(strengths), 1)), c=strengths.repeat(len(train)), groups=groups
+    )
+    offsets = np.arange(len(strengths)) * len(train)
+    found, first = [], len(outer)
+    for split, folds in enumerate(inner):
+        own = first + np.arange(len(folds.train))
+        scores = fits.take((offsets[:, None] + own).ravel()).scores(x).reshape(len(strengths), len(own), -1)
+        found.append(
+            Tuned(strengths, np.array([folds.mean_auc(y, s) for s in scores]), fits.take(offsets + split))
+        )
+        first += len(own)
+    return found
+
+
+@shared
+def tune_held_out(case: Case, descriptor: str) -> Tuned:
+    """Tune the held-out model's penalty on its source fires."""
+    rows = case.held_out_rows(descriptor)
+    everything = np.ones((1, len(rows)), dtype=bool)
+    return tune_logistic(
+        rows.x, rows.burned, everything, [inner_fires(case, rows)], case.settings.c_grid, rows.fire
+    )[0]

@@ -1,0 +1,1 @@
+"""Training, saved models, area maps and backtests."""

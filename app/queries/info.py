@@ -1,0 +1,80 @@
+"""What an output or a cube holds, from its metadata."""
+
+from collections import Counter
+from typing import Any
+
+from embercube.cube.grid import Window, transformer
+from embercube.cube.query.cubes import Cubes
+from embercube.queries.inputs import open_target
+from embercube.runs.output import Output
+from embercube.zarr_store.cube import Cube, IncompleteCube
+from embercube.zarr_store.location import request_pool
+
+
+def lonlat_bounds(window: Window) -> list[float]:
+    return [round(edge, 6) for edge in transformer(window.epsg, 4326).transform_bounds(*window.bounds)]
+
+
+def _place(window: Window) -> dict[str, Any]:
+    return {
+        "crs": f"EPSG:{window.epsg}",
+        "height": window.shape[0],
+        "width": window.shape[1],
+        "bounds": list(window.bounds),
+        "lonlat_bounds": lonlat_bounds(window),
+    }
+
+
+def _of_cube(cube: Cube) -> dict[str, Any]:
+    cubes, sizes = Cubes.single(cube), Counter[str]()
+    reader = cubes.open(0)
+    for path, (size, _) in (cube.shards or {}).items():
+        sizes[path.partition("/")[0]] += size
+    descriptors = {
+        name: layer.to_json()
+        | {"identity": cubes.identities[name], "embedding": name in cubes.embeddings}
+        | {"bytes": sizes[name] + sum(sizes[f"{name}_{extra}"] for extra in layer.extras)}
+        for name, layer in cube.descriptors.items()
+    }
+    facts = {"kind": "cube", "path": str(cube.location), "simulated": cubes.simulated}
+    facts |= {key: cube.attrs[key] for key in ("fire", "date", "year")} | _place(reader.window)
+    facts |= {"tiles": len(reader.tiles), "pixels": sum(tile.size for tile in reader.tiles)}
+    return facts | {
+        "bytes": sizes.total(),
+        "descriptors": descriptors,
+        "provenance": cube.attrs["provenance"],
+    }
+
+
+def _of_output(output: Output, manifest: dict[str, Any]) -> dict[str, Any]:
+    study = manifest.get("study", {})
+
+    def of_fire(fire: dict[str, Any]) -> dict[str, Any]:
+        slug, state, size = fire["slug"], "not stored", 0
+        if not study["table_only"]:
+            try:
+                state, size = (
+                    "complete",
+                    sum(n for n, _ in (Cube.open(output.cube(slug)).shards or {}).values()),
+                )
+            except IncompleteCube:
+                state = "incomplete"
+            except FileNotFoundError:
+                state = "missing"
+        sample = (output.stamped(f"samples/{slug}") or {}).get("facts") or {}
+        facts = {key: fire[key] for key in ("name", "slug", "date", "area_ha")}
+        facts |= _place(Window.around(fire["epsg"], fire["bounds"])) | {"cube": state, "bytes": size}
+        facts |= {key: sample.get(key) for key in ("burned", "controls")}
+        return facts | {"map": (output / f"maps/{slug}.tif").exists()}
+
+    fires = list((map if output.root.is_local else request_pool().map)(of_fire, manifest.get("fires", [])))
+    facts = {"kind": "output", "path": str(output.root), "name": study.get("name")}
+    facts |= {key: study.get(key, False) for key in ("simulated", "table_only")}
+    facts |= {"embercube": manifest.get("embercube"), "fires": fires, "bytes": sum(f["bytes"] for f in fires)}
+    return facts | {"descriptors": manifest.get("descriptors", {}), "problems": manifest.get("problems", [])}
+
+
+def info(out: Any) -> dict[str, Any]:
+    """Describe a run's output or one cube, as JSON values. Bounds leave out the padding of a cube's grid."""
+    target = open_target(out)
+    return _of_cube(target) if isinstance(target, Cube) else _of_output(*target)

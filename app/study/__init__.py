@@ -1,0 +1,1 @@
+"""The study file, its template, and its descriptors and combinations."""

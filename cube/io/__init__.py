@@ -1,0 +1,1 @@
+"""Reading raster and vector files."""

@@ -1,0 +1,1 @@
+"""Labels, distances, samples and moved scars."""

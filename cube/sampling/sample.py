@@ -1,0 +1,187 @@
+"""Draw each fire's burned and control pixels.
+
+Every pixel has a ticket, a seeded hash of its position, and the lowest tickets of each class win. The sample
+is therefore the same however the tiles are shared out.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from embercube.cube.cube_grid import cube_window
+from embercube.cube.grid import PIXEL_M, Window, transformer
+from embercube.cube.sampling.labels import Label
+from embercube.cube.sampling.settings import LabelSettings
+from embercube.zarr_store.cube import Cube
+from embercube.zarr_store.layer import VALUES, Arrays, Layer
+
+NO_DATA = -1
+"""The pool of controls that some descriptor lacks, beside the pools `Label.BURNED` and `Label.CONTROL`."""
+
+
+def _mix(state: np.ndarray) -> np.ndarray:
+    """Scramble 64 bits one to one (SplitMix64), so that no two pixels of a zone share a ticket."""
+    state = state + np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+def tickets(rows: np.ndarray, columns: np.ndarray, epsg: int, seed: int) -> np.ndarray:
+    """Return the tickets of pixels, given by their rows and columns in the zone."""
+    salt = _mix(_mix(np.array([seed], np.uint64)) ^ np.uint64(epsg))
+    return _mix(((rows.astype(np.int64) << 32) + columns).view(np.uint64) ^ salt)
+
+
+def feature_columns(name: str, layer: Layer) -> list[str]:
+    return [f"{name}_{band}" for band in layer.bands]
+
+
+def columns_of(name: str, layer: Layer, pixels: Arrays) -> dict[str, np.ndarray]:
+    """Turn a descriptor's stored values at some pixels into the columns of the pixel table."""
+    features = dict(zip(feature_columns(name, layer), layer.decode(pixels), strict=True))
+    return features | {f"quality_{name}_{extra}": pixels[extra] for extra in layer.extras}
+
+
+@dataclass
+class Draw:
+    """The pixels that lead so far, with `ticket` and `pool` columns, and counts of all that were seen."""
+
+    table: pd.DataFrame
+    counts: Mapping[str, int]
+    markers: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """By layer, the markers of tiles that no cube keeps."""
+
+
+def _quotas(settings: LabelSettings) -> dict[int, int]:
+    return {Label.BURNED: settings.burned, Label.CONTROL: settings.controls, NO_DATA: settings.controls}
+
+
+def combine(draws: Iterable[Draw], settings: LabelSettings) -> Draw:
+    """Keep the lowest tickets of several draws, holding two in memory at a time."""
+    kept: Arrays = {}
+    counts = Counter[str]()
+    markers: dict[str, list[dict[str, Any]]] = {}
+    for draw in draws:
+        for name, own in draw.markers.items():
+            markers.setdefault(name, []).extend(own)
+        counts.update(draw.counts)
+        # Column by column, so that a large sample is never copied whole.
+        new = {name: values.to_numpy() for name, values in draw.table.items()}
+        pool, ticket = (_joined(kept, new, name) for name in ("pool", "ticket"))
+        pools = {kind: np.flatnonzero(pool == kind) for kind in _quotas(settings)}
+        best = [own[_lowest(ticket[own], _quotas(settings)[kind])] for kind, own in pools.items()]
+        rows = np.sort(np.concatenate(best))
+        for name in new:
+            kept[name] = _joined(kept, new, name)[rows]
+        del draw, new
+    return Draw(pd.DataFrame(kept, copy=False), counts, markers)
+
+
+def _joined(first: Arrays, second: Arrays, name: str) -> np.ndarray:
+    return np.concatenate([first[name], second[name]]) if name in first else second[name]
+
+
+def _lowest(held: np.ndarray, quota: int) -> np.ndarray | slice:
+    return np.sort(np.argpartition(held, quota)[:quota]) if len(held) > quota else slice(None)
+
+
+def draw_tiles(cube: Cube, tiles: Sequence[Window], settings: LabelSettings, seed: int) -> Draw:
+    """Draw from some tiles of a cube, among the pixels that are valid in every descriptor."""
+    return combine((_draw_tile(cube, tile, settings, seed) for tile in tiles), settings)
+
+
+def _draw_tile(cube: Cube, tile: Window, settings: LabelSettings, seed: int) -> Draw:
+    box = tile.within(cube_window(cube))
+    labels = cube.read("label", *box)[VALUES]
+    stored = {name: cube.read(name, *box) for name in cube.descriptors}
+    is_class = {"burned": labels == Label.BURNED, "control": labels == Label.CONTROL}
+    counts = Counter({label.name.lower(): int(np.count_nonzero(labels == label.value)) for label in Label})
+    valid = np.ones(tile.shape, bool)
+    for name, layer in cube.descriptors.items():
+        present = layer.valid(stored[name])
+        valid &= present
+        for kind, members in is_class.items():
+            counts[f"{kind} without {name}"] = int(np.count_nonzero(members & ~present))
+    pools = {
+        Label.BURNED: is_class["burned"] & valid,
+        Label.CONTROL: is_class["control"] & valid,
+        NO_DATA: is_class["control"] & ~valid,
+    }
+    for kind in is_class:
+        counts[f"{kind} valid"] = int(np.count_nonzero(pools[Label[kind.upper()]]))
+    winners = []
+    for pool, quota in _quotas(settings).items():
+        rows, columns = np.nonzero(pools[pool])
+        held = tickets(rows + tile.top, columns + tile.left, tile.epsg, seed)
+        best = _lowest(held, quota)
+        winners.append((rows[best], columns[best], held[best], np.full(len(held[best]), pool, np.int8)))
+    rows, columns, held, kinds = map(np.concatenate, zip(*winners, strict=True))
+    table = {"ticket": held, "pool": kinds, "x": tile.x[columns], "y": tile.y[rows]}
+    table["block"] = cube.read("block", *box)[VALUES][rows, columns]
+    for name, layer in cube.descriptors.items():
+        pixels = {array: values[..., rows, columns] for array, values in stored.pop(name).items()}
+        table |= columns_of(name, layer, pixels)
+    return Draw(pd.DataFrame(table, copy=False), counts)
+
+
+def final_tables(
+    draw: Draw, fire: str, epsg: int, layers: Mapping[str, Layer], settings: LabelSettings
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return a fire's sample, and the no-data controls that the same lottery would have drawn.
+
+    Both have the columns of all `layers`, so that the files of all fires share one schema.
+    """
+    table = draw.table
+    x, y, pool, ticket = (table[column].to_numpy() for column in ("x", "y", "pool", "ticket"))
+    order, controls = np.lexsort([x, -y]), ticket[pool == Label.CONTROL]
+    drawn = ticket < controls.max() if len(controls) == settings.controls else True
+
+    def finished(chosen: np.ndarray) -> pd.DataFrame:
+        rows = order[chosen[order]]
+        lon, lat = transformer(epsg, 4326).transform(x[rows], y[rows])
+        columns = {"fire": fire, "x": x[rows], "y": y[rows], "lon": lon, "lat": lat}
+        columns["block"] = table["block"].to_numpy()[rows]
+        columns["burned"] = (pool[rows] == Label.BURNED).astype(np.int64)
+        for name, layer in layers.items():
+            for key, missing in columns_of(name, layer, layer.empty((1,))).items():
+                columns[key] = table[key].to_numpy()[rows] if key in table else missing.repeat(len(rows))
+        return pd.DataFrame(columns, copy=False)
+
+    return finished(pool != NO_DATA), finished((pool == NO_DATA) & drawn)
+
+
+def shortfall(counts: Mapping[str, int], descriptors: Sequence[str], settings: LabelSettings) -> str | None:
+    """Explain why a fire has no pixel of one class; None if it has both."""
+    if not counts["burned"]:
+        if counts["reburn"]:
+            return (
+                "all of it burned in another fire between the start of the descriptor year and its ignition. "
+                "If the two are one fire, give their rows one name and date; otherwise leave it out."
+            )
+        return too_thin_message(settings)
+    if not counts["control"]:
+        return (
+            f"no land within {settings.margin_m:g} m can be a control: {counts['water']:,} pixels are "
+            f"water and {counts['other_fire']:,} burned in other fires. Raise labels.margin_m."
+        )
+    for kind in ("burned", "control"):
+        if not counts[f"{kind} valid"]:
+            lost = {name: counts[f"{kind} without {name}"] for name in descriptors}
+            causes = ", ".join(f"{name} lacks {number:,}" for name, number in lost.items() if number)
+            return (
+                f"none of its {counts[kind]:,} {kind} pixels has a value in every descriptor ({causes}). "
+                "Check that each descriptor overlaps the fire and its margin."
+            )
+    return None
+
+
+def too_thin_message(settings: LabelSettings) -> str:
+    return (
+        f"the scar is too thin to hold a burned pixel: no centre of a {PIXEL_M} m pixel lies more than "
+        f"{settings.interior_m:g} m inside its edge. Lower labels.interior_m, or leave the fire out."
+    )

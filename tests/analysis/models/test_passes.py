@@ -1,0 +1,55 @@
+"""The compiled passes against plain NumPy, at sizes on both sides of a vector, a block and a tile."""
+
+import numpy as np
+import pytest
+
+from embercube.analysis.models import passes
+from embercube.analysis.models.linear import project
+
+EDGES = np.array([0, 1, 97, 200, 433])
+WIDTHS = [2, 7, 16, 17, 49, 129]
+
+
+def weights(rng, fits):
+    """Return weights that take each chunk whole, in part or not at all."""
+    kind = rng.integers(3, size=(fits, len(EDGES) - 1)).repeat(np.diff(EDGES), axis=1)
+    return np.where(kind == 2, rng.integers(3, size=kind.shape) * 0.7, kind == 1)
+
+
+@pytest.mark.parametrize("fits", [1, 2, 9, 40])
+@pytest.mark.parametrize("width", WIDTHS)
+def test_gradients_and_moments_are_the_weighted_sums(width, fits):
+    rng = np.random.default_rng([width, fits])
+    design, weight = rng.normal(size=(EDGES[-1], width)).astype(np.float32), weights(rng, fits)
+    beta = rng.normal(size=(fits, width)).astype(np.float32)[np.arange(fits) // 3]
+    cover, packed, shares = passes.coverage(weight, EDGES)
+    np.testing.assert_allclose(shares, np.add.reduceat(weight, EDGES[:-1], 1) / np.diff(EDGES), rtol=1e-5)
+    found = passes.gradients(design, EDGES, cover, packed, beta)
+    np.testing.assert_allclose(found, (weight * (np.tanh(beta @ design.T) - 1)) @ design, atol=3e-4)
+    terms = np.hstack([design * design[:, -1:], design**2])
+    np.testing.assert_allclose(passes.moments(design, EDGES, cover, packed), weight @ terms, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", WIDTHS)
+def test_curvature_is_the_upper_triangle_of_the_hessian(width, dtype):
+    rng = np.random.default_rng(width)
+    design, (tanh, weight) = rng.normal(size=(203, width)).astype(dtype), rng.random((2, 203), dtype)
+    expected = np.triu(design.T.astype(float) * weight * (1 - tanh**2) @ design)
+    np.testing.assert_allclose(
+        passes.curvature(design, tanh, weight), expected, atol=2000 * np.finfo(dtype).eps
+    )
+
+
+@pytest.mark.parametrize("fits", [1, 3, 4, 13])
+@pytest.mark.parametrize("width", WIDTHS)
+def test_scores_are_the_product_and_equal_rows_tie(width, fits):
+    rng = np.random.default_rng([width, fits])
+    x = np.tile(rng.normal(1000, 1, size=(7, width)).astype(np.float32), (29, 1))
+    coefficients = rng.normal(size=(fits, width))
+    offset = -1000 * coefficients.sum(axis=1)
+    scores = project(x, coefficients, offset)
+    np.testing.assert_allclose(scores, coefficients @ x.T + offset[:, None], atol=1e-5)
+    assert (scores[:, :7] == scores[:, -7:]).all()
+    with pytest.raises(ValueError, match=f"has {width} features"):
+        project(x[:, 1:], coefficients, offset)

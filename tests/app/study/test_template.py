@@ -1,0 +1,77 @@
+"""`embercube init` and `embercube fires`."""
+
+import json
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from embercube.cli import application
+from embercube.cube.errors import InputError
+from embercube.cube.fires.load import load_fires
+from embercube.study.file import load_study
+from embercube.study.template import write_study
+from tests.support.perimeters import write
+
+
+def command(*arguments):
+    return CliRunner().invoke(application(), list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def perimeters(tmp_path):
+    dates = ["2023-07-18", "2024-08-11", "2005-06-01"]
+    return write(
+        tmp_path / "fires.gpkg", name=["north", "south", "old"], date=dates, STATE=["CA", "OR", "CA"]
+    )
+
+
+def test_init_writes_a_study_that_loads_and_leaves_out_fires_without_descriptors(perimeters, tmp_path):
+    out = tmp_path / "studies" / "mine.toml"
+    assert command("init", perimeters, "emsr675", "--out", out).exit_code == 0
+    study = load_study(out)
+    assert 'path = "../fires.gpkg"' in out.read_text()
+    assert study.fires[1].cems == "EMSR675"
+    assert list(load_fires(study.fires[:1])["studied"]) == [True, True, False]
+
+
+def test_every_commented_setting_is_valid(perimeters, tmp_path):
+    write_study([perimeters], tmp_path / "study.toml")
+    text = re.sub(r"(?m)^# (\w+ = |\[)", r"\1", (tmp_path / "study.toml").read_text())
+    (tmp_path / "all.toml").write_text(text)
+    study = load_study(tmp_path / "all.toml")
+    assert study.fires[0].min_ha == 500 and "fuel" in study.descriptors
+
+
+def test_init_never_overwrites_and_writes_nothing_for_bad_input(perimeters, tmp_path):
+    out = tmp_path / "study.toml"
+    with pytest.raises(InputError, match="does not exist"):
+        write_study([tmp_path / "absent.shp"], out)
+    assert not out.exists()
+    out.write_text("mine")
+    with pytest.raises(InputError, match="already exists"):
+        write_study([perimeters], out)
+    assert out.read_text() == "mine"
+
+
+def test_users_text_stays_text(tmp_path):
+    odd = 'Évia 🔥 "north" \\ #1\n[labels]\x7f'
+    path = write(tmp_path / "it's #1.gpkg", name=[odd], date=["2023-07-18"], **{"a.b = c": [odd]})
+    write_study([path], tmp_path / "study.toml", region=odd, where={"a.b = c": odd})
+    entry = load_study(tmp_path / "study.toml").fires[0]
+    assert (entry.path, entry.region, entry.where) == (str(path), odd, {"a.b = c": odd})
+
+
+def test_fires_prints_the_studied_fires_and_counts_the_rest(perimeters):
+    result = command("fires", perimeters, "--where", "state=ca", "--since", "2018-01-01")
+    assert re.search(r"north +2023-07-18 +97\.5 ", result.stdout) and "south" not in result.stdout
+    assert "1 fire, 97 ha. Not studied: " in result.stdout
+
+
+def test_fires_reports_bad_rows_and_exits_with_1(tmp_path):
+    path = write(tmp_path / "f.gpkg", name=["a", "b"], date=["2023-07-18", "01/02/2024"])
+    result = command("fires", path, "--json")
+    facts = json.loads(result.stdout)
+    assert (result.exit_code, len(facts["fires"]), facts["problems"][0]["row"]) == (1, 1, 2)
+    result = command("fires", path, "--json", "--date-order", "dmy")
+    assert (result.exit_code, json.loads(result.stdout)["fires"][1]["date"]) == (0, "2024-02-01")

@@ -1,0 +1,1 @@
+"""Local servers and simulated data, for tests and benchmarks."""
