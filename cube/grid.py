@@ -1,4 +1,4 @@
-"""The 10 m grid: UTM zones, the tile lattice that covers each, and a fire's place on it."""
+"""Grids: windows of square pixels in a projected CRS, their tiles, and a fire's place on its UTM zone."""
 
 import math
 from collections.abc import Iterable
@@ -13,36 +13,58 @@ from shapely.geometry.base import BaseGeometry
 from embercube.cube.errors import InputError
 
 PIXEL_M = 10
+"""The pixel size of a fire's cube, and the finest of an area's."""
 FALSE_NORTHING = 10_000_000
 """Metres that a southern UTM zone adds to the northings of its northern twin."""
 TILE = 1024
-"""Side of a tile in pixels. Tile edges lie on multiples of 10,240 m in every zone."""
+"""Side of a tile in pixels. Tile edges lie on multiples of it, counted from the origin of the CRS."""
 
 
 class Window(NamedTuple):
-    """A north-up rectangle of 10 m pixels in one UTM zone.
+    """A north-up rectangle of square pixels in a projected CRS.
 
-    Rows and columns count from the zone's origin: column c spans eastings 10c to 10c + 10, and row r
-    spans northings -10r down to -10r - 10. Rows are therefore negative. The ends are exclusive.
+    Rows and columns count from the origin of the CRS. At 10 m, column c spans eastings 10c to 10c + 10, and
+    row r spans northings -10r down to -10r - 10. Rows are therefore mostly negative. The ends are exclusive.
     """
 
-    epsg: int
+    epsg: int | str
+    """The EPSG code, or the WKT of a CRS that has none."""
     top: int
     left: int
     bottom: int
     right: int
+    pixel: float = PIXEL_M
+    """Side of a pixel in metres."""
 
     @classmethod
-    def around(cls, epsg: int, bounds: Iterable[float], margin: float = 0) -> "Window":
+    def around(
+        cls, epsg: int | str, bounds: Iterable[float], margin: float = 0, pixel: float = PIXEL_M
+    ) -> "Window":
         """Return the smallest window that holds west, south, east, north bounds and a margin, in metres."""
         west, south, east, north = bounds
-        return cls(
-            epsg,
-            math.floor(-(north + margin) / PIXEL_M),
-            math.floor((west - margin) / PIXEL_M),
-            math.ceil(-(south - margin) / PIXEL_M),
-            math.ceil((east + margin) / PIXEL_M),
-        )
+        edges = -(north + margin), west - margin, -(south - margin), east + margin
+        # Rounded, since an edge of the grid divided by a size such as 27.3 m is not quite a whole number.
+        top, left, bottom, right = (round(edge / pixel, 8) for edge in edges)
+        return cls(epsg, math.floor(top), math.floor(left), math.ceil(bottom), math.ceil(right), pixel)
+
+    def at(self, top: int, left: int, bottom: int, right: int) -> "Window":
+        """Return another window of the same grid."""
+        return Window(self.epsg, top, left, bottom, right, self.pixel)
+
+    def grown(self, pixels: int) -> "Window":
+        """Return this window with a rim of so many pixels."""
+        return self.at(self.top - pixels, self.left - pixels, self.bottom + pixels, self.right + pixels)
+
+    @property
+    def crs(self) -> str:
+        """The CRS as text that pyproj and rasterio accept."""
+        return self.epsg if isinstance(self.epsg, str) else f"EPSG:{self.epsg}"
+
+    @property
+    def utm_zone(self) -> int | None:
+        """The number of the WGS 84 UTM zone; None in any other CRS."""
+        is_utm = isinstance(self.epsg, int) and self.epsg // 100 in (326, 327) and 1 <= self.epsg % 100 <= 60
+        return int(self.epsg) % 100 if is_utm else None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -53,23 +75,28 @@ class Window(NamedTuple):
         return max(self.shape[0], 0) * max(self.shape[1], 0)
 
     @property
-    def bounds(self) -> tuple[int, int, int, int]:
+    def bounds(self) -> tuple[float, float, float, float]:
         """West, south, east and north edges in metres."""
-        return self.left * PIXEL_M, -self.bottom * PIXEL_M, self.right * PIXEL_M, -self.top * PIXEL_M
+        return (
+            self.left * self.pixel,
+            -self.bottom * self.pixel,
+            self.right * self.pixel,
+            -self.top * self.pixel,
+        )
 
     @property
     def transform(self) -> Affine:
-        return Affine(PIXEL_M, 0, self.left * PIXEL_M, 0, -PIXEL_M, -self.top * PIXEL_M)
+        return Affine(self.pixel, 0, self.left * self.pixel, 0, -self.pixel, -self.top * self.pixel)
 
     @property
     def x(self) -> np.ndarray:
         """Eastings of the pixel centres."""
-        return (np.arange(self.left, self.right) + 0.5) * PIXEL_M
+        return (np.arange(self.left, self.right) + 0.5) * self.pixel
 
     @property
     def y(self) -> np.ndarray:
         """Northings of the pixel centres."""
-        return -(np.arange(self.top, self.bottom) + 0.5) * PIXEL_M
+        return -(np.arange(self.top, self.bottom) + 0.5) * self.pixel
 
     @property
     def cell(self) -> tuple[int, int]:
@@ -78,12 +105,12 @@ class Window(NamedTuple):
 
     def overlap(self, other: "Window") -> "Window":
         """Return the common part, whose size is 0 if there is none."""
-        return Window(self.epsg, *map(max, self[1:3], other[1:3]), *map(min, self[3:], other[3:]))
+        return self.at(*map(max, self[1:3], other[1:3]), *map(min, self[3:5], other[3:5]))
 
     def hull(self, *others: "Window") -> "Window":
         """Return the smallest window that holds this one and the others."""
-        _, tops, lefts, bottoms, rights = zip(self, *others, strict=True)
-        return Window(self.epsg, min(tops), min(lefts), max(bottoms), max(rights))
+        _, tops, lefts, bottoms, rights, _ = zip(self, *others, strict=True)
+        return self.at(min(tops), min(lefts), max(bottoms), max(rights))
 
     def within(self, outer: "Window") -> tuple[slice, slice]:
         """Return this window's rows and columns in an array that covers `outer`."""
@@ -95,14 +122,14 @@ class Window(NamedTuple):
     def tiles(self, side: int = TILE) -> list["Window"]:
         """Cut along the lattice, row by row."""
         return [
-            self.overlap(Window(self.epsg, top, left, top + side, left + side))
+            self.overlap(self.at(top, left, top + side, left + side))
             for top in range(self.top // side * side, self.bottom, side)
             for left in range(self.left // side * side, self.right, side)
         ]
 
-    def footprint(self, epsg: int = 4326) -> BaseGeometry:
+    def footprint(self, epsg: int | str = 4326) -> BaseGeometry:
         """Return the outline in another CRS, with enough vertices to follow its curve."""
-        outline = shapely.segmentize(shapely.box(*self.bounds), max(self.shape) * PIXEL_M / 16)
+        outline = shapely.segmentize(shapely.box(*self.bounds), max(self.shape) * self.pixel / 16)
         return reproject(outline, self.epsg, epsg)
 
 

@@ -17,7 +17,8 @@ _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 class Grid:
     """A north-up grid of square pixels, given by its north-west corner."""
 
-    epsg: int
+    epsg: int | str
+    """The EPSG code, or the WKT of a CRS that has none."""
     west: float
     north: float
     height: int
@@ -104,10 +105,11 @@ def coordinates(grid: Grid, layers: dict[str, Layer]) -> dict[str, tuple[dict[st
         attrs = {"standard_name": f"projection_{axis}_coordinate", "units": "metre", "axis": axis.upper()}
         document = _array({axis: len(centres)}, "float64", "NaN", [len(centres)], _BYTES, attrs)
         arrays[axis] = document, centres.astype("<f8").tobytes()
-    wkt = CRS.from_epsg(grid.epsg).to_wkt()
+    wkt = CRS.from_user_input(grid.epsg).to_wkt()
     transform = f"{grid.west} {grid.pixel} 0 {grid.north} 0 {-grid.pixel}"
     attrs = {"crs_wkt": wkt, "spatial_ref": wkt, "GeoTransform": transform}
-    arrays["spatial_ref"] = _array({}, "int32", 0, [], _BYTES, attrs), grid.epsg.to_bytes(4, "little")
+    code = grid.epsg if isinstance(grid.epsg, int) else 0
+    arrays["spatial_ref"] = _array({}, "int32", 0, [], _BYTES, attrs), code.to_bytes(4, "little")
     for name, layer in layers.items():
         if count := len(layer.bands):
             codec = {"name": "vlen-utf8", "configuration": {}}

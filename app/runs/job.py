@@ -144,6 +144,11 @@ def new_job(study: Study, output: Output, runner: Runner, copies: Copies | None 
     """Read the study's fires and place each on the grid. Writes nothing."""
     from embercube.cube.fires.load import load_fires
 
+    if not study.fires:
+        raise InputError(
+            f"The study {study.name} has no fires. Add a [[fires]] table, or make a cube without fires "
+            "with `embercube build --area`."
+        )
     unusable: list[Any] = []
     burns = load_fires(study.fires, unusable, copies or Copies(output / ACTIVATIONS))
     job = Job(study, output, runner, burns)

@@ -42,7 +42,8 @@ class Study(BaseModel):
     """Whether the data is made up, which every output then says."""
     table_only: bool = False
     """Keep the sample and store no cubes."""
-    fires: list[FireEntry] = Field(min_length=1)
+    fires: list[FireEntry] = []
+    """Cubes of an area need none."""
     labels: LabelSettings = LabelSettings()
     descriptors: dict[str, SerializeAsAny[Source]] = Field(min_length=1)
     combinations: dict[str, list[str]] = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
 from embercube.cube.grid import Window
 from embercube.zarr_store.layer import Arrays, Layer
@@ -29,7 +29,7 @@ class Request:
     """What a source is asked to find."""
 
     tiles: Sequence[Window]
-    """Windows of one zone, each inside one lattice tile."""
+    """Windows of one grid, each inside one lattice tile."""
     year: int
     """The descriptor year: the calendar year before the fire or the map's year."""
     fire: str | None = None
@@ -65,6 +65,8 @@ class Found:
     credit: str = ""
     facts: dict[str, Any] = field(default_factory=dict)
     """JSON values for plans and reports: `download_bytes`, `coverage` (0 to 1), `scenes_per_month`, ..."""
+    pixel_m: float | None = None
+    """The inputs' own pixel size in metres; None if they have none, as vectors do not."""
 
 
 @dataclass
@@ -99,12 +101,21 @@ class Source(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     source: str
+    as_of: int | None = Field(None, ge=1800, le=2200, exclude_if=lambda year: year is None)
+    """The year that a static descriptor shows, if it is known."""
     embedding: ClassVar[bool] = False
     """Whether the values are a learned embedding."""
     task_tiles: ClassVar[int] = 4
     """Side, in tiles, of the largest square that one call of `read` is given."""
     block_side: ClassVar[int] = 0
     """About how many 10 m pixels a source block spans, if enough to make small reads wasteful."""
+    any_grid: ClassVar[bool] = False
+    """Whether `find` and `read` take windows of any pixel size and CRS, or only 10 m windows in UTM."""
+
+    @property
+    def yearly(self) -> bool:
+        """Whether the values depend on the year. A static descriptor is stored once for all years."""
+        return True
 
     @property
     def per_fire(self) -> bool:
@@ -122,7 +133,7 @@ class Source(BaseModel):
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:
         """Yield one tile per window, in any order, decoding each source block about once.
 
-        The windows are of one zone, each inside one lattice tile, and they do not overlap. `found` may list
+        The windows are of one grid, each inside one lattice tile, and they do not overlap. `found` may list
         inputs that cover none of them, in any order. A failed request raises; it never becomes a hole.
         """
 

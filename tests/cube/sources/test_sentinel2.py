@@ -60,7 +60,7 @@ def test_summaries_match_numpy(scene, build, count):
 
 
 def test_values_depend_on_neither_window_nor_memory(scene, build, monkeypatch):
-    shifted = Window(SCENE.epsg, *(edge + 37 for edge in SCENE[1:]))
+    shifted = Window(SCENE.epsg, *(edge + 37 for edge in SCENE[1:5]))
     places = [SCENE, shifted, SCENE, shifted]
     items = [scene(n * 5, noisy(n), place) for n, place in enumerate(places)]
     wide = Window(SCENE.epsg, SCENE.top - 9, SCENE.left - 8, SCENE.bottom + 50, SCENE.right + 51)
