@@ -35,6 +35,8 @@ class Layer:
         Name and type of each (y, x) array that is stored beside the values but is no feature.
     classes
         Names of a `class` layer's codes, where known.
+    units
+        Each band's units as UDUNITS spells them, such as `m`, `degree` or `1`, where known.
     """
 
     bands: tuple[str, ...]
@@ -43,10 +45,16 @@ class Layer:
     nodata: int = 0
     extras: Mapping[str, str] = field(default_factory=dict)
     classes: Mapping[int, str] = field(default_factory=dict)
+    units: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def dtypes(self) -> dict[str, str]:
         return {VALUES: self.dtype, **self.extras}
+
+    @property
+    def value_arrays(self) -> tuple[str, ...]:
+        """The arrays that `decode` needs."""
+        return (VALUES, "scale") if self.encoding == "scaled" else (VALUES,)
 
     def fill(self, array: str = VALUES) -> float:
         """Return what an array holds where nothing is known."""
@@ -84,11 +92,25 @@ class Layer:
             return np.where(values == self.nodata, np.float32(np.nan), values.astype(np.float32))
         return values.astype(np.float32, copy=False)
 
+    def encode(self, values: np.ndarray) -> Arrays:
+        """Return the arrays that decode to the nearest of some (band, ...) numbers, NaN where missing."""
+        if self.encoding == "scaled":
+            scale = (np.abs(values).max(axis=0) / 127).astype(np.float32)
+            codes = np.divide(values, scale, out=np.zeros_like(values), where=scale > 0)
+            return {VALUES: np.rint(codes).astype(np.int8), "scale": scale}
+        if self.encoding == "signed-square":
+            values = np.rint(np.copysign(np.sqrt(np.abs(values)) * 127.5, values)).clip(-127, 127)
+        return {VALUES: np.where(np.isnan(values), self.fill(), values).astype(self.dtype)}
+
     def to_json(self) -> dict[str, Any]:
         classes = {str(code): name for code, name in self.classes.items()}
-        return asdict(self) | {"bands": list(self.bands), "classes": classes}
+        stored = asdict(self) | {"bands": list(self.bands), "classes": classes, "units": list(self.units)}
+        if not self.units:
+            del stored["units"]
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Layer":
         classes = {int(code): name for code, name in stored["classes"].items()}
-        return cls(**{**stored, "bands": tuple(stored["bands"]), "classes": classes})
+        lists = {"bands": tuple(stored["bands"]), "units": tuple(stored.get("units", ()))}
+        return cls(**{**stored, **lists, "classes": classes})
