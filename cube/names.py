@@ -39,8 +39,9 @@ def longer_names(name: str, day: str, bounds: np.ndarray) -> list[str]:
 
 
 def day_texts(fires: pd.DataFrame) -> list[str]:
-    """Return each fire's date as year-month-day."""
-    return np.datetime_as_string(fires["date"].to_numpy("datetime64[D]")).tolist()
+    """Return each fire's date as year-month-day, or its year if no more is known."""
+    days = np.datetime_as_string(fires["date"].to_numpy("datetime64[D]"))
+    return np.where(fires.get("year_only", False), days.astype("U4"), days).tolist()
 
 
 def unique_names(fires: pd.DataFrame, taken: Container[str] = ()) -> list[str]:

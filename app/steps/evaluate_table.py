@@ -218,7 +218,7 @@ def _facts(
         written = labels(column)
         # Only the year decides what is earlier, so a year alone will do.
         dated = written.str.replace(r"^(\d{4})$", r"\1-01-01", regex=True)
-        days, reasons = read_dates(dated, pixels["lon"].to_numpy(), date_order)
+        days, reasons = read_dates(dated, pixels[["lon", "lat"]].to_numpy(), date_order)
         for row in np.flatnonzero(np.isnat(days) & (written != ""))[:1]:
             raise BadInput(f"Column {column.name!r}, data row {row + 1}: {reasons[row]}.")
         facts["date"] = {}

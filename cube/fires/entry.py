@@ -18,6 +18,9 @@ from embercube.cube.crs import BOX
 from embercube.cube.sources.base import Address, beside_study
 
 ACTIVATION = re.compile(r"EMSR\d{3,4}", re.IGNORECASE)
+FILE_KEYS = (
+    "layer", "crs", "name_column", "id_column", "date_column", "year_column", "date_order", "region_column",
+)  # fmt: skip
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Value = bool | int | float | str
 
@@ -60,8 +63,13 @@ class FireEntry(BaseModel):
 
     name: str | None = Field(None, min_length=1)
     name_column: str | None = None
+    id_column: str | None = None
+    """Rows with one id and date are one fire, and rows with different ids never are."""
     date: Day | None = None
-    date_column: str | None = None
+    date_column: str | tuple[str, str, str] | None = None
+    """One column, or those of the year, the month and the day."""
+    year_column: str | None = None
+    """For fires that have no date, and to check the others. Empty text switches a recognised one off."""
     date_order: DateOrder | None = None
     region: str | None = None
     region_column: str | None = None
@@ -99,6 +107,13 @@ class FireEntry(BaseModel):
     def _area_beside_study(cls, area: Any, info: ValidationInfo) -> Any:
         return beside_study(area, info) if isinstance(area, str) and not BOX.fullmatch(area) else area
 
+    @field_validator("date_column", mode="before")
+    @classmethod
+    def _one_or_three(cls, columns: Any) -> Any:
+        if isinstance(columns, list | tuple) and len(columns) not in (1, 3):
+            raise ValueError('give one column, or three such as ["YEAR", "MONTH", "DAY"]')
+        return columns[0] if isinstance(columns, list | tuple) and len(columns) == 1 else columns
+
     @field_validator("names", mode="before")
     @classmethod
     def _one_name(cls, names: Any) -> Any:
@@ -111,8 +126,9 @@ class FireEntry(BaseModel):
         for key in ("name", "date", "region"):
             if getattr(self, key) is not None and getattr(self, f"{key}_column") is not None:
                 raise ValueError(f"give either {key} or {key}_column, not both")
-        foreign = ("layer", "crs", "name_column", "date_column", "date_order", "region_column")
-        for key in foreign if self.cems else ("root",):
+        if self.date and self.year_column:
+            raise ValueError("give either date or year_column, not both")
+        for key in FILE_KEYS if self.cems else ("root",):
             if getattr(self, key) is not None:
                 raise ValueError(f"{key} goes with {'path' if self.cems else 'cems'}; remove it")
         for low, high in (("since", "until"), ("min_ha", "max_ha")):

@@ -41,9 +41,10 @@ def _shared(group: np.ndarray) -> np.ndarray:
 
 
 def _same_day(rows: pd.DataFrame) -> np.ndarray:
-    group = _groups(rows["key"], rows["prescribed"], rows["date"])
-    event = np.arange(len(rows))
-    some = np.flatnonzero(_shared(group) & (rows["key"] != "").to_numpy(bool))
+    group = _groups(rows["kind"], rows["date"])
+    has_id = (rows["id"] != "").to_numpy(bool)
+    event = np.where(has_id, -1 - group, np.arange(len(rows)))
+    some = np.flatnonzero(_shared(group) & (rows["key"] != "").to_numpy(bool) & ~has_id)
     if len(some):
         # Snapping collapses the thousands of specks of a satellite-mapped scar into a few boxes.
         cells = np.round(grown_bounds(rows["geometry"].to_numpy()[some], SPOT_M / 2) / CELL)
@@ -53,7 +54,7 @@ def _same_day(rows: pd.DataFrame) -> np.ndarray:
 
 
 def _touching(rows: pd.DataFrame) -> np.ndarray:
-    group = _groups(rows["key"], rows["prescribed"])
+    group = rows["kind"].to_numpy()
     some = np.flatnonzero(_shared(group))
     shapes, days = rows["geometry"].to_numpy(), rows["date"].to_numpy("datetime64[D]").astype(int)
     pairs = some[_overlaps(grown_bounds(shapes[some], TOUCH_M), group[some])]
@@ -64,13 +65,13 @@ def _touching(rows: pd.DataFrame) -> np.ndarray:
 
 
 def _merge(rows: pd.DataFrame, event: np.ndarray) -> pd.DataFrame:
-    """Return one row per event: its largest row, with the first date and the union of the shapes."""
+    """Return one row per event: its largest named row, with the first date and the union of the shapes."""
     event = pd.factorize(event)[0]
     sizes = np.bincount(event)
     if len(sizes) == len(rows):
         return rows
     shapes = rows["geometry"].to_numpy()
-    order = np.lexsort([-shapely.area(shapes), event])
+    order = np.lexsort([-shapely.area(shapes), (rows["name"] == "").to_numpy(bool), event])
     starts = np.cumsum(sizes) - sizes
     merged = rows.iloc[order[starts]].reset_index(drop=True)
     unions = shapes[order[starts]]
@@ -82,7 +83,13 @@ def _merge(rows: pd.DataFrame, event: np.ndarray) -> pd.DataFrame:
 
 def join_events(rows: pd.DataFrame) -> pd.DataFrame:
     """Return one row per fire, in the file's order, with `area_ha` and its number of `rows`."""
-    fires = rows.assign(key=rows["name"].str.lower(), rows=1).reset_index(drop=True)
+    has_id = rows["id"] != ""
+    key = rows["id"].where(has_id, rows["name"].str.lower())
+    # An id does not show that a row burned: Catalonia gives unburned islands the id of their fire.
+    kind = _groups(
+        key, has_id, has_id & rows["matches"], rows["prescribed"], rows["year_only"], rows["problem"] == ""
+    )
+    fires = rows.assign(key=key, kind=kind, rows=1).reset_index(drop=True)
     fires = _merge(fires, _same_day(fires))
     fires = _merge(fires, _touching(fires))
-    return fires.drop(columns="key").assign(area_ha=hectares(fires["geometry"].to_numpy()))
+    return fires.drop(columns=["key", "kind"]).assign(area_ha=hectares(fires["geometry"].to_numpy()))

@@ -16,16 +16,17 @@ def exclusions(fires: pd.DataFrame, entry: FireEntry) -> np.ndarray:
 
     What is not known about a fire, such as its date, does not leave it out.
     """
-    shapes, year = fires["geometry"].to_numpy(), fires["year"].where(fires["year"] >= 1800)
-    undated = fires["date"].isna()
+    shapes = fires["geometry"].to_numpy()
+    dates = fires["date"].mask(fires["year_only"])
+    year = fires["date"].dt.year.fillna(fires["year"])
     fails = {"where": ~fires["matches"]}
     if entry.names is not None:
         wanted = [name.strip().lower() for name in entry.names]
         fails["names"] = ~(fires["name"].str.lower().isin(wanted) | fires["given"].str.lower().isin(wanted))
     if entry.since:
-        fails["since"] = (fires["date"] < pd.Timestamp(entry.since)) | (undated & (year < entry.since.year))
+        fails["since"] = (dates < pd.Timestamp(entry.since)) | (year < entry.since.year)
     if entry.until:
-        fails["until"] = (fires["date"] > pd.Timestamp(entry.until)) | (undated & (year > entry.until.year))
+        fails["until"] = (dates > pd.Timestamp(entry.until)) | (year > entry.until.year)
     if entry.min_ha is not None:
         fails["min_ha"] = fires["area_ha"] < entry.min_ha
     if entry.max_ha is not None:
@@ -69,7 +70,8 @@ def expected_fire(fires: pd.DataFrame, expect: Expectation, label: str) -> int:
     fits = within_distance(shapes, pairs, expect.within_km * 1000)
     wanted = f"within {expect.within_km:g} km of lon {expect.lon:g}, lat {expect.lat:g}"
     if expect.date:
-        fits &= ((fires["date"] - pd.Timestamp(expect.date)).dt.days.abs() <= expect.within_days).to_numpy()
+        close = (fires["date"] - pd.Timestamp(expect.date)).dt.days.abs() <= expect.within_days
+        fits &= close.mask(fires["year_only"], fires["date"].dt.year == expect.date.year).to_numpy(bool)
         wanted += f" and {expect.within_days} days of {expect.date}"
     if not fits.any():
         largest = fires.loc[fires["area_ha"].idxmax()]

@@ -15,7 +15,7 @@ from embercube.cube.fires.rows import BadRow
 from embercube.cube.geometry import hectares, repair
 from embercube.cube.names import file_key, slug, unique_names
 
-COLUMNS = ["name", "slug", "date", "area_ha", "geometry", "region", "role", "studied", "credit"]
+COLUMNS = ["name", "slug", "date", "year_only", "area_ha", "geometry", "region", "role", "studied", "credit"]
 TWIN_DAYS = 14
 """Two entries' fires this close in time, one lying mostly inside the other, are the same fire."""
 
@@ -35,7 +35,12 @@ def _settle_twins(fires: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     names = fires["name"].str.lower().to_numpy()
     own, other = shapely.STRtree(shapes).query(shapes[studied])
     own = np.flatnonzero(studied)[own]
-    close = (entry[own] != entry[other]) & (abs(dates[own] - dates[other]) <= np.timedelta64(TWIN_DAYS, "D"))
+    year_only, years = fires["year_only"].to_numpy(), dates.astype("datetime64[Y]")
+    close = (entry[own] != entry[other]) & np.where(
+        year_only[own] | year_only[other],
+        years[own] == years[other],
+        abs(dates[own] - dates[other]) <= np.timedelta64(TWIN_DAYS, "D"),
+    )
     for fire, twin in zip(own[close], other[close], strict=True):
         if not studied[fire] or shapes[twin] is None:
             continue
@@ -43,11 +48,11 @@ def _settle_twins(fires: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
         smaller, larger = sorted([shapes[fire].area, shapes[twin].area])
         if shared < smaller / 2:
             continue
-        if not studied[twin] or names[fire] == names[twin]:
+        if not studied[twin] or names[fire] == names[twin] or year_only[twin]:
             # What only the twin shows as burned stays burned land.
             studied[twin] = False
             shapes[twin] = repair(shapely.difference(shapes[[twin]], shapes[fire]))[0]
-        elif shared >= larger / 2:
+        elif shared >= larger / 2 and not year_only[fire]:
             dates[[fire, twin]] = dates[[fire, twin]].min()
     fires = fires.assign(geometry=shapes, date=dates, studied=studied, area_ha=hectares(shapes))
     return fires[~shapely.is_missing(shapes)].set_crs(4326).reset_index(drop=True)
@@ -68,8 +73,9 @@ def load_fires(
 ) -> gpd.GeoDataFrame:
     """Return one row per fire in EPSG:4326, with the `COLUMNS`.
 
-    Fires that are not `studied` still count as burned land. Unusable rows are added to `problems`, or raise
-    a warning if no list is given. An unusable entry, or no fire to study, raises `InputError`.
+    Fires that are not `studied` still count as burned land. One that is `year_only` is dated 1 January, and
+    may have begun on any day of that year. Unusable rows are added to `problems`, or raise a warning if no
+    list is given. An unusable entry, or no fire to study, raises `InputError`.
     """
     if not entries:
         raise InputError("The study has no fires. Add a [[fires]] table with a path or a cems code.")

@@ -40,6 +40,8 @@ def summary(fires: pd.DataFrame) -> str:
     studied, agencies = fires[fires["studied"]], ", ".join(sorted(set(fires["agency"]) - {""}))
     text = f"{len(studied):,} fire{'s' * (len(studied) != 1)}, {studied['area_ha'].sum():,.0f} ha"
     text += f" ({agencies})." if agencies else "."
+    if undated := studied["year_only"].sum():
+        text += f" Known only by their year: {undated:,}."
     counts = fires["excluded_by"][~fires["studied"]].value_counts()
     left_out = ", ".join(f"{count:,} by {key}" for key, count in counts.items())
     return f"{text} Not studied: {left_out.replace('by prescribed', 'prescribed')}." if left_out else text
@@ -101,7 +103,9 @@ def read_entry(entry: FireEntry, copies: Copies | None = None) -> tuple[gpd.GeoD
     if not usable.any():
         raise InputError(f"{label} has no usable fire:\n{describe(problems)}")
 
-    fires = join_events(rows[usable])
+    # A row whose date is unusable still shows, by its year, that the land burned.
+    fires = join_events(rows[usable | (rows["year_only"] & rows["geometry"].notna())])
+    fires["name"] = fires["name"].mask(fires["name"] == "", fires["id"])
     fires["given"] = fires["name"]
     unnamed = fires[fires["name"] == ""]
     days = day_texts(unnamed)
@@ -109,6 +113,7 @@ def read_entry(entry: FireEntry, copies: Copies | None = None) -> tuple[gpd.GeoD
     fires["name"] = names_as_asked(fires, entry)
     check_names(entry, pd.concat([fires["name"], rows["name"]]), label)
     fires["excluded_by"] = exclusions(fires, entry)
+    fires.loc[(fires["excluded_by"] == "") & (fires["problem"] != ""), "excluded_by"] = "date"
     passed = fires["excluded_by"] == ""
     if entry.expect and passed.any():
         chosen = expected_fire(fires[passed], entry.expect, label)
@@ -121,7 +126,7 @@ def read_entry(entry: FireEntry, copies: Copies | None = None) -> tuple[gpd.GeoD
     fires["name"] = fires["name"].astype(str)
     fires["region"] = pd.Series([region or None for region in fires["region"]], dtype=object)
     fires["role"] = pd.Series([entry.role] * len(fires), dtype=object)
-    extra = ["region", "role", "studied", "prescribed", "excluded_by", "agency", "rows"]
+    extra = ["year_only", "region", "role", "studied", "prescribed", "excluded_by", "agency", "rows"]
     return gpd.GeoDataFrame(fires[COLUMNS + extra], crs=4326), problems
 
 
@@ -150,8 +155,10 @@ def read_fires(
     Returns
     -------
     geopandas.GeoDataFrame
-        One row per fire, in EPSG:4326: ``name, date, area_ha, geometry``.
+        One row per fire, in EPSG:4326: ``name, date, area_ha, geometry``. If some are known only by their
+        year, they are dated 1 January and a further column ``year_only`` marks them.
     """
     fires, found = read_entry(make_entry(path, name_column=name_column, date_column=date_column, **options))
     hand_over(found, problems)
-    return fires.loc[fires["studied"], COLUMNS].reset_index(drop=True)
+    fires = fires[fires["studied"]].reset_index(drop=True)
+    return fires[[*COLUMNS, "year_only"] if fires["year_only"].any() else COLUMNS]

@@ -10,15 +10,16 @@ import shapely
 
 from embercube.cube.errors import InputError
 from embercube.cube.fires import schemas
-from embercube.cube.fires.dates import read_dates
 from embercube.cube.fires.entry import ACTIVATION, FireEntry, Value
+from embercube.cube.fires.ignition import DateColumn, date_column, ignitions, no_date, shared_order
 from embercube.cube.fires.schemas import Schema, as_text, find_column, first_name, require_column
 from embercube.cube.geometry import repair
-from embercube.cube.io.vectors import has_polygons, open_layers, several_layers
+from embercube.cube.io.vectors import VectorLayer, has_polygons, open_layers, several_layers
 from embercube.zarr_store.location import Location
 
 # The layer of a Copernicus EMS or MTBS package that holds the burned area.
 BURN_LAYER = re.compile(r"observed_?event_?a|crisis_information_poly|burn_bndy", re.IGNORECASE)
+FILE_NAME = "file name"
 
 
 @dataclass(frozen=True)
@@ -61,20 +62,6 @@ def _matches(values: pd.Series, wanted: Value | list[Value]) -> np.ndarray:
     return as_text(values).str.lower().isin(texts).to_numpy(bool)
 
 
-def _date_column(frame: pd.DataFrame, schema: Schema, entry: FireEntry, label: str) -> str | None:
-    if entry.date_column:
-        return require_column(frame, entry.date_column, label=label)
-    return find_column(frame, *schema.dates)
-
-
-def _no_date(frame: pd.DataFrame, label: str) -> InputError:
-    columns = ", ".join([str(column) for column in frame if column != "geometry"][:30]) or "none"
-    return InputError(
-        f"{label} has no ignition date. Set date, such as 2023-07-18, or date_column to the column that "
-        f"holds it (--date and --date-column on the command line). Its columns: {columns}."
-    )
-
-
 def _shape_problems(original: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     reasons = np.full(len(shapes), "", object)
     reasons[shapely.is_missing(shapes)] = "it is empty or encloses no area; draw the perimeter as a polygon"
@@ -84,10 +71,31 @@ def _shape_problems(original: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     return reasons
 
 
-def layer_rows(frame: gpd.GeoDataFrame, entry: FireEntry, label: str, stem: str) -> pd.DataFrame:
-    """Return one layer's rows. Those with a `problem` cannot be used.
+def _dates(frame: pd.DataFrame, entry: FireEntry, label: str, stem: str) -> DateColumn | None:
+    dates = date_column(frame, schemas.recognise(frame), entry, label)
+    # An MTBS file is named after its event, whose last eight digits are the ignition date.
+    if dates is None and (event := schemas.MTBS_EVENT.match(stem)):
+        return DateColumn(FILE_NAME, pd.Series(event[2], frame.index, "string"), "ymd")
+    return dates
 
-    A row without a `name` has a `place` to name it after. `stem` names a layer that is a single event.
+
+def _add_ids(rows: pd.DataFrame, frame: pd.DataFrame, schema: Schema, entry: FireEntry, label: str) -> None:
+    own = entry.id_column and require_column(frame, entry.id_column, label=label)
+    column = own or find_column(frame, *schema.ids)
+    rows["id"] = first_name(frame, [column] if column else [])
+    if column and not own:  # The agency's id is the fire's alone, so its parts take their first date.
+        first = rows["date"].mask(rows["year_only"]).groupby(rows["id"].replace("", None)).transform("min")
+        rows["year_only"] &= first.isna()
+        rows["date"] = first.fillna(rows["date"])
+
+
+def layer_rows(
+    frame: gpd.GeoDataFrame, entry: FireEntry, label: str, stem: str, order: str | None = None
+) -> pd.DataFrame:
+    """Return one layer's rows. Those with a `problem` cannot be studied.
+
+    A row without a `name` has an `id` or a `place` to name it after. `stem` names a layer that is a single
+    event. `order` is that of day and month in the layers read with this one.
     """
     schema = schemas.recognise(frame)
     if schema is schemas.CEMS or (find_column(frame, "emsr_id") and find_column(frame, "map_type")):
@@ -103,18 +111,14 @@ def layer_rows(frame: gpd.GeoDataFrame, entry: FireEntry, label: str, stem: str)
     rows["name"] = first_name(frame, names)
     rows["place"] = first_name(frame, schema.places).replace("", stem)
 
-    column, reasons = _date_column(frame, schema, entry, label), np.full(len(frame), "", object)
-    event = schemas.MTBS_EVENT.match(stem) if column is None else None
-    if event:  # An MTBS file is named after its event, whose last eight digits are the ignition date.
-        column, frame = "file name", frame.assign(**{"file name": event[2]})
+    dates = _dates(frame, entry, label, stem)
+    if dates and dates.name == FILE_NAME and (event := schemas.MTBS_EVENT.match(stem)):
         rows["agency"], rows["name"] = "MTBS", rows["name"] if entry.name_column else event[1].upper()
-    if entry.date:
-        rows["date"] = pd.Timestamp(entry.date)
-    elif column is None:
-        raise _no_date(frame, label)
-    else:
-        rows["date"], reasons = read_dates(frame[column], bounds[:, 0], entry.date_order, schema.date_order)
-    if (rows["name"] == "").all() and not schema.places and rows["date"].nunique() == 1:
+    centres = (bounds[:, :2] + bounds[:, 2:]) / 2
+    rows = rows.join(ignitions(frame, dates, schema, entry, label, centres, order))
+    _add_ids(rows, frame, schema, entry, label)
+    anonymous = (rows[["name", "id"]] == "").all(axis=None) and not schema.places
+    if anonymous and rows["date"].nunique() == 1 and not rows["year_only"].any():
         code = ACTIVATION.search(stem)
         rows["name"] = code[0].upper() if code else stem
 
@@ -122,10 +126,8 @@ def layer_rows(frame: gpd.GeoDataFrame, entry: FireEntry, label: str, stem: str)
     flaws = _shape_problems(original, shapes)
     shapes[flaws != ""] = None
     rows["geometry"] = shapes
-    rows["problem"] = np.where(flaws == "", reasons, flaws)
-    rows["field"] = np.where(flaws == "", str(column), "geometry")
-    year = find_column(frame, *schemas.YEARS)
-    rows["year"] = pd.to_numeric(frame[year], errors="coerce") if year else np.nan
+    rows["problem"] = np.where(flaws == "", rows["problem"], flaws)
+    rows["field"] = np.where(flaws == "", rows["field"], "geometry")
     rows["prescribed"] = schemas.is_prescribed(frame, schema)
     rows["region"] = entry.region or ""
     if entry.region_column:
@@ -134,6 +136,19 @@ def layer_rows(frame: gpd.GeoDataFrame, entry: FireEntry, label: str, stem: str)
     for key, wanted in entry.where.items():
         rows["matches"] &= _matches(frame[require_column(frame, key, label=label)], wanted)
     return rows
+
+
+def _entries_by_layer(
+    frames: dict[VectorLayer, gpd.GeoDataFrame], entry: FireEntry
+) -> dict[VectorLayer, FireEntry]:
+    """Drop from each layer's entry the columns that only other layers have, as an archive's years differ."""
+    absent: dict[VectorLayer, dict[str, None]] = {layer: {} for layer in frames}
+    for key in ("name_column", "id_column", "date_column", "year_column"):
+        if isinstance(column := getattr(entry, key), str):
+            lacking = [layer for layer, frame in frames.items() if not find_column(frame, column)]
+            for layer in lacking if len(lacking) < len(frames) else []:
+                absent[layer][key] = None
+    return {layer: entry.model_copy(update=keys) for layer, keys in absent.items()}
 
 
 def file_rows(entry: FireEntry) -> pd.DataFrame:
@@ -147,13 +162,24 @@ def file_rows(entry: FireEntry) -> pd.DataFrame:
         kinds = sorted({kind for frame in frames.values() for kind in frame.geom_type.dropna()})
         held = f"only {' and '.join(kinds)} geometries" if kinds else "no geometry"
         raise InputError(f"{Location.of(path)} holds {held}. Give the fires' perimeters as polygons.")
+    entries = _entries_by_layer(polygons, entry)
+    dates = [_dates(frame, entries[layer], layer.label, layer.name) for layer, frame in polygons.items()]
     # Layers are read together only if each has its own dates: a boundary or a lake has none.
-    unsure = len(polygons) > 1 and not burns
-    if unsure and not all(
-        find_column(frame, *([entry.date_column] if entry.date_column else schemas.recognise(frame).dates))
-        or schemas.MTBS_EVENT.match(layer.name)
-        for layer, frame in polygons.items()
-    ):
-        raise several_layers(path, list(polygons))
-    tables = [layer_rows(frame, entry, layer.label, layer.name) for layer, frame in polygons.items()]
+    undated = [
+        layer
+        for (layer, frame), found in zip(polygons.items(), dates, strict=True)
+        if found is None and not (entry.year_column and find_column(frame, entry.year_column))
+    ]
+    if len(polygons) > 1 and not burns and undated:
+        if (
+            len(undated) == len(polygons)
+            and not entry.date
+            and len({tuple(f) for f in polygons.values()}) == 1
+        ):
+            raise no_date(polygons[undated[0]], undated[0].label)
+        raise several_layers(path, list(polygons), f"No date is recognised in {undated[0].name}.")
+    order = shared_order(list(filter(None, dates)))
+    tables = [
+        layer_rows(frame, entries[layer], layer.label, layer.name, order) for layer, frame in polygons.items()
+    ]
     return pd.concat(tables, ignore_index=True)

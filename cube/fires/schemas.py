@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -11,32 +12,59 @@ import pandas as pd
 from embercube.cube.errors import InputError, nearest
 
 NAMES = ("fire_name", "incident_name", "name", "fire", "incident", "event_name")
-DATES = (
-    "ignition_date",
-    "ig_date",
-    "ignition",
-    "alarm_date",
-    "discovery_date",
-    "disc_date",
-    "start_date",
-    "fire_date",
-    "event_date",
-    "date",
-    "start",
+ENGLISH_DATES = (
+    "ignition_date", "ig_date", "ignition", "alarm_date", "discovery_date", "disc_date", "start_date",
+    "fire_date", "event_date", "date", "start", "ign_date", "ignition_datetime", "fire_start_date",
+    "fire_start", "date_start", "start_time", "start_datetime", "incident_date", "burn_date", "sdate",
+    "rep_date", "report_date", "reported_date", "date_reported", "detection_date", "fih_date1", "datetime",
+)  # fmt: skip
+DAY_FIRST_DATES = (
+    "date_debut", "date_de_debut", "date_feu", "date_alerte", "date_eclosion", "date_incendie", "dh_inicio",
+    "data_inicio", "data_alerta", "data_incendio", "data_incendi", "data_inici", "data_inizio", "data_evento",
+    "fecha_inicio", "fecha_de_inicio", "fecha_ini", "f_inicio", "fecha_incendio", "fecha_deteccion",
+    "branddatum", "startdatum", "data_pozaru", "fecha", "data", "datum", "dato", "tarih", "ημερομηνία",
+    "ημερομηνία_έναρξης",
+)  # fmt: skip
+"""Names in the languages of Europe, where the day comes before the month."""
+DATES = ENGLISH_DATES + DAY_FIRST_DATES
+DATE_PARTS = (
+    ("year", "start_month", "start_day"),
+    ("start_year", "start_month", "start_day"),
+    ("ig_year", "ig_month", "ig_day"),
+    ("year", "month", "day"),
+    ("ano", "mes", "dia"),
+    ("any", "mes", "dia"),
+    ("anno", "mese", "giorno"),
+    ("annee", "mois", "jour"),
+    ("jahr", "monat", "tag"),
 )
-YEARS = ("year", "fire_year", "cy_year", "calendyear")
+YEARS = (
+    "cy_year", "calendar_year", "year", "fire_year", "ig_year", "start_year", "fih_year1", "ano", "any",
+    "anno", "annee", "jahr",
+)  # fmt: skip
 KINDS = (
-    "fire_type",
-    "incident_type",
-    "incident_t",
-    "incid_type",
-    "incident_type_category",
-    "type",
-    "attr_IncidentTypeCategory",
-    "poly_FeatureCategory",
-    "feature_ca",
+    "fire_type", "incident_type", "incid_type", "incident_type_category", "type", "attr_IncidentTypeCategory",
+    "poly_FeatureCategory", "feature_category", "burn_type", "fire_class", "fire_category", "category",
+    "fih_fire_type", "type_feu", "type_de_feu", "tipo", "tipus", "tipo_fuego", "tipo_fogo", "typ", "brandtyp",
+)  # fmt: skip
+PRESCRIBED = (
+    r"^(rx|pb|hrb?|frb)\b|^(burn|planned|controlled)$|prescri|(hazard|fuel)[ _-]?reduction"
+    r"|(planned|control(led)?|cultural|ecological|regeneration|management|mitigation)[ _-]?(burn|fire)"
+    r"|brulage|feu dirige|(quema|crema|queima|fogo|fuego|fuoco)s? controll?a[dt]|kontrolliert"
+    r"|(naturvards|hygges)branning|kulotus|προδιαγεγραμμ"
 )
-PRESCRIBED = r"(?i)^rx\b|prescri|planned burn|controlled burn"
+"""Words for a prescribed burn, in lower case and without accents."""
+NOT_PRESCRIBED = r"escap|\b(un|non|not|no)[ _-]?(prescri|planned|control|kontroll)"
+YES = r"^(1|t|true|y|yes|oui)$|^prescri"
+PRESCRIBED_BY_COLUMN = dict.fromkeys(KINDS, PRESCRIBED) | {
+    "prescribed": YES,
+    "planned": YES,
+    "cause": r"^h-pb$",  # Canada's National Fire Database.
+    "firecaus": r"^prescribed burn$",
+    "label": r"^\d{4}-\d\d prescribed burn$",  # New South Wales.
+}
+SHAPEFILE_NAME = 10
+"""A shapefile cuts the names of columns to this many characters."""
 NO_NAME = {"", "unnamed", "unknown", "no name", "noname", "n/a", "n.a.", "none", "null", "<null>"}
 MTBS_EVENT = re.compile(r"([a-z]{2}\d{11}(\d{8}))", re.IGNORECASE)
 
@@ -50,6 +78,12 @@ class Schema:
     """Columns that together identify it."""
     names: tuple[str, ...] = NAMES
     dates: tuple[str, ...] = DATES
+    second_dates: tuple[str, ...] = ()
+    """The column that serves where the first is blank."""
+    timed: bool | None = None
+    """Whether the dates have times of day. By default their values decide."""
+    ids: tuple[str, ...] = ()
+    """The column that the parts of one fire share, whatever their dates."""
     places: tuple[str, ...] = ()
     """Columns that help to name a fire that has no name."""
     date_order: str | None = None
@@ -68,9 +102,10 @@ SCHEMAS = (
         ("poly_IncidentName",),
         names=("poly_IncidentName", "attr_IncidentName"),
         dates=("attr_FireDiscoveryDateTime", "irwin_FireDiscoveryDateTime"),
+        timed=True,
     ),
-    Schema("NIFC", ("FireDiscoveryDateTime",), dates=("FireDiscoveryDateTime",)),
-    Schema("CAL FIRE", ("alarm_date", "fire_name"), places=("unit_id",), date_order="mdy"),
+    Schema("NIFC", ("FireDiscoveryDateTime",), dates=("FireDiscoveryDateTime",), timed=True),
+    Schema("CAL FIRE", ("alarm_date", "fire_name"), timed=False, places=("unit_id",), date_order="mdy"),
     Schema(
         "CAL FIRE",
         ("treatment_name", "treatment_type"),
@@ -79,6 +114,8 @@ SCHEMAS = (
         prescribed={"treatment_name": ""},
     ),
     Schema("MTBS", ("event_id", "ig_date"), ("incid_name", *NAMES), places=("event_id",), date_order="mdy"),
+    Schema("MTBS", ("fire_id", "startmonth", "startday"), places=("fire_id",)),
+    Schema("NBAC", ("nfireid", "ag_sdate"), dates=("ag_sdate",), second_dates=("hs_sdate",), ids=("gid",)),
     # Fire types 41 to 49 of the Department of the Interior's fire report are prescribed.
     Schema("NPS", ("disc_date", "decld_date"), date_order="mdy", prescribed={"fire_type": r"^4\d$"}),
     Schema("NPS", ("firenumber", "startdate", "calendyear"), date_order="mdy"),
@@ -102,20 +139,39 @@ COUNTRIES = {
 }  # fmt: skip
 
 
-def _plain(column: object) -> str:
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFC", str(column))).casefold()
+def _unaccented(text: str) -> str:
+    return re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text)).casefold()
+
+
+@lru_cache(4096)
+def plain(column: object) -> str:
+    """Return a column's name without its letter case, accents, spaces and underscores."""
+    return re.sub(r"[\s_-]", "", _unaccented(str(column)))
 
 
 def find_column(columns: Iterable[str], *aliases: str) -> str | None:
-    """Return the column that has the first alias present, whatever its case, spaces and underscores."""
+    """Return the column that has the first alias present, whatever its case, accents and underscores."""
     columns = list(columns)
-    plain = [_plain(column) for column in columns]
+    whole = {plain(column): column for column in reversed(columns)}
     for alias in aliases:
         if alias in columns:
             return alias
-        if _plain(alias) in plain:
-            return columns[plain.index(_plain(alias))]
+        if plain(alias) in whole:
+            return whole[plain(alias)]
     return None
+
+
+def known_column(columns: Iterable[str], *aliases: str) -> str | None:
+    """Like `find_column` for the names that agencies use, which a shapefile may have cut short."""
+    columns = list(columns)
+    cut = {_unaccented(column): column for column in map(str, columns) if len(column) == SHAPEFILE_NAME}
+    spellings = (text[:SHAPEFILE_NAME] for alias in aliases for text in (_unaccented(alias), plain(alias)))
+    return find_column(columns, *aliases) or next((cut[text] for text in spellings if text in cut), None)
+
+
+def day_first(column: str) -> str | None:
+    """Return "dmy" for a date column with a name in a European language."""
+    return "dmy" if known_column([column], *DAY_FIRST_DATES) else None
 
 
 def require_column(columns: Iterable[str], *aliases: str, label: object) -> str:
@@ -129,8 +185,8 @@ def require_column(columns: Iterable[str], *aliases: str, label: object) -> str:
 
 def recognise(columns: Iterable[str]) -> Schema:
     """Return the agency layout that a table has."""
-    present = set(map(_plain, columns))
-    return next((schema for schema in SCHEMAS if present.issuperset(map(_plain, schema.marks))), GENERIC)
+    present = set(map(plain, columns))
+    return next((schema for schema in SCHEMAS if present.issuperset(map(plain, schema.marks))), GENERIC)
 
 
 def as_text(values: pd.Series) -> pd.Series:
@@ -151,9 +207,13 @@ def first_name(frame: pd.DataFrame, aliases: Iterable[str]) -> pd.Series:
 def is_prescribed(frame: pd.DataFrame, schema: Schema) -> np.ndarray:
     """Say which rows are prescribed burns."""
     marked = np.zeros(len(frame), bool)
-    for alias, pattern in [*((kind, PRESCRIBED) for kind in KINDS), *schema.prescribed.items()]:
-        if column := find_column(frame, alias):
-            marked |= as_text(frame[column]).str.contains(pattern).to_numpy(bool)
+    for alias, pattern in [*PRESCRIBED_BY_COLUMN.items(), *schema.prescribed.items()]:
+        if column := known_column(frame, alias):
+            codes, words = pd.factorize(as_text(frame[column]))
+            said = [
+                re.search(pattern, w) and not re.search(NOT_PRESCRIBED, w) for w in map(_unaccented, words)
+            ]
+            marked |= np.array(list(map(bool, said)), bool)[codes]
     return marked
 
 

@@ -286,10 +286,12 @@ def open_layers(path: str | Path, layer: str | None = None) -> Iterator[list[Vec
         yield chosen
 
 
-def several_layers(path: str | Path, layers: Sequence[VectorLayer]) -> InputError:
+def several_layers(path: str | Path, layers: Sequence[VectorLayer], why: str = "") -> InputError:
     """Return the error for a file whose layers cannot be told apart."""
     names = ", ".join(layer.name for layer in layers[:30])
-    return InputError(f"{Location.of(path)} holds several layers: {names}. Set layer to the one you mean.")
+    return InputError(
+        f"{Location.of(path)} holds several layers: {names}. Set layer to the one you mean. {why}".strip()
+    )
 
 
 def has_polygons(frame: gpd.GeoDataFrame) -> bool:

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from embercube.cube.fires.dates import read_dates
 
 
-def read(*values, lon=0.0, **options):
-    days, reasons = read_dates(pd.Series(values), np.full(len(values), lon), **options)
+def read(*values, lon=0.0, lat=38.0, **options):
+    days, reasons = read_dates(pd.Series(values), np.tile([lon, lat], (len(values), 1)), **options)
     return [reason or str(day) for day, reason in zip(days, reasons, strict=True)]
 
 

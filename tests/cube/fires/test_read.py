@@ -130,7 +130,7 @@ def test_bad_rows_are_reported_and_lose_no_other_fire(tmp_path):
 
 
 def test_a_bad_row_outside_the_filters_is_not_wanted(tmp_path):
-    path, problems = write(tmp_path / "f.gpkg", date=["2023-07-18", None, None], YEAR_=[2023, 1911, 2021]), []
+    path, problems = write(tmp_path / "f.gpkg", date=["2023-07-18", "x", "x"], YEAR_=[2023, 1911, 2021]), []
     read_fires(path, since="2018-01-01", problems=problems)
     assert [problem.wanted for problem in problems] == [False, True]
 

@@ -89,7 +89,7 @@ def test_park_service_dates_are_read_rightly_or_refused_by_row(
     fires = fires.set_index("name")
     assert days(fires.loc[list(dates)]) == list(dates.values())
     assert [problem.row for problem in problems] == refused
-    assert fires["rows"].sum() + len(problems) == rows
+    assert fires["rows"][~fires["year_only"]].sum() + len(problems) == rows
     assert fires.is_valid.all() and not fires.has_z.any()
     assert fires["excluded_by"][prescribed] == "prescribed"
 
