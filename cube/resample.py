@@ -1,149 +1,34 @@
 """Resample any georeferenced grid onto a window, with a result that does not depend on the window.
 
 Only a coarse mesh of pixel centres goes through PROJ, and positions between its nodes are interpolated.
-The mesh is anchored on the zone, so a pixel lands on the same spot however it is asked for.
+The mesh is anchored on the origin of the CRS, so a pixel lands on the same spot however it is asked for.
 """
 
 import math
+from functools import cached_property
 from typing import Literal
 
-import numba
 import numpy as np
 from affine import Affine
 
-from embercube.cube.grid import PIXEL_M, Window, transformer
+from embercube.cube import resample_kernels as kernels
+from embercube.cube.grid import Window, transformer
+from embercube.cube.resample_kernels import FAR, HALF, Place
 
-Method = Literal["nearest", "bilinear", "average"]
+Method = Literal["nearest", "bilinear", "average", "commonest"]
 Box = tuple[slice, slice]
-STEP = 32
-"""Pixels between mesh nodes. Interpolating over 320 m errs by a few millimetres."""
-FAR = -1e9
-"""Stands for a position that the source's CRS cannot express."""
+SAME_M = 0.001
+"""A shift between two CRSs that counts as none, such as that between WGS 84 and ETRS89 in one UTM zone."""
 
 
-@numba.njit(cache=True, nogil=True)
-def _line(mesh: np.ndarray, row: int, left: int, out: np.ndarray) -> None:
-    """Interpolate one source coordinate along a row of pixels, counted from the mesh's first node."""
-    node, down = row // STEP, row % STEP / STEP
-    done = 0
-    while done < len(out):
-        cell, first = divmod(left + done, STEP)
-        west = mesh[node, cell] + (mesh[node + 1, cell] - mesh[node, cell]) * down
-        east = mesh[node, cell + 1] + (mesh[node + 1, cell + 1] - mesh[node, cell + 1]) * down
-        slope = (east - west) / STEP
-        if not math.isfinite(slope):
-            west, slope = FAR, 0.0
-        count = min(STEP - first, len(out) - done)
-        for k in range(count):
-            out[done + k] = west + slope * (first + k)
-        done += count
+def mesh_step(pixel: float) -> int:
+    """Return the pixels between mesh nodes: 32 at 10 m, and few enough to err by 0.001 of a pixel."""
+    return 2 ** min(max(int(math.log2(30_000 / pixel) / 2), 0), 5)
 
 
-@numba.njit(cache=True, nogil=True)
-def _nearest(
-    mesh: np.ndarray, corner: tuple[int, int], data: np.ndarray, origin: tuple[int, int], out: np.ndarray
-) -> None:
-    height, width = data.shape[1:]
-    ys, xs = np.empty(out.shape[2]), np.empty(out.shape[2])
-    places = np.empty(out.shape[2], np.int64)
-    flat = data.reshape(len(data), height * width)
-    for row in range(out.shape[1]):
-        _line(mesh[0], corner[0] + row, corner[1], ys)
-        _line(mesh[1], corner[0] + row, corner[1], xs)
-        for k in range(len(places)):
-            y, x = math.floor(ys[k]) - origin[0], math.floor(xs[k]) - origin[1]
-            places[k] = y * width + x if 0 <= y < height and 0 <= x < width else -1
-        for band in range(len(data)):
-            for k in range(len(places)):
-                if places[k] >= 0:
-                    out[band, row, k] = flat[band, np.uint64(places[k])]
-
-
-@numba.njit(cache=True, nogil=True, inline="always")
-def _value(image: np.ndarray, y: int, x: int, nodata: float) -> float:
-    if 0 <= y < image.shape[0] and 0 <= x < image.shape[1]:
-        value = np.float64(image[np.uint64(y), np.uint64(x)])
-        if value != nodata and math.isfinite(value):
-            return value
-    return np.nan
-
-
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _bilinear(
-    mesh: np.ndarray,
-    corner: tuple[int, int],
-    data: np.ndarray,
-    origin: tuple[int, int],
-    nodata: float,
-    out: np.ndarray,
-) -> None:
-    ys, xs = np.empty(out.shape[2]), np.empty(out.shape[2])
-    for row in range(out.shape[1]):
-        _line(mesh[0], corner[0] + row, corner[1], ys)
-        _line(mesh[1], corner[0] + row, corner[1], xs)
-        for band in range(len(data)):
-            image = data[band]
-            for k in range(len(ys)):
-                y, x = math.floor(ys[k]), math.floor(xs[k])
-                dy, dx = ys[k] - y - 0.5, xs[k] - x - 0.5
-                y, x = y - origin[0], x - origin[1]
-                own = _value(image, y, x, nodata)
-                if math.isnan(own):
-                    continue
-                y2, x2 = y + (1 if dy > 0 else -1), x + (1 if dx > 0 else -1)
-                dy, dx = abs(dy), abs(dx)
-                weight, change = (1 - dy) * (1 - dx), 0.0
-                for other, share in (
-                    (_value(image, y, x2, nodata), (1 - dy) * dx),
-                    (_value(image, y2, x, nodata), dy * (1 - dx)),
-                    (_value(image, y2, x2, nodata), dy * dx),
-                ):
-                    if not math.isnan(other):
-                        weight += share
-                        change += share * (other - own)
-                out[band, row, k] = own + change / weight
-
-
-@numba.njit(cache=True, nogil=True, error_model="numpy")
-def _average(
-    mesh: np.ndarray,
-    corner: tuple[int, int],
-    data: np.ndarray,
-    origin: tuple[int, int],
-    nodata: float,
-    out: np.ndarray,
-) -> None:
-    ys, xs = np.empty(out.shape[2]), np.empty(out.shape[2])
-    for row in range(out.shape[1]):
-        _line(mesh[0], corner[0] + row, corner[1], ys)
-        _line(mesh[1], corner[0] + row, corner[1], xs)
-        node = (corner[0] + row) // STEP
-        for k in range(len(ys)):
-            if ys[k] == FAR or xs[k] == FAR:
-                continue
-            cell = (corner[1] + k) // STEP
-            half_y, half_x = _half_side(mesh[0], node, cell), _half_side(mesh[1], node, cell)
-            top, bottom, left, right = ys[k] - half_y, ys[k] + half_y, xs[k] - half_x, xs[k] + half_x
-            for band in range(len(data)):
-                image = data[band]
-                total = weight = 0.0
-                for y in range(math.floor(top), math.ceil(bottom)):
-                    tall = min(y + 1, bottom) - max(y, top)
-                    for x in range(math.floor(left), math.ceil(right)):
-                        value = _value(image, y - origin[0], x - origin[1], nodata)
-                        if not math.isnan(value):
-                            share = tall * (min(x + 1, right) - max(x, left))
-                            total += share * value
-                            weight += share
-                if weight >= 2 * half_y * half_x:
-                    out[band, row, k] = total / weight
-
-
-@numba.njit(cache=True, nogil=True)
-def _half_side(mesh: np.ndarray, node: int, cell: int) -> float:
-    """Half the side of a 10 m pixel along one source axis, in source pixels."""
-    here = mesh[node, cell]
-    return math.hypot(mesh[node + 1, cell] - here, mesh[node, cell + 1] - here) / (2 * STEP)
+def is_coarser(pixel: float, source_sides: tuple[float, float]) -> bool:
+    """Return whether a pixel takes the mean or commonest of source pixels with these sides, in metres."""
+    return pixel > 1.05 * max(source_sides) or pixel > 1.5 * min(source_sides)
 
 
 class Warp:
@@ -168,12 +53,15 @@ class Warp:
 
     def __init__(self, window: Window, crs: int | str, transform: Affine, shape: tuple[int, int]) -> None:
         self.window, self.shape = window, shape
-        self._corner = (int(window.top % STEP), int(window.left % STEP))
-        rows = np.arange(window.top - self._corner[0], window.bottom + STEP, STEP)
-        columns = np.arange(window.left - self._corner[1], window.right + STEP, STEP)
-        x, y = np.meshgrid((columns + 0.5) * PIXEL_M, -(rows + 0.5) * PIXEL_M)
+        self._step = step = mesh_step(window.pixel)
+        self._corner = (int(window.top % step), int(window.left % step))
+        rows = np.arange(window.top - self._corner[0], window.bottom + step, step)
+        columns = np.arange(window.left - self._corner[1], window.right + step, step)
+        x, y = np.meshgrid((columns + 0.5) * window.pixel, -(rows + 0.5) * window.pixel)
         if crs != window.epsg:
-            x, y = transformer(window.epsg, crs).transform(x, y)
+            east, north = transformer(window.epsg, crs).transform(x, y)
+            same = (np.abs(east - x) < SAME_M) & (np.abs(north - y) < SAME_M)
+            x, y = np.where(same, x, east), np.where(same, y, north)
         a, b, c, d, e, f = transform[:6]
         with np.errstate(invalid="ignore"):
             x, y = x - c, y - f
@@ -182,62 +70,124 @@ class Warp:
         self._extremes = [self._extreme(axis) for axis in self._mesh]
 
     def _extreme(self, mesh: np.ndarray) -> tuple[float, float]:
-        """Return the range of one coordinate, whose ends lie on the rows of nodes or the outer rows."""
-        (top, left), (height, width) = self._corner, self.window.shape
-        rows = [top, *range(STEP, top + height, STEP), top + height - 1]
-        lines = np.empty((len(rows), width))
-        for row, line in zip(rows, lines, strict=True):
-            _line(mesh, row, left, line)
-        known = lines[lines != FAR]
+        """Return the range of one coordinate, whose ends lie on the nodes or the window's edges."""
+        for start, size in zip(self._corner, self.window.shape, strict=True):
+            at = np.r_[start, self._step : start + size : self._step, start + size - 1]
+            node, beyond = np.divmod(at, self._step)
+            mesh = (mesh[node] + (mesh[node + 1] - mesh[node]) * (beyond / self._step)[:, None]).T
+        known = mesh[np.isfinite(mesh)]
         return (known.min(), known.max()) if known.size else (FAR, FAR)
 
-    @property
+    @cached_property
     def density(self) -> float:
-        """Source pixels along the side of a 10 m pixel, on the finer axis: above 1 for a finer source."""
+        """Source pixels along the side of one pixel, on the finer axis: above 1 for a finer source."""
         down, across = np.diff(self._mesh, axis=1)[:, :, :-1], np.diff(self._mesh, axis=2)[:, :-1]
-        return float(np.nan_to_num(np.hypot(down, across)).max()) / STEP
+        return float(np.nan_to_num(np.hypot(down, across)).max()) / self._step
 
     def needs(self, method: Method = "bilinear") -> Box | None:
         """Return the source rows and columns that a method reads, or None if the source misses the window."""
-        reach = self.density / 2 if method == "average" else 0.5 * (method == "bilinear")
+        reach = 0 if method == "nearest" else 0.5 if method == "bilinear" else self.density / 2
         box = []
         for (low, high), size in zip(self._extremes, self.shape, strict=True):
             stop = math.ceil(high + reach) if reach else math.floor(high) + 1
             box.append(slice(max(math.floor(low - reach), 0), min(stop, size)))
         return (box[0], box[1]) if all(part.start < part.stop for part in box) else None
 
+    def reached(self) -> Window | None:
+        """Return a part of the window outside which no pixel touches the source; None if none does."""
+        mesh, reach = self._mesh, self.density / 2
+        corners = np.stack([mesh[:, :-1, :-1], mesh[:, 1:, :-1], mesh[:, :-1, 1:], mesh[:, 1:, 1:]])
+        sizes = np.reshape(self.shape, (2, 1, 1))
+        touching = ((corners.max(axis=0) + reach > 0) & (corners.min(axis=0) - reach < sizes)).all(axis=0)
+        if not touching.any():
+            return None
+        cells = np.argwhere(touching)
+        first_node = np.subtract((self.window.top, self.window.left), self._corner)
+        start, stop = first_node + np.array([cells.min(axis=0), cells.max(axis=0) + 1]) * self._step
+        return self.window.overlap(self.window.at(*start.tolist(), *stop.tolist()))
+
     def _source(
         self, method: Method, data: np.ndarray, origin: tuple[int, int] | None
-    ) -> tuple[np.ndarray, tuple[int, int], np.ndarray, tuple[int, int]]:
+    ) -> tuple[np.ndarray, Place, np.ndarray]:
         if origin is None:
             box = self.needs(method)
             origin = (box[0].start, box[1].start) if box else (0, 0)
         bands = np.ascontiguousarray(data if data.ndim == 3 else data[None])
-        return self._mesh, self._corner, bands, (int(origin[0]), int(origin[1]))
+        return self._mesh, (*self._corner, self._step, int(origin[0]), int(origin[1])), bands
+
+    @cached_property
+    def _shift(self) -> tuple[int, int] | None:
+        """The source row and column of the window's first pixel, if the two grids are one."""
+        shifts = self._mesh - 0.5 - np.indices(self._mesh.shape[1:]) * self._step
+        row, column = first = shifts[:, 0, 0]
+        if (first % 1 != 0).any() or (shifts != first[:, None, None]).any():
+            return None
+        return int(row) + self._corner[0], int(column) + self._corner[1]
+
+    def _copy(self, place: Place, data: np.ndarray, out: np.ndarray) -> bool:
+        """Copy the pixels of a source on the window's own grid, and return whether it is one."""
+        if self._shift is None:
+            return False
+        start = np.subtract(self._shift, place[3:])
+        low = np.maximum(start, 0)
+        high = np.maximum(np.minimum(start + self.window.shape, data.shape[1:]), low)
+        out[..., *map(slice, low - start, high - start)] = data[:, *map(slice, low, high)]
+        return True
 
     def nearest(self, data: np.ndarray, fill: float = 0, origin: tuple[int, int] | None = None) -> np.ndarray:
         """Return the source pixel under each centre, in the source's type; `fill` beyond the data."""
-        out = np.full((*data.shape[:-2], *self.window.shape), fill, data.dtype)
-        _nearest(*self._source("nearest", data, origin), out.reshape(-1, *self.window.shape))
-        return out
+        mesh, place, bands = self._source("nearest", data, origin)
+        out = np.full((len(bands), *self.window.shape), fill, data.dtype)
+        if not self._copy(place, bands, out):
+            kernels.nearest(mesh, place, bands, out)
+        return out if data.ndim == 3 else out[0]
 
     def bilinear(
         self, data: np.ndarray, nodata: float | None = None, origin: tuple[int, int] | None = None
     ) -> np.ndarray:
         """Interpolate between the valid neighbours, as float32; NaN where the nearest one is missing."""
-        return self._blend("bilinear", data, nodata, origin)
+        mesh, place, bands = self._source("bilinear", data, origin)
+        out = np.full((len(bands), *self.window.shape), np.nan, np.float32)
+        if nodata is None and self._copy(place, bands, out):
+            out[np.isinf(out)] = np.nan
+        else:
+            kernels.bilinear(mesh, place, bands, _missing(nodata), out)
+        return out if data.ndim == 3 else out[0]
+
+    def sums(
+        self, data: np.ndarray, nodata: float | None = None, origin: tuple[int, int] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each pixel's sum of value × share of its area, and the share of it that has values.
+
+        Both are float32, and add up over parts of the source that do not overlap. `mean_of` finishes them.
+        """
+        mesh, place, bands = self._source("average", data, origin)
+        totals, shares = (np.empty((len(bands), *self.window.shape), np.float32) for _ in range(2))
+        kernels.sums(mesh, place, bands, _missing(nodata), totals, shares)
+        return (totals, shares) if data.ndim == 3 else (totals[0], shares[0])
 
     def average(
         self, data: np.ndarray, nodata: float | None = None, origin: tuple[int, int] | None = None
     ) -> np.ndarray:
         """Return each pixel's area-weighted mean, as float32; NaN where most of its area is missing."""
-        return self._blend("average", data, nodata, origin)
+        return mean_of(*self.sums(data, nodata, origin))
 
-    def _blend(
-        self, method: Method, data: np.ndarray, nodata: float | None, origin: tuple[int, int] | None
+    def commonest(
+        self, data: np.ndarray, nodata: float = 0, origin: tuple[int, int] | None = None
     ) -> np.ndarray:
-        out = np.full((*data.shape[:-2], *self.window.shape), np.nan, np.float32)
-        kernel = _bilinear if method == "bilinear" else _average
-        missing = np.nan if nodata is None else float(nodata)
-        kernel(*self._source(method, data, origin), missing, out.reshape(-1, *self.window.shape))
-        return out
+        """Return each pixel's commonest class, the lowest on a tie; `nodata` where most is missing."""
+        mesh, place, bands = self._source("commonest", data, origin)
+        out = np.full((len(bands), *self.window.shape), nodata, data.dtype)
+        most = min((math.ceil(self.density) + 2) ** 2, bands[0].size + 1)
+        for band, classes in zip(bands, out, strict=True):
+            kernels.commonest(mesh, place, band, float(nodata), most, classes)
+        return out if data.ndim == 3 else out[0]
+
+
+def _missing(nodata: float | None) -> float:
+    return np.nan if nodata is None else float(nodata)
+
+
+def mean_of(totals: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the area means for the results of `Warp.sums`; NaN where most of a pixel is missing."""
+    return np.divide(totals, shares, out=np.full_like(totals, np.nan), where=shares >= HALF)

@@ -1,21 +1,40 @@
 """Where tiles and source grids lie: outlines, coverage, and cells of longitude and latitude."""
 
+import math
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 import shapely
 import shapely.affinity
 from affine import Affine
+from pyproj import CRS, Geod
 from shapely.geometry.base import BaseGeometry
 
-from embercube.cube.grid import Window, reproject
+from embercube.cube.grid import Window, reproject, transformer
 from embercube.cube.resample import Box, Warp
+
+_parsed = lru_cache(maxsize=64)(CRS.from_user_input)
 
 
 def outline(transform: Affine, shape: tuple[int, int]) -> BaseGeometry:
     """Return the ground that a grid covers, in its own CRS."""
     a, b, c, d, e, f = transform[:6]
     return shapely.affinity.affine_transform(shapely.box(0, 0, shape[1], shape[0]), (a, b, d, e, c, f))
+
+
+def pixel_sides(crs: int | str, transform: Affine, shape: tuple[int, int]) -> tuple[float, float]:
+    """Return the height and width in metres of a grid's middle pixel."""
+    a, b, _, d, e, _ = transform[:6]
+    parsed, nominal = _parsed(crs), np.array([math.hypot(b, e), math.hypot(a, d)])
+    nominal *= parsed.axis_info[0].unit_conversion_factor
+    row, column = shape[0] / 2, shape[1] / 2
+    x, y = transform @ (column + np.array([0, 0, -0.5, 0.5]), row + np.array([-0.5, 0.5, 0, 0]))
+    lon, lat = transformer(crs, 4326).transform(x, y)
+    measured = Geod(ellps="WGS84").inv(lon[::2], lat[::2], lon[1::2], lat[1::2])[2]
+    # Only degrees, and projections such as Web Mercator, are far from the metres on the ground.
+    height, width = np.where(np.abs(measured / nominal - 1) > 0.02, measured, nominal).tolist()
+    return height, width
 
 
 def ground(tiles: Sequence[Window], crs: int | str, margin_m: float = 0) -> BaseGeometry:

@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
 from embercube.cube.errors import InputError
-from embercube.cube.grid import TILE, Window
+from embercube.cube.grid import Window
 from embercube.cube.names import slug
-from embercube.cube.resample import Box, Method, Warp
+from embercube.cube.resample import Box, Method, Warp, is_coarser
 from embercube.cube.sources.base import Address, Found, Input, Request, Source, Tile
-from embercube.cube.sources.footprints import coverage, outline
+from embercube.cube.sources.footprints import coverage, outline, pixel_sides
 from embercube.cube.sources.raster_file import RasterFile, read_header
 from embercube.cube.sources.raster_listing import Listing, list_files
 from embercube.cube.sources.raster_parts import version_of_parts
@@ -36,6 +36,8 @@ class Raster(Source):
     nodata: float | None = None
     """A stored value that means missing, besides the one that the file declares."""
     categorical: bool = False
+    credit: str = ""
+    any_grid = True
     is_embedding: bool = Field(False, alias="embedding")
 
     @model_validator(mode="after")
@@ -51,6 +53,10 @@ class Raster(Source):
     @property
     def per_fire(self) -> bool:
         return "{fire}" in self.path
+
+    @property
+    def yearly(self) -> bool:
+        return "{year}" in self.path
 
     def find(self, request: Request) -> Found:
         listing = self._listing(request)
@@ -75,6 +81,8 @@ class Raster(Source):
             tuple(self._input(location, file) for location, file in near.items()),
             request.year,
             identity=f"raster {'class' if self.categorical else ' '.join(layer.bands)}",
+            credit=self.credit,
+            pixel_m=min(max(pixel_sides(file.crs, file.transform, file.shape)) for file in near.values()),
             facts={"coverage": covered, "download_bytes": 0},
         )
 
@@ -159,7 +167,7 @@ class Raster(Source):
         elif neighbours:
             values = self._blend_across_edges(warp, method, data, box, layer, file, neighbours)
         else:
-            values = getattr(warp, method)(data)
+            values = getattr(warp, method)(data, np.nan if self.categorical else None)
         known = np.isfinite(values).all(axis=0)
         if self.embedding:
             zero = known & ~values.any(axis=0)
@@ -175,11 +183,9 @@ class Raster(Source):
             np.copyto(out, values, "unsafe", where=known & ~layer.valid({VALUES: out}))
 
     def _method(self, file: RasterFile, part: Window) -> Method:
-        if self.categorical or self.embedding:
-            return "nearest"
-        row, column = part.cell
-        corner = Window(part.epsg, row * TILE, column * TILE, row * TILE + 1, column * TILE + 1)
-        return "average" if Warp(corner, file.crs, file.transform, file.shape).density > 1.5 else "bilinear"
+        if is_coarser(part.pixel, pixel_sides(file.crs, file.transform, file.shape)):
+            return "commonest" if self.categorical else "average"
+        return "nearest" if self.categorical or self.embedding else "bilinear"
 
     def _values(self, file: RasterFile, layer: Layer, box: Box) -> np.ndarray:
         if self.categorical:
@@ -209,7 +215,7 @@ class Raster(Source):
                 rows, columns = map(slice, low - shift, high - shift)
                 theirs = self._values(other, layer, (rows, columns))
                 np.copyto(part, theirs, where=np.isnan(part))
-        values = getattr(warp, method)(padded, origin=tuple(origin))
+        values = getattr(warp, method)(padded, np.nan, origin=tuple(origin))
         own = warp.nearest(np.isfinite(data).all(axis=0), False, (box[0].start, box[1].start))
         return np.where(own, values, np.nan)
 

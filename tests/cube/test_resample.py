@@ -79,3 +79,48 @@ def test_average_is_the_mean_of_the_finer_pixels():
 @pytest.mark.parametrize("crs", [32634, "+proj=ortho +lon_0=-150 +lat_0=-30"])
 def test_a_source_elsewhere_needs_nothing(crs):
     assert Warp(WINDOW, crs, Affine(10, 0, 0, 0, -10, 0), (100, 100)).needs() is None
+
+
+def coarse_window(pixel):
+    return Window.around(
+        32634, (760_000, 4_200_000, 760_000 + 12 * pixel, 4_200_000 + 9 * pixel), pixel=pixel
+    )
+
+
+@pytest.mark.parametrize("pixel", [30, 100, 1000])
+@pytest.mark.parametrize("crs", [32634, 25834])
+def test_coarser_pixels_take_the_mean_and_the_commonest_class(pixel, crs):
+    window, ratio = coarse_window(pixel), pixel // 10
+    height, width = window.shape
+    image = np.random.default_rng(0).choice(4, (height * ratio, width * ratio), p=[0.45, 0.2, 0.2, 0.15])
+    image = image.astype("uint8")
+    blocks = image.reshape(height, ratio, width, ratio)
+    counts = np.stack([(blocks == code).sum(axis=(1, 3)) for code in (1, 2, 3)])
+    enough = 2 * counts.sum(axis=0) >= ratio**2
+    source = crs, Affine(10, 0, window.bounds[0], 0, -10, window.bounds[3]), image.shape
+    means = np.where(enough, blocks.sum(axis=(1, 3)) / np.maximum(counts.sum(axis=0), 1), np.nan)
+    for part in [window, *window.tiles(5)]:
+        at = part.within(window)
+        np.testing.assert_allclose(resample("average", part, source, image), means[at], rtol=1e-6)
+        classes = resample("commonest", part, source, image)
+        np.testing.assert_array_equal(classes, ((counts.argmax(axis=0) + 1) * enough)[at])
+
+
+@pytest.mark.parametrize("source", GRIDS)
+def test_sums_add_up_over_parts_of_the_source(source):
+    image = np.random.default_rng(0).uniform(1, 2, source[2]).astype("float32")
+    warp = Warp(Window.around(32634, WINDOW.bounds, pixel=100), *source)
+    parts = [warp.sums(image[:, :190], origin=(0, 0)), warp.sums(image[:, 190:], origin=(0, 190))]
+    whole = warp.sums(image, origin=(0, 0))
+    np.testing.assert_allclose(np.sum(parts, axis=0), whole, rtol=1e-6)
+    np.testing.assert_allclose(whole[1], 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("pixel", [30, 100, 1000, 10_000])
+def test_large_pixels_land_where_proj_puts_them(pixel):
+    window = Window.around(3035, (5_300_000, 1_800_000) * 2, 35 * pixel, pixel)
+    source = 4326, Affine(0.05, 0, 10, 0, -0.05, 50), (400, 500)
+    x, y = np.meshgrid(window.x, window.y)
+    columns, rows = (resample("bilinear", window, source, ramp) for ramp in np.indices(source[2])[::-1] + 0.5)
+    east, north = transformer(4326, 3035).transform(*source[1] @ (columns.astype(float), rows.astype(float)))
+    assert np.hypot(east - x, north - y).max() < 0.2 + 0.002 * pixel
