@@ -9,10 +9,10 @@ from rasterio.warp import Resampling, reproject
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import transformer
 from embercube.cube.names import slug
-from embercube.cube.sources import raster as module
-from embercube.cube.sources import raster_listing
 from embercube.cube.sources.base import Request
 from embercube.cube.sources.raster import Raster
+from embercube.cube.sources.raster import listing as raster_listing
+from embercube.cube.sources.raster import source as module
 from tests.support.servers.files import FileServer
 from tests.support.stand_ins import CHILE, GREECE, around, read
 

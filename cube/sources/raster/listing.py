@@ -13,7 +13,7 @@ import shapely
 from embercube.cube.errors import InputError
 from embercube.cube.grid import Window
 from embercube.cube.sources.footprints import ground, outline
-from embercube.cube.sources.raster_file import RasterFile, read_header
+from embercube.cube.sources.raster.file import RasterFile, read_header
 from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.location import Location
 

@@ -13,9 +13,9 @@ from embercube.cube.names import slug
 from embercube.cube.resample import Box, Method, Warp, is_coarser
 from embercube.cube.sources.base import Address, Found, Input, Request, Source, Tile
 from embercube.cube.sources.footprints import coverage, outline, pixel_sides
-from embercube.cube.sources.raster_file import RasterFile, read_header
-from embercube.cube.sources.raster_listing import Listing, list_files
-from embercube.cube.sources.raster_parts import version_of_parts
+from embercube.cube.sources.raster.file import RasterFile, read_header
+from embercube.cube.sources.raster.listing import Listing, list_files
+from embercube.cube.sources.raster.parts import version_of_parts
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
 

@@ -17,7 +17,7 @@ from embercube.cube.io.file_bytes import CorruptFile
 from embercube.cube.io.gdal_file import open_dataset
 from embercube.cube.resample import Box
 from embercube.cube.sources.footprints import outline
-from embercube.cube.sources.raster_parts import parts_of, version_of_parts
+from embercube.cube.sources.raster.parts import parts_of, version_of_parts
 from embercube.cube.sources.services import service
 from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.location import Location

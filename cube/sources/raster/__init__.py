@@ -1,0 +1,5 @@
+"""The `raster` source."""
+
+from embercube.cube.sources.raster.source import Raster
+
+__all__ = ["Raster"]
