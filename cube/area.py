@@ -15,7 +15,7 @@ REACH_M = 1_000_000
 MOST_PIXELS = 10**10
 MOST_TILES = 1_000_000
 """In the bounding box, which is far larger than the land where that is scattered."""
-LARGEST_PIXEL_M = 100_000
+LARGEST_PIXEL_M = 10_000
 
 
 class Area(NamedTuple):

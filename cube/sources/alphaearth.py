@@ -10,7 +10,7 @@ from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.io.cog import Image
 from embercube.cube.sources import mosaic
-from embercube.cube.sources.base import Address, Found, Request, Source, Tile
+from embercube.cube.sources.base import Address, Found, NoCoverage, Request, Source, Tile
 from embercube.cube.sources.footprints import ground, nominal_zones, zones_in
 from embercube.cube.sources.mosaic import Piece
 from embercube.cube.sources.services import missing_year, service
@@ -66,7 +66,8 @@ class AlphaEarth(Source):
                     )
             pieces = [piece for tile in request.tiles for piece in _own_pieces(images.values(), tile)]
             facts = mosaic.facts(images.values(), request.tiles, pieces)
-            return Found(LAYER, mosaic.as_inputs(images), request.year, "alphaearth v1", CREDIT, facts)
+            inputs = mosaic.as_inputs(images)
+            return Found(LAYER, inputs, request.year, "alphaearth v1", CREDIT, facts, PIXEL_M)
 
     def _keys(self, root: Location, request: Request) -> list[str]:
         """List the year's files that reach the tiles, in their zone and its neighbours."""
@@ -76,16 +77,17 @@ class AlphaEarth(Source):
             raise InputError(
                 f"There is no {INDEX} at {root}. Set `root` to the folder that holds it and the years."
             ) from None
-        zone = request.tiles[0].epsg % 100
+        zones = {(zone + step - 1) % 60 + 1 for zone in zones_in(request.window) for step in (-1, 0, 1)}
         by_year: dict[int, list[str]] = {}
-        for epsg in (base + (zone + step - 1) % 60 + 1 for base in (32600, 32700) for step in (-1, 0, 1)):
+        for epsg in (base + zone for base in (32600, 32700) for zone in zones):
             if rows := index.get(f"EPSG:{epsg}"):
                 area = ground(request.tiles, epsg)
                 near = shapely.intersects(area, shapely.box(*(rows[edge] for edge in EDGES)))
                 for path, year in zip(rows["path"][near], rows["year"][near], strict=True):
                     by_year.setdefault(int(year), []).append("/".join(path.split("/")[-3:]))
         if request.year not in by_year:
-            raise missing_year("AlphaEarth", request.year, by_year)
+            error = missing_year("AlphaEarth", request.year, by_year)
+            raise error if by_year else NoCoverage(str(error))
         return sorted(set(by_year[request.year]))
 
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:

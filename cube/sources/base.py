@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
+from embercube.cube.errors import InputError
 from embercube.cube.grid import Window
 from embercube.zarr_store.layer import Arrays, Layer
 
@@ -85,6 +86,10 @@ class Tile:
 
 class NotPublished(Exception):
     """The source has no edition old enough for this year, so the fire goes without the descriptor."""
+
+
+class NoCoverage(InputError):
+    """The source has nothing on this ground. An area that spans UTM zones does with the other zones."""
 
 
 class Source(BaseModel):

@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import field_validator, model_validator
 
 from embercube.cube.errors import InputError, SourceError, nearest
-from embercube.cube.grid import Window
+from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.resample import Box, Warp
-from embercube.cube.sources.base import Address, Found, Input, Request, Source, Tile
+from embercube.cube.sources.base import Address, Found, Input, NoCoverage, Request, Source, Tile
 from embercube.cube.sources.footprints import nominal_zones, zones_in
 from embercube.cube.sources.seams import find_seam
 from embercube.cube.sources.services import ahead, at_once, service
@@ -113,7 +113,7 @@ class Tessera(Source):
                     inputs += [replace(item, detail=layout) for item in shards]
                     covered, download = covered + pixels, download + size
         if not download:
-            raise InputError(
+            raise NoCoverage(
                 f"TESSERA {edition} has no embeddings for {request.year} in this area. Try another "
                 "`variant`, or leave out this fire or this descriptor."
             )
@@ -133,7 +133,7 @@ class Tessera(Source):
             name: why for item in inputs for name, why in item.detail.get("left_out", {}).items()
         }:
             facts["counts_left_out"] = left_out
-        return Found(layer, tuple(inputs), request.year, f"tessera {edition}", CREDIT, facts)
+        return Found(layer, tuple(inputs), request.year, f"tessera {edition}", CREDIT, facts, PIXEL_M)
 
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:
         layouts = {item.detail["zone"]: item.detail for item in found.inputs}

@@ -1,14 +1,17 @@
 """ESA WorldCover land-cover classes."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from embercube.cube.errors import InputError
-from embercube.cube.grid import Window
+from embercube.cube.grid import PIXEL_M, TILE, Window
+from embercube.cube.io.cog import Image
+from embercube.cube.resample import Method
 from embercube.cube.sources import mosaic
 from embercube.cube.sources.base import Address, Found, NotPublished, Request, Source, Tile
+from embercube.cube.sources.mosaic import Piece
 from embercube.cube.sources.services import service
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
@@ -36,6 +39,8 @@ CLASSES = {
     100: "moss and lichen",
 }
 LAYER = Layer(("class",), "uint8", "class", nodata=0, classes=CLASSES)
+PART_M = 25_600
+"""Side of the ground that is resampled at once."""
 
 
 def tile_key(year: int, latitude: str, longitude: str) -> str:
@@ -45,7 +50,9 @@ def tile_key(year: int, latitude: str, longitude: str) -> str:
 
 
 class WorldCover(Source):
-    """One class per pixel. The open sea has none."""
+    """The class under a 10 m pixel, or the commonest in a coarser one. The open sea has none."""
+
+    any_grid: ClassVar[bool] = True
 
     root: Address = SERVICE
     edition: Literal["before", "any"] = "before"
@@ -71,10 +78,12 @@ class WorldCover(Source):
                     f"WorldCover {years[0]} has no tile here: {root / tile_key(years[0], *cells[0])} does "
                     "not exist. Check `root`, and that the area is on land."
                 )
-            pieces = [p for tile in request.tiles for p in mosaic.pieces_of(images.values(), tile, "nearest")]
+            pieces = [
+                piece for own in _pieces(list(images.values()), request.tiles).values() for piece in own
+            ]
             facts = mosaic.facts(images.values(), request.tiles, pieces) | {"edition": year}
             credit = CREDIT.format(year=year)
-            return Found(LAYER, mosaic.as_inputs(images), request.year, "worldcover", credit, facts)
+            return Found(LAYER, mosaic.as_inputs(images), request.year, "worldcover", credit, facts, PIXEL_M)
 
     def is_water(self, values: np.ndarray) -> np.ndarray:
         return np.isin(values, WATER_CODES)
@@ -82,9 +91,44 @@ class WorldCover(Source):
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:
         with service("WorldCover"):
             images = mosaic.reopen(Location.of(self.root, public=True), found.inputs)
-            groups = [mosaic.pieces_of(images, window, "nearest") for window in windows]
-            for window, pieces, pixels in zip(windows, groups, mosaic.read_pieces(groups), strict=True):
+            parts = _pieces(images, windows)
+            pixels = mosaic.read_pieces(list(parts.values()))
+            for window in windows:
                 classes = LAYER.empty(window.shape)[VALUES]
-                for piece, values in zip(pieces, pixels, strict=True):
-                    np.copyto(classes, piece.warp.nearest(values), where=classes == LAYER.nodata)
+                for part in _parts(window):
+                    if values := next(pixels):
+                        classes[:, *part.within(window)] = _classes(parts[part], values)
                 yield Tile(window, {VALUES: classes})
+
+
+def _method(window: Window) -> Method:
+    return "nearest" if window.pixel == PIXEL_M else "commonest"
+
+
+def _parts(window: Window) -> list[Window]:
+    """Cut a window into squares whose classes fit in memory."""
+    return window.tiles(min(TILE, int(PART_M / window.pixel)))
+
+
+def _pieces(images: Sequence[Image], windows: Sequence[Window]) -> dict[Window, list[Piece]]:
+    """Return what the files hold for each part of the windows."""
+    pieces = {}
+    for window in windows:
+        near = [piece.image for piece in mosaic.pieces_of(images, window, _method(window))]
+        pieces |= {part: mosaic.pieces_of(near, part, _method(part)) for part in _parts(window)}
+    return pieces
+
+
+def _classes(pieces: Sequence[Piece], values: Sequence[np.ndarray]) -> np.ndarray:
+    """Join the pieces, whose files all continue one grid, and resample them."""
+    first = pieces[0]
+    origins = [
+        ~first.image.transform @ (p.image.transform @ (p.box[1].start, p.box[0].start)) for p in pieces
+    ]
+    starts = np.rint(origins).astype(int)[:, ::-1]
+    stops = starts + [own.shape[1:] for own in values]
+    origin = starts.min(axis=0)
+    joined = np.full((1, *(stops.max(axis=0) - origin)), LAYER.nodata, LAYER.dtype)
+    for own, start, stop in zip(values, starts - origin, stops - origin, strict=True):
+        joined[:, *map(slice, start, stop)] = own
+    return getattr(first.warp, _method(first.warp.window))(joined, LAYER.nodata, tuple(origin))

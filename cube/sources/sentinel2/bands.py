@@ -57,4 +57,5 @@ class CompositeBands(NamedTuple):
     @property
     def layer(self) -> Layer:
         names = [f"{index}_{summary}" for index in self.indices for summary in SUMMARIES]
-        return Layer((*names, *(f"{band}_p50" for band in self.medians)), extras={"clear_count": "uint16"})
+        names += [f"{band}_p50" for band in self.medians]
+        return Layer(tuple(names), extras={"clear_count": "uint16"}, units=("1",) * len(names))

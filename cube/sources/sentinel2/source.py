@@ -11,9 +11,9 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError, SourceError, nearest
-from embercube.cube.grid import Window
+from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.io.spill import SpillBuffer
-from embercube.cube.sources.base import Found, Input, Request, Source, Tile, beside_study
+from embercube.cube.sources.base import Found, Input, NoCoverage, Request, Source, Tile, beside_study
 from embercube.cube.sources.sentinel2.bands import BANDS, INDICES, RED, SCL, CompositeBands, band_named
 from embercube.cube.sources.sentinel2.catalog import SERVICES, Listed, is_file, search
 from embercube.cube.sources.sentinel2.coverage import Coverage, outlines
@@ -152,7 +152,7 @@ class Sentinel2(Source):
         scenes = [scene for overpass in overpasses(scene for scene, _ in listed) for scene in overpass]
         if not scenes:
             centre = request.window.footprint().centroid
-            raise InputError(
+            raise NoCoverage(
                 f"{name} has no Sentinel-2 L2A scene of {year} near longitude {centre.x:.2f}, latitude "
                 f"{centre.y:.2f}. Descriptors come from the year before the fire; check its date, `catalog` "
                 "and `collection`."
@@ -188,6 +188,7 @@ class Sentinel2(Source):
             identity=f"sentinel2 l2a {' '.join(self.indices + self.bands)}",
             credit=f"Contains modified Copernicus Sentinel data {year}",
             facts=facts,
+            pixel_m=PIXEL_M,
         )
 
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:

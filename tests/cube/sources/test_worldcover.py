@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
 import rasterio
+import rasterio.merge
+import rasterio.warp
+from rasterio.enums import Resampling
 
 from embercube.cube.errors import InputError
+from embercube.cube.grid import Window
+from embercube.cube.sources import worldcover as module
 from embercube.cube.sources.base import NotPublished
 from embercube.cube.sources.worldcover import WorldCover, tile_key
 from embercube.demo.degree_files import write_worldcover
 from tests.support.servers.files import FileServer
-from tests.support.stand_ins import CHILE, around, lon_lat, read
+from tests.support.stand_ins import CHILE, around, grown, lon_lat, read
 
 CORNER = around(24, 39, 32635)
 
@@ -66,3 +71,25 @@ def test_a_real_tile_reads_as_rasterio_samples_it(shared_data, tmp_path):
     np.testing.assert_array_equal(
         read(worldcover(tmp_path), window)[1]["values"][0, ::9, ::9].ravel(), expected
     )
+
+
+def fields(lon, lat):
+    """Fields of about 3 km, with a lane of another class down every third column."""
+    return np.where(
+        np.floor(lon * 12_000) % 3 == 0, 10, 20 + 10 * ((lon + 0.006) * 30 // 1 % 2 + lat * 37 // 1 % 3)
+    )
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize(("pixel", "epsg"), [(30, 32635), (100, 32635), (100, 3035), (1000, 32635)])
+def test_a_coarser_pixel_takes_the_commonest_class_across_files(tmp_path, monkeypatch, pixel, epsg):
+    window = Window.around(epsg, around(24, 39, epsg).bounds, 1000, pixel)
+    root = write_worldcover(tmp_path, [grown(CORNER, 2800)], fields)
+    classes = read(worldcover(root), window)[1]["values"][0]
+    joined, transform = rasterio.merge.merge(list(root.rglob("*.tif")), (23.95, 38.95, 24.05, 39.05))
+    grids = {"src_transform": transform, "src_crs": "EPSG:4326", "dst_transform": window.transform}
+    expected = np.zeros_like(classes)
+    rasterio.warp.reproject(joined[0], expected, dst_crs=window.crs, resampling=Resampling.mode, **grids)
+    assert len(np.unique(classes)) > 2 and np.mean(classes != expected) <= (0.07 if pixel == 1000 else 0.02)
+    monkeypatch.setattr(module, "PART_M", 1000)
+    np.testing.assert_array_equal(read(worldcover(root), window, side=37)[1]["values"][0], classes)
