@@ -1,4 +1,4 @@
-"""A file or folder, on disk or behind a URL, read and written through obstore."""
+"""A file or folder, on disk or behind a URL, read and written in one way."""
 
 import math
 import os
@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from obstore import exceptions
 
-from embercube.zarr_store import transport
+from embercube.zarr_store import disk, transport
 from embercube.zarr_store.transport import Patience
 
 T = TypeVar("T")
@@ -54,8 +54,10 @@ class Location:
     def of(cls, address: "str | Path | Location", public: bool = False) -> "Location":
         if isinstance(address, Location):
             return address
-        text = str(address).removeprefix("file://")
-        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()), public)
+        text = re.sub(r"^file://(/(?=[A-Za-z]:))?", "", str(address))
+        return cls(
+            text.rstrip("/") if "://" in text else Path(text).expanduser().resolve().as_posix(), public
+        )
 
     def __str__(self) -> str:
         return self.address if self.is_local else redact(self.address.partition("?")[0])
@@ -85,11 +87,9 @@ class Location:
         waits, throttled = patience.waits(), 0
         while True:
             address = self._url()
-            origin, key = "", address
-            if not self.is_local:
-                url = urlsplit(address)
-                origin, key = urlunsplit((url.scheme, url.netloc, "", url.query, "")), url.path
-                key = unquote(key) if url.scheme.startswith("http") else key
+            url = urlsplit(address)
+            origin = urlunsplit((url.scheme, url.netloc, "", url.query, ""))
+            key = unquote(url.path) if url.scheme.startswith("http") else url.path
             kind = OSError
             try:
                 store = transport.client(
@@ -111,18 +111,11 @@ class Location:
                 wait = max(wait, transport.retry_after(address))
             time.sleep(wait)
 
-    def _open(self) -> BinaryIO:
-        """Open a local file, which is quicker than a request."""
-        try:
-            return open(self.address, "rb")  # noqa: PTH123
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            raise FileNotFoundError(f"{self} does not exist") from None
-
     def read(self, most: float = math.inf) -> bytes:
         """Return the whole file. One of over `most` bytes is not fetched, and raises `TooLarge`."""
         if not self.is_local:
             return self._request(lambda store, key: transport.get(store, key, most))
-        with self._open() as file:
+        with disk.reading(self.address) as file:
             if os.fstat(file.fileno()).st_size > most:
                 raise transport.TooLarge
             return file.read()
@@ -134,12 +127,16 @@ class Location:
         return self._request(lambda store, key: transport.get_range(store, key, 0, length))
 
     def read_tail(self, length: int) -> memoryview:
-        return self._request(lambda store, key: transport.get_tail(store, key, length))
+        if not self.is_local:
+            return self._request(lambda store, key: transport.get_tail(store, key, length))
+        with disk.reading(self.address) as file:
+            file.seek(max(os.fstat(file.fileno()).st_size - length, 0))
+            return memoryview(file.read())
 
     def read_range(self, start: int, end: int) -> memoryview:
         if not self.is_local:
             return self._request(lambda store, key: transport.get_range(store, key, start, end)[0])
-        with self._open() as file:
+        with disk.reading(self.address) as file:
             file.seek(start)
             return memoryview(file.read(end - start))
 
@@ -163,40 +160,60 @@ class Location:
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         """Replace the file in one step, so that a reader sees the old content or the new."""
-        self._request(lambda store, key: store.put(key, data, use_multipart=False))
+        if self.is_local:
+            with disk.replacing(Path(self.address)) as file:
+                file.write(data)
+        else:
+            self._request(lambda store, key: store.put(key, data, use_multipart=False))
 
     def upload(self, path: Path) -> None:
         """Replace the file with a local one, in one step and without holding it in memory."""
-        self._request(lambda store, key: store.put(key, path, max_concurrency=4))
+        if self.is_local:
+            with path.open("rb") as source, disk.replacing(Path(self.address)) as file:
+                shutil.copyfileobj(source, file, 1 << 20)
+        else:
+            self._request(lambda store, key: store.put(key, path, max_concurrency=4))
 
     def move(self, target: "Location") -> None:
         """Rename the file within its disk or bucket, over any that is there."""
-        new = target._request(lambda _, key: key)
-        self._request(lambda store, key: store.rename(key, new))
+        if self.is_local:
+            Path(target.address).parent.mkdir(parents=True, exist_ok=True)
+            Path(self.address).replace(target.address)
+        elif target.address != self.address:
+            self._request(lambda store, key: store.copy(key, urlsplit(target.address).path.lstrip("/")))
+            self.delete()
 
     def version(self) -> str:
         """Return a text that changes when the file's content does."""
         if self.is_local:
-            status = Path(self.address).stat()
-            return f"{status.st_size}-{status.st_mtime_ns}"
-        meta = self._request(transport.head)
-        return f"{meta['size']}-{meta['e_tag'] or meta['last_modified'].isoformat()}"
+            return disk.version(Path(self.address).stat())
+        return transport.version(self._request(transport.head))
 
     def exists(self) -> bool:
         try:
             return bool(self.version())
-        except (FileNotFoundError, NotADirectoryError):
+        except disk.ABSENT:
             return False
 
     def files(self) -> dict[str, int]:
         """Return the size of each file below this folder, by relative path."""
-        key, listed = self._request(lambda store, key: (key, store.list(key).collect()))
-        return {meta["path"].removeprefix(key).lstrip("/"): meta["size"] for meta in listed}
+        if self.is_local:
+            return {path: status.st_size for path, status in disk.walk(self.address)}
+        return {path: meta["size"] for path, meta in self._request(transport.listing).items()}
+
+    def versions(self) -> dict[str, str]:
+        """Return the `version` of each file below this folder, by relative path, from one listing."""
+        if self.is_local:
+            return {path: disk.version(status) for path, status in disk.walk(self.address)}
+        return {path: transport.version(meta) for path, meta in self._request(transport.listing).items()}
 
     def delete(self) -> None:
         """Remove the file, if there is one."""
-        with suppress(FileNotFoundError):
-            self._request(lambda store, key: store.delete(key))
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if self.is_local:
+                Path(self.address).unlink()
+            else:
+                self._request(lambda store, key: store.delete(key))
 
     def delete_folder(self) -> None:
         if not self.is_local:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from obstore import exceptions
-from obstore.store import HTTPStore, LocalStore, from_url
+from obstore.store import HTTPStore, from_url
 
 PASSING_STATUSES = (408, 429, *range(500, 600))
 """HTTP answers after which a request is tried again."""
@@ -94,8 +94,6 @@ class Patience(NamedTuple):
 @lru_cache(maxsize=64)
 def client(origin: str, public: bool, timeout: float, endpoint: str | None) -> Any:
     """Return a client with its open connections. It reads `endpoint` from the environment itself."""
-    if not origin:
-        return LocalStore()
     settings = {
         "allow_http": True,
         "user_agent": "embercube",
@@ -201,6 +199,19 @@ def head(store: Any, key: str) -> Any:
         if not (NO_RANGES.search(str(error)) or "status code: 416" in str(error)):
             raise
     return store.get(key).meta
+
+
+def listing(store: Any, key: str) -> dict[str, Any]:
+    """Describe each file below a folder, by relative path."""
+    listed = {meta["path"].removeprefix(key).lstrip("/"): meta for meta in store.list(key).collect()}
+    for meta in listed.values():
+        if meta["e_tag"] and not meta["e_tag"].endswith('"'):  # Azure quotes it in headers only.
+            meta["e_tag"] = f'"{meta["e_tag"]}"'
+    return listed
+
+
+def version(meta: Any) -> str:
+    return f"{meta['size']}-{meta['e_tag'] or meta['last_modified'].isoformat()}"
 
 
 def get_tail(store: Any, key: str, length: int) -> memoryview:
