@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from embercube.analysis.experiments import split_names
+from embercube.analysis.registry import split_names
 from embercube.result import Result
 from embercube.runs import outdated
 from embercube.runs.job import Job, log
@@ -51,14 +51,14 @@ def through_evaluate(
     also: Sequence[str] = (),
 ) -> Tables:
     """Run the experiments named, and `also` those. Return their tables and earlier ones that still hold."""
-    from embercube.steps.evaluate import evaluate, with_options
+    from embercube.steps.evaluate import evaluate
 
     names = [] if only is None else split_names(only)
     others = [name for name in names if name != BACKTEST]
     if names and not others:
         experiments = list(also)
     else:
-        settings = with_options(job.study.evaluate, only=None if only is None else others)
+        settings = job.study.evaluate.with_options(only=None if only is None else others)
         experiments = [*settings.experiments, *also]
     through_sample(job, search)
     tables = evaluate(job, experiments, lightgbm) if experiments else {}

@@ -24,12 +24,11 @@ from benchmarks.probes import peer_fit
 from embercube.analysis.models import learner
 from embercube.analysis.models.solver import fit_logistic
 from embercube.analysis.protocol import tuning
-from embercube.analysis.protocol.run import Evaluation, run_protocol
-from embercube.analysis.protocol.sample import Fire
+from embercube.analysis.protocol.sample import FireData
 from embercube.analysis.protocol.settings import Settings
 from embercube.analysis.stats.metrics import auc
 from embercube.cluster.runner import InlineRunner, Runner
-from embercube.steps.evaluate import Folder
+from embercube.evaluation.run import Evaluation, run_protocol
 from embercube.zarr_store.location import Location
 from tests.support.simulated_fires import FEATURES, simulated_fire
 
@@ -39,7 +38,7 @@ SOLVERS = ("newton-cholesky", "lbfgs")
 FOLDER = scratch("protocol")
 
 
-def fires() -> list[Fire]:
+def fires() -> list[FireData]:
     """Return four fires far apart, and two that are neighbours a year apart."""
     found = []
     for number, lon in enumerate((0, 5, 10, 15, 20, 20.45)):
@@ -47,15 +46,17 @@ def fires() -> list[Fire]:
         if not path.exists():
             simulated_fire(number, lon).to_parquet(path, use_dictionary=False)
         date = datetime.date(2023 + (number == 5), 8, 1)
-        found.append(Fire(path.stem, path.stem, partial(pd.read_parquet, path, use_threads=False), date=date))
+        found.append(
+            FireData(path.stem, path.stem, partial(pd.read_parquet, path, use_threads=False), date=date)
+        )
     return found
 
 
 def evaluate(runner: Runner) -> Evaluation:
-    shelf = Folder(Location.of(FOLDER / "out"))
+    out = Location.of(FOLDER / "out")
     with runner:
         settings = Settings.model_validate({"only": EXPERIMENTS})
-        return run_protocol(fires(), FEATURES, settings, seed=0, runner=runner, scratch=shelf, keep=shelf)
+        return run_protocol(fires(), FEATURES, settings, seed=0, runner=runner, scratch=out, keep=out)
 
 
 def record_fits() -> dict[str, Any]:

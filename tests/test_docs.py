@@ -16,7 +16,6 @@ from embercube.analysis.protocol.settings import Settings
 from embercube.cli import application
 from embercube.cluster.runner import InlineRunner
 from embercube.runs import job
-from embercube.steps.evaluate import with_options
 from tests.support import manual
 from tests.support.manual import PAGES, ROOT, blocks, commands
 
@@ -86,7 +85,7 @@ def test_every_shell_example_parses(page):
         if program == "embercube":
             name, *rest = (word for word in words if word != "--debug")
             given = CLI.commands[name].make_context(name, list(rest)).params
-            with_options(Settings(), only=given.get("only") or None)
+            Settings().with_options(only=given.get("only") or None)
             for path in (word for word in rest if word.startswith("examples/")):
                 ec.load_study(ROOT / path)
         elif program == "dask":

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.protocol.case import Case, shared
-from embercube.analysis.protocol.pool import Rows
+from embercube.analysis.protocol.pooled_rows import TrainingRows
+from embercube.analysis.protocol.settings import DETAILED, HELD_OUT
+from embercube.analysis.protocol.target import TargetFire, shared
 from embercube.analysis.stats.metrics import aucs
 
-APART = True
+VERSION = 1
+SETTINGS = (*HELD_OUT, *DETAILED, "c", "local_blocks", "draws")
+INDEPENDENT = True
 COLUMNS = ["fire", "descriptor", "training", "blocks", "draw", "auc", "local_rows", "redraws"]
 TABLES = {"adaptation": COLUMNS}
 MOST_REDRAWS = 1000
@@ -24,40 +27,40 @@ class Draws:
     labels: dict[str, np.ndarray]
 
 
-def run(case: Case) -> None:
-    case.require_detailed()
-    draws = block_draws(case)
-    for size in case.settings.local_blocks:
+def run(fire: TargetFire) -> None:
+    fire.require_detailed()
+    draws = block_draws(fire)
+    for size in fire.settings.local_blocks:
         if size and size not in draws.labels["blocks"]:
-            case.skip(f"no draw of {size} blocks has both classes and leaves both to score")
-    for descriptor in case.descriptors:
-        x = case.x(descriptor)
-        scores = case.fit(x, case.burned, draws.local, case.block).scores(x)
-        labels = {"fire": case.name, "descriptor": descriptor}
-        case.add(
+            fire.skip(f"no draw of {size} blocks has both classes and leaves both to score")
+    for descriptor in fire.descriptors:
+        x = fire.x(descriptor)
+        scores = fire.fit(x, fire.burned, draws.local, fire.block).scores(x)
+        labels = {"fire": fire.name, "descriptor": descriptor}
+        fire.add(
             "adaptation",
             **labels,
             training="local",
             **draws.labels,
-            auc=aucs(case.burned, scores, ~draws.local),
+            auc=aucs(fire.burned, scores, ~draws.local),
         )
-        with case.part("pooled"):
-            case.add(
+        with fire.part("pooled"):
+            fire.add(
                 "adaptation",
                 **labels,
                 training="pooled",
-                **adapt(case, descriptor, case.held_out_rows(descriptor)),
+                **adapt(fire, descriptor, fire.held_out_rows(descriptor)),
             )
 
 
 @shared
-def block_draws(case: Case) -> Draws:
+def block_draws(fire: TargetFire) -> Draws:
     """Draw sets of blocks, the same for every descriptor. Both the set and the rest hold both classes."""
-    ones = np.bincount(case.block, case.burned)
-    zeros = np.bincount(case.block) - ones
+    ones = np.bincount(fire.block, fire.burned)
+    zeros = np.bincount(fire.block) - ones
     chosen, labels = [], []
-    for size in sorted(size for size in set(case.settings.local_blocks) if 0 < size < len(ones)):
-        rng, draws = case.rng("adaptation", size), case.settings.draws
+    for size in sorted(size for size in set(fire.settings.local_blocks) if 0 < size < len(ones)):
+        rng, draws = fire.rng("adaptation", size), fire.settings.draws
         found: list[tuple[np.ndarray, int]] = []
         redraws = 0
         while len(found) < draws and redraws < MOST_REDRAWS and min(map(np.count_nonzero, (ones, zeros))) > 1:
@@ -67,7 +70,7 @@ def block_draws(case: Case) -> Draws:
                 redraws = 0
             else:
                 redraws += 1
-        chosen += [np.isin(np.arange(len(ones)), blocks)[case.block] for blocks, _ in found]
+        chosen += [np.isin(np.arange(len(ones)), blocks)[fire.block] for blocks, _ in found]
         labels += [(size, draw, redraws) for draw, (_, redraws) in enumerate(found)]
     if not chosen:
         raise Unsupported("no draw of its blocks has both classes and leaves both to score")
@@ -76,15 +79,15 @@ def block_draws(case: Case) -> Draws:
     return Draws(local, columns | {"local_rows": local.sum(axis=1)})
 
 
-def adapt(case: Case, descriptor: str, others: Rows) -> dict[str, Any]:
+def adapt(fire: TargetFire, descriptor: str, others: TrainingRows) -> dict[str, Any]:
     """Return the table columns for models of other fires' rows plus each draw, and plus none."""
-    draws = block_draws(case)
+    draws = block_draws(fire)
     local, labels = draws.local, draws.labels
-    if 0 in case.settings.local_blocks:
+    if 0 in fire.settings.local_blocks:
         local = np.pad(local, ((1, 0), (0, 0)))
         labels = {name: np.append(0, values) for name, values in labels.items()}
-    x = case.x(descriptor)
+    x = fire.x(descriptor)
     train = np.pad(local, ((0, 0), (len(others), 0)), constant_values=True)
-    groups = np.append(-1 - others.fire, case.block)
-    fits = case.fit(np.vstack([others.x, x]), np.append(others.burned, case.burned), train, groups)
-    return labels | {"auc": aucs(case.burned, fits.scores(x), ~local)}
+    groups = np.append(-1 - others.fire, fire.block)
+    fits = fire.fit(np.vstack([others.x, x]), np.append(others.burned, fire.burned), train, groups)
+    return labels | {"auc": aucs(fire.burned, fits.scores(x), ~local)}

@@ -4,35 +4,38 @@ import numpy as np
 
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.learner import Fits
-from embercube.analysis.protocol.case import ONE_REGION, Case
 from embercube.analysis.protocol.kinds import from_source, land_cover
+from embercube.analysis.protocol.settings import DETAILED, FOLDS, HELD_OUT
+from embercube.analysis.protocol.target import ONE_REGION, TargetFire
 
+VERSION = 1
+SETTINGS = (*FOLDS, *HELD_OUT, *DETAILED, "c")
 TABLES = {"baselines": ["fire", "baseline", "descriptor", "within_auc", "held_out_auc", "held_out_fold_auc"]}
 KNOTS = 5
 
 
-def run(case: Case) -> None:
-    baselines = {"coordinates": "", "land cover": land_cover(case), "terrain": from_source(case, "terrain")}
+def run(fire: TargetFire) -> None:
+    baselines = {"coordinates": "", "land cover": land_cover(fire), "terrain": from_source(fire, "terrain")}
     for baseline, descriptor in baselines.items():
         if descriptor is None:
-            case.skip(f"{baseline}: it has no such descriptor")
+            fire.skip(f"{baseline}: it has no such descriptor")
             continue
         scores = {}
-        with case.part("within"):
-            if reason := case.study.sites[case.index].no_folds:
+        with fire.part("within"):
+            if reason := fire.study.fires[fire.index].no_folds:
                 raise Unsupported(reason)
             found = (
-                case.within(descriptor) if descriptor else case.cross_validate(smooth_basis(case.sample.xy))
+                fire.within(descriptor) if descriptor else fire.cross_validate(smooth_basis(fire.sample.xy))
             )
             scores["within_auc"] = found.auc.mean()
-        with case.part("held out"):
+        with fire.part("held out"):
             if descriptor:
-                judged = case.judge(case.held_out(descriptor).fit.scores(case.x(descriptor))[0])
+                judged = fire.judge(fire.held_out(descriptor).fit.scores(fire.x(descriptor))[0])
             else:
-                judged = case.judge(_trend(case).scores(case.sample.position)[0])
+                judged = fire.judge(_trend(fire).scores(fire.sample.position)[0])
             scores |= {f"held_out_{name}": value for name, value in judged.items()}
         if scores:
-            case.add("baselines", fire=case.name, baseline=baseline, descriptor=descriptor, **scores)
+            fire.add("baselines", fire=fire.name, baseline=baseline, descriptor=descriptor, **scores)
 
 
 def smooth_basis(xy: np.ndarray) -> np.ndarray:
@@ -43,13 +46,13 @@ def smooth_basis(xy: np.ndarray) -> np.ndarray:
     return np.hstack([spaced, (east[:, :, None] * north[:, None]).reshape(len(xy), -1)])
 
 
-def _trend(case: Case) -> Fits:
+def _trend(fire: TargetFire) -> Fits:
     """Fit position on the other regions. Bumps would not reach this one, so only the trend is left."""
-    remote = case.study.remote(case.index)
+    remote = fire.study.remote(fire.index)
     if not remote.any():
         raise Unsupported(ONE_REGION)
-    case.require_detailed()
-    pool, rows = case.crew.pool, case.crew.pool_mask(case.index, remote)
-    if not 0 < pool.burned[rows].sum() < rows.sum():
+    fire.require_detailed()
+    pooled, rows = fire.models.pooled_rows, fire.models.pooled_mask(fire.index, remote)
+    if not 0 < pooled.burned[rows].sum() < rows.sum():
         raise Unsupported("the other regions lack burned or control pixels away from its study area")
-    return case.fit(pool.position[rows], pool.burned[rows])
+    return fire.fit(pooled.position[rows], pooled.burned[rows])

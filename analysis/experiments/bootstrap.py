@@ -5,9 +5,12 @@ from itertools import combinations
 import numpy as np
 
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.settings import FOLDS, HELD_OUT
+from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.intervals import Resampling, weighted_aucs
 
+VERSION = 1
+SETTINGS = (*FOLDS, *HELD_OUT, "c", "resamples")
 _INTERVALS = ["low", "high", "bootstrap_low", "bootstrap_high"]
 TABLES = {
     "bootstrap": ["fire", "descriptor", "scope", "auc", *_INTERVALS, "effective_blocks", "one_class_share"],
@@ -16,30 +19,30 @@ TABLES = {
 MOST_BLOCKS = 3000
 
 
-def run(case: Case) -> None:
-    blocks = len(case.sample.block_names)
+def run(fire: TargetFire) -> None:
+    blocks = len(fire.sample.block_names)
     if blocks > MOST_BLOCKS:
         raise Unsupported(
             f"it has {blocks} blocks, and at most {MOST_BLOCKS} are resampled; use larger blocks"
         )
-    if min(len(np.unique(case.block[rows])) for rows in (case.burned, ~case.burned)) < 2:
+    if min(len(np.unique(fire.block[rows])) for rows in (fire.burned, ~fire.burned)) < 2:
         raise Unsupported("an interval needs burned pixels in two blocks, and controls in two")
-    resampling = Resampling.draw(case.burned, case.block, case.settings.resamples, case.rng("bootstrap"))
+    resampling = Resampling.draw(fire.burned, fire.block, fire.settings.resamples, fire.rng("bootstrap"))
     for scope in ("within", "held_out"):
         values = {}
-        for descriptor in case.descriptors:
-            with case.part(scope.replace("_", " ")):
+        for descriptor in fire.descriptors:
+            with fire.part(scope.replace("_", " ")):
                 if scope == "within":
-                    scores, tested = case.within(descriptor).scores, case.folds.test_blocks
+                    scores, tested = fire.within(descriptor).scores, fire.folds.test_blocks
                 else:
-                    scores = case.held_out(descriptor).fit.scores(case.x(descriptor))
+                    scores = fire.held_out(descriptor).fit.scores(fire.x(descriptor))
                     tested = np.ones((1, blocks), dtype=bool)
                 values[descriptor], lacking = weighted_aucs(
-                    case.burned, scores, case.block, tested, resampling.counts
+                    fire.burned, scores, fire.block, tested, resampling.counts
                 )
-                case.add(
+                fire.add(
                     "bootstrap",
-                    fire=case.name,
+                    fire=fire.name,
                     descriptor=descriptor,
                     scope=scope,
                     auc=values[descriptor][0],
@@ -49,5 +52,5 @@ def run(case: Case) -> None:
                 )
         for reference, descriptor in combinations(values, 2):
             gain = values[descriptor] - values[reference]
-            labels = {"fire": case.name, "descriptor": descriptor, "reference": reference, "scope": scope}
-            case.add("bootstrap_differences", **labels, difference=gain[0], **resampling.intervals(gain, -1))
+            labels = {"fire": fire.name, "descriptor": descriptor, "reference": reference, "scope": scope}
+            fire.add("bootstrap_differences", **labels, difference=gain[0], **resampling.intervals(gain, -1))

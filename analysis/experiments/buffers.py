@@ -1,23 +1,26 @@
-"""Within-fire scores without the training pixels that lie close to a test pixel."""
+"""WithinFits-fire scores without the training pixels that lie close to a test pixel."""
 
 import numpy as np
 
-from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.settings import FOLDS
+from embercube.analysis.protocol.target import TargetFire
 
-APART = True
+VERSION = 1
+SETTINGS = (*FOLDS, "c", "buffers_m")
+INDEPENDENT = True
 TABLES = {"buffers": ["fire", "descriptor", "buffer_m", "allocation", "fold", "auc", "removed_share"]}
 
 
-def run(case: Case) -> None:
-    folds = case.folds
-    for distance in case.settings.buffers_m:
-        train = folds.buffered(case.sample.xy, distance)
+def run(fire: TargetFire) -> None:
+    folds = fire.folds
+    for distance in fire.settings.buffers_m:
+        train = folds.buffered(fire.sample.xy, distance)
         removed = 1 - train.sum(axis=1) / folds.train.sum(axis=1)
-        for descriptor in case.descriptors:
-            auc = case.cross_validate(case.x(descriptor), train).auc
-            labels = {"fire": case.name, "descriptor": descriptor, "buffer_m": distance}
-            case.add("buffers", **labels, **folds.labels, auc=auc, removed_share=removed)
+        for descriptor in fire.descriptors:
+            auc = fire.cross_validate(fire.x(descriptor), train).auc
+            labels = {"fire": fire.name, "descriptor": descriptor, "buffer_m": distance}
+            fire.add("buffers", **labels, **folds.labels, auc=auc, removed_share=removed)
             if lost := np.isnan(auc).sum():
-                case.skip(
+                fire.skip(
                     f"a {distance:g} m buffer leaves {lost} of {len(auc)} folds no two classes to train on"
                 )

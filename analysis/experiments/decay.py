@@ -6,50 +6,43 @@ import numpy as np
 import pandas as pd
 
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.protocol.case import Case
-from embercube.analysis.protocol.study import Study
+from embercube.analysis.protocol.design import StudyDesign
+from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.geo import kilometres
 from embercube.analysis.stats.intervals import LEVEL, resample_counts
-from embercube.analysis.stats.metrics import auc
 from embercube.analysis.stats.seeds import stream
 
-PAIRS = True
+VERSION = 1
+SETTINGS = ("resamples",)
+NEEDS = ("transfer",)
 _PAIR = ["source", "target", "descriptor", "auc"]
-TABLES = {"_decay_pairs": _PAIR, "_landscapes": ["fire", "descriptor", "mean", "variance"]}
 AGAINST = ["distance_km", "dissimilarity", "years_apart"]
-SLOPES = ["descriptor", "against", "slope", "low", "high", "per", "pairs", "fires"]
-BINS = ["descriptor", "against", "from", "to", "auc", "low", "high", "pairs", "fires"]
+TABLES = {
+    "decay": ["descriptor", "against", "slope", "low", "high", "per", "pairs", "fires"],
+    "decay_bins": ["descriptor", "against", "from", "to", "auc", "low", "high", "pairs", "fires"],
+    "decay_pairs": [*_PAIR, *AGAINST],
+    "_landscapes": ["fire", "descriptor", "mean", "variance"],
+}
 PER = {"distance_km": "doubling", "dissimilarity": "standard deviation", "years_apart": "year"}
 FEWEST_FIRES = 3
 FEWEST_FOR_INTERVALS = 5
 BIN_COUNT = 4
 
 
-def run(case: Case) -> None:
-    study = case.study
-    if len(study.sites) < FEWEST_FIRES:
+def run(fire: TargetFire) -> None:
+    study = fire.study
+    if len(study.fires) < FEWEST_FIRES:
         raise Unsupported(f"it needs at least {FEWEST_FIRES} fires")
-    if len(study.sites) < FEWEST_FOR_INTERVALS:
-        case.skip(f"intervals: they need at least {FEWEST_FOR_INTERVALS} fires")
-    for descriptor in case.descriptors:
-        controls = case.x(descriptor)[~case.burned]
+    if len(study.fires) < FEWEST_FOR_INTERVALS:
+        fire.skip(f"intervals: they need at least {FEWEST_FOR_INTERVALS} fires")
+    for descriptor in fire.descriptors:
+        controls = fire.x(descriptor)[~fire.burned]
         moments = {"mean": controls.mean(axis=0, dtype=float), "variance": controls.var(axis=0, dtype=float)}
-        case.add("_landscapes", fire=case.name, descriptor=descriptor, **moments)
-    if "transfer" in study.experiments:
-        return
-    for source in study.partners(case.index).tolist():
-        with case.part(f"from {study.names[source]}"):
-            for descriptor in case.descriptors:
-                if study.having(descriptor)[source]:
-                    scores = case.crew.single(case.index, descriptor, source).fit.scores(case.x(descriptor))[
-                        0
-                    ]
-                    labels = {"source": study.names[source], "target": case.name, "descriptor": descriptor}
-                    case.add("_decay_pairs", **labels, auc=auc(case.burned, scores))
+        fire.add("_landscapes", fire=fire.name, descriptor=descriptor, **moments)
 
 
-def finish(tables: Mapping[str, pd.DataFrame], study: Study) -> dict[str, pd.DataFrame]:
-    scores = tables["transfer"].query("kind == 'pair'") if "transfer" in tables else tables["_decay_pairs"]
+def finish(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> dict[str, pd.DataFrame]:
+    scores = tables["transfer"].query("kind == 'pair'")
     described, slopes, bins = [], [], []
     for descriptor, landscapes in tables["_landscapes"].groupby("descriptor", sort=False):
         pairs = _describe(scores.loc[scores["descriptor"] == descriptor, _PAIR], landscapes, study)
@@ -61,16 +54,16 @@ def finish(tables: Mapping[str, pd.DataFrame], study: Study) -> dict[str, pd.Dat
                 labels = {"descriptor": descriptor, "against": against}
                 slopes.append(labels | slope)
                 bins += [labels | row for row in own]
+    if not described:
+        return {}
     return {
-        "decay": pd.DataFrame(slopes, columns=SLOPES),
-        "decay_bins": pd.DataFrame(bins, columns=BINS),
-        "decay_pairs": pd.concat(described, ignore_index=True)
-        if described
-        else pd.DataFrame(columns=_PAIR + AGAINST),
+        "decay": pd.DataFrame(slopes, columns=TABLES["decay"]),
+        "decay_bins": pd.DataFrame(bins, columns=TABLES["decay_bins"]),
+        "decay_pairs": pd.concat(described, ignore_index=True),
     }
 
 
-def _describe(pairs: pd.DataFrame, landscapes: pd.DataFrame, study: Study) -> pd.DataFrame:
+def _describe(pairs: pd.DataFrame, landscapes: pd.DataFrame, study: StudyDesign) -> pd.DataFrame:
     """Add how far apart the fires of each pair are.
 
     Dissimilarity is the root mean square, over features, of the difference between the two fires' control

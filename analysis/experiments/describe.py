@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from embercube.analysis.protocol.case import Case
 from embercube.analysis.protocol.kinds import class_maps
-from embercube.analysis.protocol.pool import thin
+from embercube.analysis.protocol.pooled_rows import thin
+from embercube.analysis.protocol.settings import DETAILED
+from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.components import Components
 
+VERSION = 1
+SETTINGS = (*DETAILED,)
 TABLES = {
     "describe": ["fire", "descriptor", "cover", "burned", "controls", "separation", "cosine"],
     "land_cover": ["fire", "descriptor", "cover", "burned_share", "control_share"],
@@ -16,43 +19,43 @@ FEWEST_IN_CLASS = 30
 COLOURED_ROWS = 2000
 
 
-def run(case: Case) -> None:
-    features = case.study.features
-    maps = class_maps(case)
+def run(fire: TargetFire) -> None:
+    features = fire.study.features
+    maps = class_maps(fire)
     if not maps:
-        case.skip("land cover: it has no categorical descriptor")
-    subsets = {"all": np.ones(len(case.burned), dtype=bool)}
+        fire.skip("land cover: it has no categorical descriptor")
+    subsets = {"all": np.ones(len(fire.burned), dtype=bool)}
     for name in maps:
         codes = [str(code) for code in features.classes[features.columns[name][0]]]
-        member = case.x(name).astype(bool)
-        burned, controls = member[case.burned], member[~case.burned]
+        member = fire.x(name).astype(bool)
+        burned, controls = member[fire.burned], member[~fire.burned]
         shares = {"burned_share": burned.mean(axis=0), "control_share": controls.mean(axis=0)}
-        case.add("land_cover", fire=case.name, descriptor=name, cover=codes, **shares)
+        fire.add("land_cover", fire=fire.name, descriptor=name, cover=codes, **shares)
         if name == maps[0]:
             enough = np.minimum(burned.sum(axis=0), controls.sum(axis=0)) >= FEWEST_IN_CLASS
             subsets |= {codes[k]: member[:, k] for k in np.flatnonzero(enough)}
-    for descriptor in case.descriptors:
+    for descriptor in fire.descriptors:
         if not features.is_categorical(descriptor):
-            _separation(case, descriptor, subsets)
-            with case.part("components"):
-                case.require_detailed()
-                _colours(case, descriptor)
+            _separation(fire, descriptor, subsets)
+            with fire.part("components"):
+                fire.require_detailed()
+                _colours(fire, descriptor)
 
 
-def _separation(case: Case, descriptor: str, subsets: dict[str, np.ndarray]) -> None:
+def _separation(fire: TargetFire, descriptor: str, subsets: dict[str, np.ndarray]) -> None:
     """Measure the gap between the class means, against the typical distance of a row from its own mean."""
-    x = case.x(descriptor)
+    x = fire.x(descriptor)
     variance = x.var(axis=0, dtype=float)
     weight = np.divide(1, variance, out=np.zeros_like(variance), where=np.ptp(x, axis=0) > 0)
     for cover, rows in subsets.items():
-        burned, controls = x[rows & case.burned].astype(float), x[rows & ~case.burned].astype(float)
+        burned, controls = x[rows & fire.burned].astype(float), x[rows & ~fire.burned].astype(float)
         first, second = burned.mean(axis=0), controls.mean(axis=0)
         spread = weight @ (burned.var(axis=0) + controls.var(axis=0)) / 2
         with np.errstate(divide="ignore", invalid="ignore"):
             separation = np.sqrt(weight @ (first - second) ** 2 / spread)
             cosine = first @ second / np.sqrt((first @ first) * (second @ second))
-        labels = {"fire": case.name, "descriptor": descriptor, "cover": cover}
-        case.add(
+        labels = {"fire": fire.name, "descriptor": descriptor, "cover": cover}
+        fire.add(
             "describe",
             **labels,
             burned=len(burned),
@@ -62,15 +65,15 @@ def _separation(case: Case, descriptor: str, subsets: dict[str, np.ndarray]) -> 
         )
 
 
-def _colours(case: Case, descriptor: str) -> None:
+def _colours(fire: TargetFire, descriptor: str) -> None:
     """Stretch the first three components from their 2nd to their 98th percentile."""
-    rows = thin(case.burned, COLOURED_ROWS, case.rng("colours"))
-    values = Components.fit(case.x(descriptor), 3).transform(case.x(descriptor)[rows])
+    rows = thin(fire.burned, COLOURED_ROWS, fire.rng("colours"))
+    values = Components.fit(fire.x(descriptor), 3).transform(fire.x(descriptor)[rows])
     low, high = np.percentile(values, [2, 98], axis=0)
     colours = np.zeros((3, len(rows)), dtype=int)
     colours[: values.shape[1]] = np.rint(
         255 * np.clip((values - low) / np.maximum(high - low, 1e-12), 0, 1)
     ).T
-    columns = {name: case.sample.column(name)[rows] for name in ("lon", "lat", "burned")}
+    columns = {name: fire.sample.column(name)[rows] for name in ("lon", "lat", "burned")}
     columns |= dict(zip(("red", "green", "blue"), colours, strict=True))
-    case.add("components", fire=case.name, descriptor=descriptor, **columns)
+    fire.add("components", fire=fire.name, descriptor=descriptor, **columns)

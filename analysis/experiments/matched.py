@@ -4,11 +4,14 @@ import numpy as np
 
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.solver import fit_logistic
-from embercube.analysis.protocol.case import Case
 from embercube.analysis.protocol.kinds import land_cover
+from embercube.analysis.protocol.settings import FOLDS
+from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.intervals import block_wins
 from embercube.analysis.stats.metrics import aucs
 
+VERSION = 1
+SETTINGS = (*FOLDS, "c", "slow_allocations")
 TABLES = {
     "matched": ["fire", "descriptor", "auc", "unmatched_auc", "burned_share", "splits", "converged"],
     "matched_classes": ["fire", "descriptor", "cover", "auc", "splits", "burned", "controls"],
@@ -17,25 +20,25 @@ FEWEST = 10
 """Rows of each label that a class needs among the rows being matched or scored."""
 
 
-def run(case: Case) -> None:
-    if (name := land_cover(case)) is None:
+def run(fire: TargetFire) -> None:
+    if (name := land_cover(fire)) is None:
         raise Unsupported("it has no land-cover descriptor")
-    folds, burned = case.folds.first(case.settings.slow_allocations), case.burned
-    features = case.study.features
-    codes, cover = features.classes[features.columns[name][0]], case.x(name).argmax(axis=1)
-    plain = {descriptor: case.within(descriptor).scores[: len(folds)] for descriptor in case.descriptors}
+    folds, burned = fire.folds.first(fire.settings.slow_allocations), fire.burned
+    features = fire.study.features
+    codes, cover = features.classes[features.columns[name][0]], fire.x(name).argmax(axis=1)
+    plain = {descriptor: fire.within(descriptor).scores[: len(folds)] for descriptor in fire.descriptors}
 
     for k, code in enumerate(codes):
         test = folds.test & (cover == k)
         enough = np.minimum((test & burned).sum(axis=1), (test & ~burned).sum(axis=1)) >= FEWEST
         counts = {"burned": burned[cover == k].sum(), "controls": (~burned[cover == k]).sum()}
-        labels = {"fire": case.name, "cover": str(code), "splits": enough.sum()}
+        labels = {"fire": fire.name, "cover": str(code), "splits": enough.sum()}
         for descriptor, scores in plain.items():
             if descriptor != name and enough.any():
                 auc = aucs(burned, scores[enough], test[enough]).mean()
-                case.add("matched_classes", descriptor=descriptor, auc=auc, **labels, **counts)
+                fire.add("matched_classes", descriptor=descriptor, auc=auc, **labels, **counts)
 
-    case.require_probe()
+    fire.require_probe()
     train, test = (
         np.array([class_weights(burned, cover, rows) for rows in side]) for side in (folds.train, folds.test)
     )
@@ -45,19 +48,19 @@ def run(case: Case) -> None:
     weights = train[usable][:, burned.astype(int), cover] * folds.train[usable]
     scored = folds.test[usable] & burned
     share = (scored & (test[usable, 1][:, cover] > 0)).sum() / scored.sum()
-    for descriptor in case.descriptors:
-        x = case.x(descriptor)
-        fits = fit_logistic(x, burned, weights, c=case.settings.c, groups=case.block)
+    for descriptor in fire.descriptors:
+        x = fire.x(descriptor)
+        fits = fit_logistic(x, burned, weights, c=fire.settings.c, groups=fire.block)
         found = [
             _weighted_auc(burned[rows], scores[rows], cover[rows], by_class)
             for scores, rows, by_class in zip(fits.scores(x), folds.test[usable], test[usable], strict=True)
         ]
-        case.add(
+        fire.add(
             "matched",
-            fire=case.name,
+            fire=fire.name,
             descriptor=descriptor,
             auc=np.mean(found),
-            unmatched_auc=case.within(descriptor).auc[usable].mean(),
+            unmatched_auc=fire.within(descriptor).auc[usable].mean(),
             burned_share=share,
             splits=len(usable),
             converged=fits.converged.all(),

@@ -3,49 +3,52 @@
 import numpy as np
 
 from embercube.analysis.protocol.boosting import tune_boosting
-from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.settings import DETAILED, FOLDS, HELD_OUT
+from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.protocol.tuning import inner_blocks, inner_fires, tune_held_out, tune_logistic
 from embercube.analysis.stats.metrics import auc
 
+VERSION = 1
+SETTINGS = (*FOLDS, *HELD_OUT, *DETAILED, "slow_allocations", "c_grid", "lightgbm")
 TABLES = {
     "models": ["fire", "descriptor", "model", "scope", "allocation", "fold", "auc", "inner_auc", "setting"]
 }
 
 
-def run(case: Case) -> None:
-    case.require_detailed()
-    for descriptor in case.descriptors:
-        with case.part("within"):
-            _within(case, descriptor)
-        with case.part("held out"):
-            _held_out(case, descriptor)
+def run(fire: TargetFire) -> None:
+    fire.require_detailed()
+    for descriptor in fire.descriptors:
+        with fire.part("within"):
+            _within(fire, descriptor)
+        with fire.part("held out"):
+            _held_out(fire, descriptor)
 
 
-def _within(case: Case, descriptor: str) -> None:
-    x, burned = case.x(descriptor), case.burned
-    folds = case.folds.first(case.settings.slow_allocations)
-    inner = [inner_blocks(case, split) for split in range(len(folds))]
-    logistic = tune_logistic(x, burned, folds.train, inner, case.settings.c_grid, case.block)
+def _within(fire: TargetFire, descriptor: str) -> None:
+    x, burned = fire.x(descriptor), fire.burned
+    folds = fire.folds.first(fire.settings.slow_allocations)
+    inner = [inner_blocks(fire, split) for split in range(len(folds))]
+    logistic = tune_logistic(x, burned, folds.train, inner, fire.settings.c_grid, fire.block)
     for split, test in enumerate(folds.test):
         choices = {"logistic": logistic[split].choice(x[test])}
-        if case.settings.lightgbm:
-            choices["lightgbm"] = tune_boosting(x, burned, ~test, inner[split], case.study.seed).choice(
+        if fire.settings.lightgbm:
+            choices["lightgbm"] = tune_boosting(x, burned, ~test, inner[split], fire.study.seed).choice(
                 x[test]
             )
-        labels = {"fire": case.name, "descriptor": descriptor, "scope": "within"}
+        labels = {"fire": fire.name, "descriptor": descriptor, "scope": "within"}
         labels |= {name: values[split] for name, values in folds.labels.items()}
         for model, (scores, chosen) in choices.items():
-            case.add("models", **labels, model=model, auc=auc(burned[test], scores), **chosen)
+            fire.add("models", **labels, model=model, auc=auc(burned[test], scores), **chosen)
 
 
-def _held_out(case: Case, descriptor: str) -> None:
-    x = case.x(descriptor)
-    choices = {"logistic": tune_held_out(case, descriptor).choice(x)}
-    if case.settings.lightgbm:
-        rows = case.held_out_rows(descriptor)
+def _held_out(fire: TargetFire, descriptor: str) -> None:
+    x = fire.x(descriptor)
+    choices = {"logistic": tune_held_out(fire, descriptor).choice(x)}
+    if fire.settings.lightgbm:
+        rows = fire.held_out_rows(descriptor)
         everything = np.ones(len(rows), dtype=bool)
-        boosted = tune_boosting(rows.x, rows.burned, everything, inner_fires(case, rows), case.study.seed)
+        boosted = tune_boosting(rows.x, rows.burned, everything, inner_fires(fire, rows), fire.study.seed)
         choices["lightgbm"] = boosted.choice(x)
     for model, (scores, chosen) in choices.items():
-        labels = {"fire": case.name, "descriptor": descriptor, "scope": "held_out"}
-        case.add("models", **labels, model=model, auc=auc(case.burned, scores), **chosen)
+        labels = {"fire": fire.name, "descriptor": descriptor, "scope": "held_out"}
+        fire.add("models", **labels, model=model, auc=auc(fire.burned, scores), **chosen)

@@ -13,14 +13,17 @@ import numpy as np
 import pandas as pd
 
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.design import StudyDesign
 from embercube.analysis.protocol.kinds import from_source
-from embercube.analysis.protocol.study import Study
+from embercube.analysis.protocol.settings import DETAILED
+from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.folds import Folds
 from embercube.analysis.stats.metrics import aucs
 from embercube.analysis.stats.patches import draw_patches, evenly_dense
 
-ALONE = True
+VERSION = 1
+SETTINGS = (*DETAILED, "c", "placebos", "placebo_rows", "reference")
+SLOW = True
 _TEST = ("p_value", "placebo_low", "placebo_high", "placebos", "method")
 TABLES = {
     "placebo": ["fire", "descriptor", "auc", "placebo_auc", *_TEST, "burned", "controls", "verdict"],
@@ -37,8 +40,8 @@ TABLES = {
         "auc",
         "converged",
     ],
+    "placebo_combined": ["descriptor", "reference", "fires", "mean_rank", "p_value", "verdict", "names"],
 }
-COMBINED = ["descriptor", "reference", "fires", "mean_rank", "p_value", "verdict", "names"]
 MOVED, PATCHES = "moved scar", "patches"
 LEVEL = 0.05
 FEWEST_PLACEBOS = 19
@@ -47,7 +50,7 @@ FEWEST_FOLDS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
+class ScarSample:
     """A scar, real or made up: its rows as in `Sample`, and its metres east and north of the real one."""
 
     offset: np.ndarray
@@ -56,44 +59,44 @@ class Placement:
     block: np.ndarray
 
 
-def run(case: Case) -> None:
-    if reason := case.study.sites[case.index].no_folds:
+def run(fire: TargetFire) -> None:
+    if reason := fire.study.fires[fire.index].no_folds:
         raise Unsupported(reason)
-    case.require_detailed()
-    wanted = case.settings.placebos
-    method = PATCHES if case.fire.placements is None else MOVED
+    fire.require_detailed()
+    wanted = fire.settings.placebos
+    method = PATCHES if fire.data.placements is None else MOVED
     found: list[list[float]] = []
-    for placement, folds in islice(_with_folds(case, method), wanted + 1):
-        found.append(_score(case, placement, folds, len(found)))
+    for placement, folds in islice(_with_folds(fire, method), wanted + 1):
+        found.append(_score(fire, placement, folds, len(found)))
         sizes = {"burned": placement.burned.sum(), "controls": (~placement.burned).sum()}
     if len(found) <= wanted:
         reason = f"only {len(found) - 1} of {wanted} made-up scars found enough burned and control pixels"
         if len(found) <= FEWEST_PLACEBOS:
             raise Unsupported(reason)
-        case.skip(reason)
+        fire.skip(reason)
 
-    scores = dict(zip(case.descriptors, np.transpose(found), strict=True))
-    reference = from_source(case, "sentinel2") or case.descriptors[0]
+    scores = dict(zip(fire.descriptors, np.transpose(found), strict=True))
+    reference = from_source(fire, "sentinel2") or fire.descriptors[0]
     for descriptor, own in scores.items():
-        labels = {"fire": case.name, "descriptor": descriptor, "method": method}
-        case.add("placebo", **labels, **sizes, **_compare(own, "auc"))
+        labels = {"fire": fire.name, "descriptor": descriptor, "method": method}
+        fire.add("placebo", **labels, **sizes, **_compare(own, "auc"))
         if descriptor != reference:
             gain = _compare(own - scores[reference], "difference")
-            case.add("placebo_differences", **labels, reference=reference, **gain)
+            fire.add("placebo_differences", **labels, reference=reference, **gain)
 
 
-def _with_folds(case: Case, method: str) -> Iterator[tuple[Placement, Folds]]:
+def _with_folds(fire: TargetFire, method: str) -> Iterator[tuple[ScarSample, Folds]]:
     """Yield the real placement, then made-up ones, each with fresh folds: fewer if it has few blocks."""
-    ones = case.settings.placebo_rows // 4
-    sizes = ones, case.settings.placebo_rows - ones
-    for number, placement in enumerate((_moved if method == MOVED else _patches)(case, sizes)):
+    ones = fire.settings.placebo_rows // 4
+    sizes = ones, fire.settings.placebo_rows - ones
+    for number, placement in enumerate((_moved if method == MOVED else _patches)(fire, sizes)):
         blocks = min(
             np.count_nonzero(np.bincount(placement.block[rows]))
             for rows in (placement.burned, ~placement.burned)
         )
-        count = min(case.settings.folds, max(int(blocks), FEWEST_FOLDS))
+        count = min(fire.settings.folds, max(int(blocks), FEWEST_FOLDS))
         try:
-            folds = Folds.draw(placement.block, placement.burned, count, 1, case.rng("placebo folds", number))
+            folds = Folds.draw(placement.block, placement.burned, count, 1, fire.rng("placebo folds", number))
         except Unsupported as reason:
             if not number:
                 raise Unsupported(f"in the test's smaller sample, {reason}") from None
@@ -101,44 +104,44 @@ def _with_folds(case: Case, method: str) -> Iterator[tuple[Placement, Folds]]:
             yield placement, folds
 
 
-def _moved(case: Case, sizes: tuple[int, int]) -> Iterator[Placement]:
-    assert case.fire.placements is not None
-    for drawn in case.fire.placements(sizes, case.settings.placebos, case.rng("placebo")):
+def _moved(fire: TargetFire, sizes: tuple[int, int]) -> Iterator[ScarSample]:
+    assert fire.data.placements is not None
+    for drawn in fire.data.placements(sizes, fire.settings.placebos, fire.rng("placebo")):
         # A column that the cube lacks belongs to a descriptor that the fire goes without, and is never used.
         place = {name: index for index, name in enumerate(drawn.names)}
-        columns = [place.get(name, 0) for name in case.study.features.used]
+        columns = [place.get(name, 0) for name in fire.study.features.used]
         rows = np.argsort(drawn.block, kind="stable")
         values = drawn.values.take(rows, axis=0).take(columns, axis=1)
         block = np.unique(drawn.block[rows], return_inverse=True)[1]
-        yield Placement(np.array([drawn.east_m, drawn.north_m]), values, drawn.burned[rows], block)
+        yield ScarSample(np.array([drawn.east_m, drawn.north_m]), values, drawn.burned[rows], block)
 
 
-def _patches(case: Case, sizes: tuple[int, int]) -> Iterator[Placement]:
-    kept = evenly_dense(case.sample.xy, case.burned, case.rng("placebo thinning"))
-    xy, labels, blocks = case.sample.xy[kept], case.burned[kept], case.block[kept]
+def _patches(fire: TargetFire, sizes: tuple[int, int]) -> Iterator[ScarSample]:
+    kept = evenly_dense(fire.sample.xy, fire.burned, fire.rng("placebo thinning"))
+    xy, labels, blocks = fire.sample.xy[kept], fire.burned[kept], fire.block[kept]
     real = xy[labels].mean(axis=0)
-    fewest = min(case.settings.folds, *(len(np.unique(blocks[rows])) for rows in (labels, ~labels)))
+    fewest = min(fire.settings.folds, *(len(np.unique(blocks[rows])) for rows in (labels, ~labels)))
 
     def fills_folds(rows: np.ndarray) -> bool:
         return bool(np.count_nonzero(np.bincount(blocks[rows])) >= fewest)
 
-    patches = draw_patches(xy, labels, sizes, case.settings.placebos, case.rng("placebo"), fills_folds)
+    patches = draw_patches(xy, labels, sizes, fire.settings.placebos, fire.rng("placebo"), fills_folds)
     for centre, rows, burned in patches:
         block = np.unique(blocks[rows], return_inverse=True)[1]
-        yield Placement(centre - real, case.sample.values[kept[rows]], burned, block)
+        yield ScarSample(centre - real, fire.sample.values[kept[rows]], burned, block)
 
 
-def _score(case: Case, placement: Placement, folds: Folds, number: int) -> list[float]:
+def _score(fire: TargetFire, placement: ScarSample, folds: Folds, number: int) -> list[float]:
     """Record and return each descriptor's mean test AUC."""
-    features, scores, converged = case.study.features, [], []
-    for descriptor in case.descriptors:
+    features, scores, converged = fire.study.features, [], []
+    for descriptor in fire.descriptors:
         x = features.encode(descriptor, placement.values.take(features.indices(descriptor), axis=1))
-        fits = case.fit(x, placement.burned, folds.train, placement.block)
+        fits = fire.fit(x, placement.burned, folds.train, placement.block)
         scores.append(float(aucs(placement.burned, fits.scores(x), folds.test).mean()))
         converged.append(bool(fits.converged.all()))
     east, north = placement.offset
-    labels = {"fire": case.name, "placement": number, "east_m": east, "north_m": north, "folds": folds.count}
-    case.add("placebo_placements", **labels, descriptor=case.descriptors, auc=scores, converged=converged)
+    labels = {"fire": fire.name, "placement": number, "east_m": east, "north_m": north, "folds": folds.count}
+    fire.add("placebo_placements", **labels, descriptor=fire.descriptors, auc=scores, converged=converged)
     return scores
 
 
@@ -160,7 +163,7 @@ def verdict(p_value: float) -> str:
     return "above the placebos" if p_value <= LEVEL else "inconclusive"
 
 
-def finish(tables: Mapping[str, pd.DataFrame], study: Study) -> dict[str, pd.DataFrame]:
+def finish(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> dict[str, pd.DataFrame]:
     """Combine the ranks of fires that share no land."""
     rows = []
     for table in (tables["placebo"].assign(reference=""), tables["placebo_differences"]):
@@ -169,14 +172,14 @@ def finish(tables: Mapping[str, pd.DataFrame], study: Study) -> dict[str, pd.Dat
             p_value = rank_sum_p(own["p_value"].tolist(), own["placebos"].tolist())
             found = len(own), own["p_value"].mean(), p_value, verdict(p_value), "; ".join(own["fire"])
             rows.append((descriptor, reference, *found))
-    return {"placebo_combined": pd.DataFrame(rows, columns=COMBINED)}
+    return {"placebo_combined": pd.DataFrame(rows, columns=TABLES["placebo_combined"])}
 
 
-def _apart(study: Study, names: pd.Series) -> list[str]:
+def _apart(study: StudyDesign, names: pd.Series) -> list[str]:
     """Choose fires whose rows lie in circles that do not meet, those with the most burned blocks first."""
     chosen: list[int] = []
     among = np.flatnonzero(pd.Series(study.names).isin(names)).tolist()
-    for index in sorted(among, key=lambda index: -study.sites[index].burned_blocks):
+    for index in sorted(among, key=lambda index: -study.fires[index].burned_blocks):
         if (1000 * study.distances(index)[chosen] > study.radii[chosen] + study.radii[index]).all():
             chosen.append(index)
     return study.names[chosen].tolist()

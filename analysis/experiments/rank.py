@@ -2,42 +2,45 @@
 
 import numpy as np
 
-from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.settings import DETAILED, FOLDS, HELD_OUT
+from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.components import Components
 from embercube.analysis.stats.metrics import auc
 
-APART = True
+VERSION = 1
+SETTINGS = (*FOLDS, *HELD_OUT, *DETAILED, "c", "slow_allocations", "components")
+INDEPENDENT = True
 TABLES = {
     "rank": ["fire", "descriptor", "scope", "components", "allocation", "fold", "auc", "variance_share"]
 }
 
 
-def run(case: Case) -> None:
-    for descriptor in case.descriptors:
-        x = case.x(descriptor)
-        with case.part("within"):
-            folds = case.folds.first(case.settings.slow_allocations)
+def run(fire: TargetFire) -> None:
+    for descriptor in fire.descriptors:
+        x = fire.x(descriptor)
+        with fire.part("within"):
+            folds = fire.folds.first(fire.settings.slow_allocations)
             for split, test in enumerate(folds.test):
                 labels = {name: values[split] for name, values in folds.labels.items()}
-                curve = _curve(case, x[~test], case.burned[~test], x[test], case.burned[test])
-                case.add("rank", fire=case.name, descriptor=descriptor, scope="within", **labels, **curve)
-        with case.part("held out"):
-            case.remote(descriptor)
-            case.require_detailed()
-            rows = case.held_out_rows(descriptor)
-            curve = _curve(case, rows.x, rows.burned, x, case.burned)
-            case.add("rank", fire=case.name, descriptor=descriptor, scope="held_out", **curve)
+                curve = _curve(fire, x[~test], fire.burned[~test], x[test], fire.burned[test])
+                fire.add("rank", fire=fire.name, descriptor=descriptor, scope="within", **labels, **curve)
+        with fire.part("held out"):
+            fire.remote(descriptor)
+            fire.require_detailed()
+            rows = fire.held_out_rows(descriptor)
+            curve = _curve(fire, rows.x, rows.burned, x, fire.burned)
+            fire.add("rank", fire=fire.name, descriptor=descriptor, scope="held_out", **curve)
 
 
 def _curve(
-    case: Case, x: np.ndarray, burned: np.ndarray, test_x: np.ndarray, test_burned: np.ndarray
+    fire: TargetFire, x: np.ndarray, burned: np.ndarray, test_x: np.ndarray, test_burned: np.ndarray
 ) -> dict[str, list]:
     """Every fold reports the same counts; past the rank of its training rows, more components add nothing."""
-    counts = sorted({count for count in case.settings.components if count <= x.shape[1]})
+    counts = sorted({count for count in fire.settings.components if count <= x.shape[1]})
     components = Components.fit(x, max(counts, default=1))
     train, test = components.transform(x), components.transform(test_x)
     found = [
-        auc(test_burned, case.fit(train[:, :count], burned).scores(test[:, :count])[0]) for count in counts
+        auc(test_burned, fire.fit(train[:, :count], burned).scores(test[:, :count])[0]) for count in counts
     ]
     return {
         "components": counts,

@@ -1,16 +1,16 @@
 """How well models of other fires score a fire: one by one, its neighbours together, and the other regions."""
 
-from typing import Any
-
 import numpy as np
 
 from embercube.analysis.errors import Unsupported
-from embercube.analysis.models.linear import LinearFits
-from embercube.analysis.protocol.case import Case
-from embercube.analysis.protocol.crew import Trained
-from embercube.analysis.protocol.saved import dump_probes, probe_path
+from embercube.analysis.models.linear import LinearFits, Probes
+from embercube.analysis.protocol.settings import DETAILED, FOLDS, HELD_OUT
+from embercube.analysis.protocol.target import TargetFire
+from embercube.analysis.protocol.transfer_models import TransferModel
 from embercube.analysis.protocol.tuning import tune_held_out
 
+VERSION = 1
+SETTINGS = (*FOLDS, *HELD_OUT, *DETAILED, "c", "c_grid", "draws", "max_pairs", "max_neighbours")
 PAIRS = True
 TABLES = {
     "transfer": [
@@ -33,59 +33,59 @@ TABLES = {
 SOURCE_NAMES = {"held_out": "(other regions)", "neighbours": "(neighbours)"}
 
 
-def run(case: Case) -> None:
-    if len(case.study.sites) == 1:
+def run(fire: TargetFire) -> None:
+    if len(fire.study.fires) == 1:
         raise Unsupported("the study has one fire, so no other region was available")
-    _pairs(case)
-    models: dict[str, dict[str, Any]] = {}
-    for descriptor in case.descriptors:
-        trained: dict[str, Trained] = {}
-        neighbours = case.study.neighbours(case.index, case.study.having(descriptor))
+    _pairs(fire)
+    for descriptor in fire.descriptors:
+        trained: dict[str, TransferModel] = {}
+        neighbours = fire.study.neighbours(fire.index, fire.study.having(descriptor))
         if len(neighbours):
-            with case.part("neighbours"):
-                trained["neighbours"] = case.crew.nearby(case.index, descriptor, neighbours)
-        with case.part("held out"):
-            trained["held_out"] = case.held_out(descriptor)
+            with fire.part("neighbours"):
+                trained["neighbours"] = fire.models.nearby(fire.index, descriptor, neighbours)
+        with fire.part("held out"):
+            trained["held_out"] = fire.held_out(descriptor)
+        probes = {}
         for kind, model in trained.items():
-            found = case.judge_model(model, descriptor)
-            case.add(
+            found = fire.judge_model(model, descriptor)
+            fire.add(
                 "transfer",
                 source=SOURCE_NAMES[kind],
-                target=case.name,
+                target=fire.name,
                 descriptor=descriptor,
                 kind=kind,
                 **found,
             )
             if isinstance(model.fit, LinearFits):
-                models.setdefault(descriptor, {})[kind] = model.fit.model(
-                    0, case.study.features.names(descriptor)
-                )
+                probes[kind] = model.fit.model(0, fire.study.features.names(descriptor))
+        if probes:
+            fire.output.probes[descriptor] = Probes(
+                neighbours=probes.get("neighbours"), held_out=probes.get("held_out")
+            )
         if "held_out" in trained:
-            with case.part("number of sources and regularisation"):
-                case.require_detailed()
-                _by_sources(case, descriptor)
-                with case.part("regularisation"):
-                    _by_regularisation(case, descriptor)
-    if models:
-        case.keep(probe_path(case.fire.slug, "transfer"), dump_probes(models))
+            with fire.part("number of sources and regularisation"):
+                fire.require_detailed()
+                _by_sources(fire, descriptor)
+                with fire.part("regularisation"):
+                    _by_regularisation(fire, descriptor)
 
 
-def _pairs(case: Case) -> None:
-    study = case.study
-    distances = study.distances(case.index)
-    for source in study.partners(case.index).tolist():
-        with case.part(f"from {study.names[source]}"):
-            for descriptor in case.descriptors:
+def _pairs(fire: TargetFire) -> None:
+    study = fire.study
+    distances = study.distances(fire.index)
+    for source in study.partners(fire.index).tolist():
+        with fire.part(f"from {study.names[source]}"):
+            for descriptor in fire.descriptors:
                 if study.having(descriptor)[source]:
-                    case.add(
+                    fire.add(
                         "transfer",
                         source=study.names[source],
-                        target=case.name,
+                        target=fire.name,
                         descriptor=descriptor,
                         kind="pair",
                         distance_km=distances[source],
-                        years_apart=study.years[case.index] - study.years[source],
-                        **case.judge_model(case.crew.single(case.index, descriptor, source), descriptor),
+                        years_apart=study.years[fire.index] - study.years[source],
+                        **fire.judge_model(fire.models.single(fire.index, descriptor, source), descriptor),
                     )
 
 
@@ -99,22 +99,22 @@ def source_sets(count: int, draws: int, rng: np.random.Generator) -> list[tuple[
     return found
 
 
-def _by_sources(case: Case, descriptor: str) -> None:
-    rows = case.held_out_rows(descriptor)
+def _by_sources(fire: TargetFire, descriptor: str) -> None:
+    rows = fire.held_out_rows(descriptor)
     fires, place = np.unique(rows.fire, return_inverse=True)
-    sets = source_sets(len(fires), case.settings.draws, case.rng("sources"))
+    sets = source_sets(len(fires), fire.settings.draws, fire.rng("sources"))
     train = np.array([np.isin(np.arange(len(fires)), chosen)[place] for chosen in sets])
     sizes = [len(chosen) for chosen in sets]
-    for k, scores in enumerate(case.fit(rows.x, rows.burned, train, rows.fire).scores(case.x(descriptor))):
+    for k, scores in enumerate(fire.fit(rows.x, rows.burned, train, rows.fire).scores(fire.x(descriptor))):
         labels = {"sources": sizes[k], "draw": k - sizes.index(sizes[k])}
-        case.add("transfer_sources", target=case.name, descriptor=descriptor, **labels, **case.judge(scores))
+        fire.add("transfer_sources", target=fire.name, descriptor=descriptor, **labels, **fire.judge(scores))
 
 
-def _by_regularisation(case: Case, descriptor: str) -> None:
-    case.require_probe()
-    tuned = tune_held_out(case, descriptor)
-    for k, scores in enumerate(tuned.fits.scores(case.x(descriptor))):
+def _by_regularisation(fire: TargetFire, descriptor: str) -> None:
+    fire.require_probe()
+    tuned = tune_held_out(fire, descriptor)
+    for k, scores in enumerate(tuned.fits.scores(fire.x(descriptor))):
         labels = {"c": tuned.grid[k], "inner_auc": tuned.inner_auc[k], "chosen": k == tuned.best}
-        case.add(
-            "transfer_regularisation", target=case.name, descriptor=descriptor, **labels, **case.judge(scores)
+        fire.add(
+            "transfer_regularisation", target=fire.name, descriptor=descriptor, **labels, **fire.judge(scores)
         )

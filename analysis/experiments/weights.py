@@ -5,9 +5,12 @@ from typing import cast
 import numpy as np
 
 from embercube.analysis.models.linear import LinearFits, project
-from embercube.analysis.protocol.case import Case
+from embercube.analysis.protocol.settings import FOLDS, HELD_OUT
+from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.metrics import aucs
 
+VERSION = 1
+SETTINGS = (*FOLDS, *HELD_OUT, "c", "max_pairs")
 PAIRS = True
 TABLES = {
     "weights": [
@@ -18,12 +21,12 @@ TABLES = {
 }
 
 
-def run(case: Case) -> None:
-    case.require_probe()
-    for descriptor in case.descriptors:
-        _cosines(case, descriptor)
-        with case.part("shared and remainder"):
-            _split(case, descriptor)
+def run(fire: TargetFire) -> None:
+    fire.require_probe()
+    for descriptor in fire.descriptors:
+        _cosines(fire, descriptor)
+        with fire.part("shared and remainder"):
+            _split(fire, descriptor)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
@@ -31,13 +34,13 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.where(length > 0, length, np.nan)
 
 
-def _weights(case: Case, descriptor: str, fits: LinearFits) -> np.ndarray:
+def _weights(fire: TargetFire, descriptor: str, fits: LinearFits) -> np.ndarray:
     """Return the weights, with the common level of each column's classes set to its exact optimum.
 
     Only the penalty holds that level, since the intercept undoes it. So a converged fit knows it too roughly
     for comparing directions.
     """
-    features, weights, start = case.study.features, fits.weights.copy(), 0
+    features, weights, start = fire.study.features, fits.weights.copy(), 0
     if features.classes.keys().isdisjoint(features.columns[descriptor]):
         return weights
     for column in features.columns[descriptor]:
@@ -49,25 +52,27 @@ def _weights(case: Case, descriptor: str, fits: LinearFits) -> np.ndarray:
     return weights
 
 
-def _cosines(case: Case, descriptor: str) -> None:
-    """Compare whole-fire weights, each feature in units of its spread over the pool."""
-    others = [int(other) for other in case.study.partners(case.index) if case.study.having(descriptor)[other]]
+def _cosines(fire: TargetFire, descriptor: str) -> None:
+    """Compare whole-fire weights, each feature in units of its spread over the pooled rows."""
+    others = [int(other) for other in fire.study.partners(fire.index) if fire.study.having(descriptor)[other]]
     if others:
-        fits = [cast(LinearFits, case.crew.models[fire][descriptor]) for fire in (case.index, *others)]
-        weights = np.vstack([_weights(case, descriptor, fit) for fit in fits])
-        directions = _unit(weights * case.crew.pool.spread(descriptor))
+        fits = [
+            cast(LinearFits, fire.models.whole_fire[index][descriptor]) for index in (fire.index, *others)
+        ]
+        weights = np.vstack([_weights(fire, descriptor, fit) for fit in fits])
+        directions = _unit(weights * fire.models.pooled_rows.spread(descriptor))
         cosine = directions[1:] @ directions[0]
-        case.add(
-            "cosines", fire=case.name, other=case.study.names[others], descriptor=descriptor, cosine=cosine
+        fire.add(
+            "cosines", fire=fire.name, other=fire.study.names[others], descriptor=descriptor, cosine=cosine
         )
 
 
-def _split(case: Case, descriptor: str) -> None:
+def _split(fire: TargetFire, descriptor: str) -> None:
     """Project each fold's weights on the held-out model's, in that model's scaling."""
-    within = case.within(descriptor)
-    remote = cast(LinearFits, case.held_out(descriptor).fit)
-    direction = np.nan_to_num(_unit(_weights(case, descriptor, remote) * remote.scale))
-    own = _weights(case, descriptor, cast(LinearFits, within.fits)) * remote.scale
+    within = fire.within(descriptor)
+    remote = cast(LinearFits, fire.held_out(descriptor).fit)
+    direction = np.nan_to_num(_unit(_weights(fire, descriptor, remote) * remote.scale))
+    own = _weights(fire, descriptor, cast(LinearFits, within.fits)) * remote.scale
     shared = (own @ direction.T) * direction
     remainder = own - shared
     length = np.linalg.norm(own, axis=1)
@@ -75,7 +80,7 @@ def _split(case: Case, descriptor: str) -> None:
     columns = {}
     for name, part in (("shared", shared), ("remainder", remainder)):
         weights = part / remote.scale
-        scores = project(case.x(descriptor), weights, -weights @ remote.mean[0])
-        columns[f"{name}_auc"] = aucs(case.burned, scores, case.folds.test)
+        scores = project(fire.x(descriptor), weights, -weights @ remote.mean[0])
+        columns[f"{name}_auc"] = aucs(fire.burned, scores, fire.folds.test)
         columns[f"{name}_norm"] = np.linalg.norm(part, axis=1) / np.where(length > 0, length, np.nan)
-    case.add("weights", fire=case.name, descriptor=descriptor, **case.folds.labels, **columns, auc=within.auc)
+    fire.add("weights", fire=fire.name, descriptor=descriptor, **fire.folds.labels, **columns, auc=within.auc)

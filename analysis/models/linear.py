@@ -1,7 +1,7 @@
 """Fitted linear models, as plain numbers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -36,12 +36,30 @@ class LinearModel:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the model as values that JSON can hold."""
-        return {field.name: np.asarray(getattr(self, field.name)).tolist() for field in fields(self)}
+        return {name: np.asarray(value).tolist() for name, value in vars(self).items()}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "LinearModel":
         weights, mean, scale = (np.array(saved[name], dtype=float) for name in ("weights", "mean", "scale"))
         return cls(tuple(saved["features"]), weights, saved["intercept"], mean, scale, saved["log_odds"])
+
+
+@dataclass(frozen=True)
+class Probes:
+    """The models of one fire and descriptor. One that the data could not give is empty or None.
+
+    Parameters
+    ----------
+    folds, fold_of_block
+        Model `k` of the first allocation never saw the blocks whose fold is `k`.
+    neighbours, held_out
+        TransferModel on other fires of the region, and on other regions.
+    """
+
+    folds: list[LinearModel] = field(default_factory=list)
+    fold_of_block: dict[Any, int] = field(default_factory=dict)
+    neighbours: LinearModel | None = None
+    held_out: LinearModel | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +83,11 @@ class LinearFits:
         return len(self.intercept)
 
     def take(self, which: Sequence[int] | np.ndarray) -> "LinearFits":
-        return LinearFits(*(getattr(self, field.name)[which] for field in fields(self)))
+        return LinearFits(*(array[which] for array in vars(self).values()))
 
     def put(self, index: int, single: "LinearFits") -> None:
-        for field in fields(self):
-            getattr(self, field.name)[index] = getattr(single, field.name)[0]
+        for name, array in vars(self).items():
+            array[index] = getattr(single, name)[0]
 
     def model(self, index: int, features: Sequence[str]) -> LinearModel:
         return LinearModel(

@@ -1,12 +1,14 @@
 """The tables that sum up an evaluation: `summary`, `limits` and, where fires have roles, `paper`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from embercube.analysis.protocol.case import ONE_REGION
-from embercube.analysis.protocol.study import Study
+from embercube.analysis.protocol.design import StudyDesign
+from embercube.analysis.protocol.means import fire_means
+from embercube.analysis.protocol.paper import beside_paper
+from embercube.analysis.protocol.target import ONE_REGION
 
 SUMMARY_COLUMNS = [
     *("fire", "descriptor", "within_auc", "held_out_auc", "neighbour_auc", "forecast_auc", "held_out_loss"),
@@ -16,32 +18,14 @@ SUMMARY_COLUMNS = [
 ]
 
 
-def mean_by(table: pd.DataFrame, keys: Sequence[str], column: str = "auc") -> pd.Series:
-    """Average a column by group. One missing value makes the mean missing: no fold drops out unseen."""
-    groups = table[column].astype(float).groupby([table[key] for key in keys], sort=False)
-    return groups.mean().where(groups.count() == groups.size())
-
-
-def fire_means(tables: Mapping[str, pd.DataFrame], name: str, column: str, **where: object) -> pd.Series:
-    """Average a column by fire and descriptor, over the rows with these values. Empty without the table."""
-    keys = ["fire", "descriptor"]
-    table = tables.get(name, pd.DataFrame(columns=list({*keys, column, *where})))
-    table = table.rename(columns={"target": "fire"})
-    for key, value in where.items():
-        table = table[table[key] == value]
-    return mean_by(table, keys, column)
-
-
-def overview(tables: Mapping[str, pd.DataFrame], study: Study) -> dict[str, pd.DataFrame]:
+def overview(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> dict[str, pd.DataFrame]:
     found = {"summary": _summary(tables, study), "limits": _limits(study)}
-    if any(site.fire.role for site in study.sites):
-        from embercube.analysis.protocol.paper import beside_paper
-
+    if any(summary.data.role for summary in study.fires):
         found["paper"] = beside_paper({**tables, **found}, study)
     return found
 
 
-def _summary(tables: Mapping[str, pd.DataFrame], study: Study) -> pd.DataFrame:
+def _summary(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> pd.DataFrame:
     def lookup(name: str, column: str, **where: object) -> dict[tuple[str, str], float]:
         return fire_means(tables, name, column, **where).to_dict()
 
@@ -63,11 +47,11 @@ def _summary(tables: Mapping[str, pd.DataFrame], study: Study) -> pd.DataFrame:
     )
 
     rows = []
-    for index, site in enumerate(study.sites):
-        notes = [f"no within-fire score: {site.no_folds}"] if site.no_folds else []
+    for index, summary in enumerate(study.fires):
+        notes = [f"no within-fire score: {summary.no_folds}"] if summary.no_folds else []
         alone = not study.remote(index).any()
-        for descriptor in site.descriptors:
-            key = (site.name, descriptor)
+        for descriptor in summary.descriptors:
+            key = (summary.name, descriptor)
             row = {name: values.get(key, np.nan) for name, values in columns.items()}
             more = []
             if np.isnan(row["held_out_auc"]):
@@ -76,30 +60,32 @@ def _summary(tables: Mapping[str, pd.DataFrame], study: Study) -> pd.DataFrame:
             if key in unconverged:
                 more.append("a fit did not converge")
             row["held_out_loss"] = row["within_auc"] - fold_auc.get(key, np.nan)
-            counts = {name: getattr(site, name) for name in ("rows", "burned", "blocks", "burned_blocks")}
+            counts = {name: getattr(summary, name) for name in ("rows", "burned", "blocks", "burned_blocks")}
             rows.append(
-                {"fire": site.name, "descriptor": descriptor, "notes": "; ".join(notes + more)} | row | counts
+                {"fire": summary.name, "descriptor": descriptor, "notes": "; ".join(notes + more)}
+                | row
+                | counts
             )
     return pd.DataFrame(rows, columns=SUMMARY_COLUMNS)
 
 
-def _limits(study: Study) -> pd.DataFrame:
+def _limits(study: StudyDesign) -> pd.DataFrame:
     """State each cap, with how much of the study it let through."""
-    everyone = range(len(study.sites))
+    everyone = range(len(study.fires))
     neighbours = [int(study.region(index).sum()) - 1 for index in everyone]
     pairs = sum(int((study.benchmark | study.region(index)).sum()) - 1 for index in everyone)
     nearest = sum(min(count, study.settings.max_neighbours) for count in neighbours)
-    sites = study.sites
+    fires = study.fires
     rows = [
         (
             "max_pooled_rows",
-            sum(s.pooled for s in sites),
-            sum(s.rows for s in sites),
+            sum(s.pooled for s in fires),
+            sum(s.rows for s in fires),
             "rows that train pooled models",
         ),
         ("max_pairs", sum(len(study.partners(index)) for index in everyone), pairs, "source-to-target pairs"),
         ("max_neighbours", nearest, sum(neighbours), "neighbours that train neighbour models"),
-        ("max_detailed", len(study.detailed), len(sites), "fires that get the costly extras"),
+        ("max_detailed", len(study.detailed), len(fires), "fires that get the costly extras"),
     ]
     return pd.DataFrame(
         [

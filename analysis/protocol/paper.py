@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from embercube.analysis.protocol.overview import fire_means
-from embercube.analysis.protocol.study import Study
+from embercube.analysis.protocol.design import StudyDesign
+from embercube.analysis.protocol.means import fire_means
 
 COLUMNS = ["result", "descriptor", "ours", "ours_low", "ours_high", "fires", "paper_low", "paper_high"]
 T, A, S, W, BOTH = "tessera", "alphaearth", "sentinel2", "worldcover", "both"
@@ -41,7 +41,7 @@ FIGURES: dict[str, dict[str, float | tuple[float, float]]] = {
 }
 
 
-def beside_paper(tables: Mapping[str, pd.DataFrame], study: Study) -> pd.DataFrame:
+def beside_paper(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> pd.DataFrame:
     """Return a row per figure. Ours is the mean and range over fires, or empty if the study lacks it."""
     names = _descriptors(study)
     ours = dict(_ours(tables, study, names.get(S)))
@@ -56,7 +56,7 @@ def beside_paper(tables: Mapping[str, pd.DataFrame], study: Study) -> pd.DataFra
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _descriptors(study: Study) -> dict[str, str]:
+def _descriptors(study: StudyDesign) -> dict[str, str]:
     """Return the study's own name for each of the paper's descriptors."""
     columns = study.features.columns
     names = {
@@ -67,7 +67,7 @@ def _descriptors(study: Study) -> dict[str, str]:
 
 
 def _ours(
-    tables: Mapping[str, pd.DataFrame], study: Study, sentinel2: str | None
+    tables: Mapping[str, pd.DataFrame], study: StudyDesign, sentinel2: str | None
 ) -> Iterator[tuple[str, dict[str, pd.Series]]]:
     """Yield each result as a value per fire, by descriptor."""
     benchmark = study.names[study.benchmark & ~study.pair]
@@ -83,7 +83,10 @@ def _ours(
     def called(word: str) -> list[str]:
         return [name for name in benchmark if word.lower() in name.lower()]
 
-    yield "blocks per fire", {"": pd.Series([site.blocks for site in study.sites if site.name in benchmark])}
+    yield (
+        "blocks per fire",
+        {"": pd.Series([summary.blocks for summary in study.fires if summary.name in benchmark])},
+    )
     yield "within-fire AUC", by_fire("within")
     yield "within-fire gain over Sentinel-2", gain(by_fire("within"))
     for fire in ("Tenerife", "Rhodes", "Evros"):

@@ -13,7 +13,7 @@ from embercube.analysis.stats.geo import cartesian
 
 
 @dataclass(frozen=True)
-class Fire:
+class FireData:
     """One fire, and how a worker gets its rows.
 
     Parameters

@@ -1,8 +1,27 @@
 """The `[evaluate]` table of a study file."""
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from typing import Any, Self
 
-from embercube.analysis.experiments import choose
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
+
+from embercube.analysis import registry
+from embercube.cube.errors import InputError, nearest
+
+FOLDS = ("folds", "allocations")
+"""The keys that shape a fire's folds."""
+HELD_OUT = ("region_km", "gap_m", "max_pooled_rows")
+"""The keys that choose the rows of other fires on which a model is trained."""
+DETAILED = ("folds", "max_detailed")
+"""The keys that choose `StudyDesign.detailed`."""
 
 
 class Settings(BaseModel):
@@ -12,6 +31,7 @@ class Settings(BaseModel):
 
     only: tuple[str, ...] | None = None
     lightgbm: bool = False
+    reference: str | None = None
 
     folds: int = Field(default=5, ge=2, le=20)
     allocations: int = Field(default=21, ge=1, le=200)
@@ -35,10 +55,38 @@ class Settings(BaseModel):
 
     @property
     def experiments(self) -> list[str]:
-        """The experiments to run, in order."""
-        return choose([*choose(self.only), *["models"] * self.lightgbm])
+        """The experiments to run: those asked for and those that they need, needs first."""
+        asked = list(self.only or registry.names())
+        if self.lightgbm:
+            asked.append("models")
+        return [experiment.name for experiment in registry.with_needs(asked)]
+
+    def used_by(self, experiment: str) -> dict[str, Any]:
+        """Return the settings that shape an experiment's values, directly or through those that it needs."""
+        keys: set[str] = set()
+        for needed in registry.with_needs([experiment]):
+            keys.update(Settings.model_fields if needed.settings is None else needed.settings)
+        for key in sorted(keys - Settings.model_fields.keys()):
+            raise InputError(
+                f"The experiment {experiment!r} lists {key!r} in SETTINGS, which is no key of [evaluate]. "
+                f"{nearest(key, Settings.model_fields)}"
+            )
+        return self.model_dump(mode="json", include=keys - {"only"})
+
+    def with_options(self, **options: Any) -> Self:
+        """Return these settings with the options that are not None."""
+        given = {name: value for name, value in options.items() if value is not None}
+        for name in given.keys() - Settings.model_fields.keys():
+            raise InputError(f"There is no option {name!r}. {nearest(name, Settings.model_fields)}")
+        try:
+            return self.model_validate(self.model_dump() | given)
+        except ValidationError as invalid:
+            faults = (f"{e['loc'][0]}: {e['msg'].removeprefix('Value error, ')}" for e in invalid.errors())
+            raise InputError("\n".join(faults)) from None
 
     @field_validator("only", mode="before")
     @classmethod
     def _known_experiments(cls, names: object) -> object:
-        return tuple(choose(names)) if isinstance(names, str | list | tuple) else names
+        if isinstance(names, str | list | tuple):
+            return tuple(registry.checked(registry.split_names(names)))
+        return names

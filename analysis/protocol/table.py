@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from embercube.analysis.errors import BadInput, suggest
 from embercube.analysis.protocol.sample import Features
 from embercube.analysis.stats.geo import cartesian, utm
+from embercube.cube.errors import InputError, nearest
 
 WIDEST_FIRE_KM = 2000
 MOST_CLASSES = 256
@@ -25,7 +25,7 @@ def match_features(
 ) -> dict[str, list[str]]:
     """Return each descriptor's columns, given names, and glob patterns that skip the `roles` columns."""
     if not isinstance(patterns, Mapping) or not patterns:
-        raise BadInput('Give features as a name for each set of columns, such as {"embedding": ["A*"]}.')
+        raise InputError('Give features as a name for each set of columns, such as {"embedding": ["A*"]}.')
     free = [name for name in names if name not in roles.values()]
     found: dict[str, list[str]] = {}
     for descriptor, wanted in patterns.items():
@@ -34,15 +34,17 @@ def match_features(
             matches = [pattern] if pattern in names else [name for name in free if fnmatchcase(name, pattern)]
             matches = matches or [name for name in free if fnmatchcase(name.lower(), pattern.lower())]
             if not matches:
-                raise BadInput(
-                    f"Features {descriptor!r}: no column matches {pattern!r}. {suggest(pattern, free)}"
+                raise InputError(
+                    f"Features {descriptor!r}: no column matches {pattern!r}. {nearest(pattern, free)}"
                 )
             columns += matches
         found[str(descriptor)] = columns = list(dict.fromkeys(columns))
         if not 0 < len(columns) <= MOST_FEATURES:
-            raise BadInput(f"Features {descriptor!r} has {len(columns)} columns; give 1 to {MOST_FEATURES}.")
+            raise InputError(
+                f"Features {descriptor!r} has {len(columns)} columns; give 1 to {MOST_FEATURES}."
+            )
         if roles["burned"] in columns:
-            raise BadInput(f"Features {descriptor!r} include the label {roles['burned']!r}. Leave it out.")
+            raise InputError(f"Features {descriptor!r} include the label {roles['burned']!r}. Leave it out.")
     return found
 
 
@@ -63,9 +65,9 @@ def pixel_table(
         Feature columns that hold classes. Those of pandas' category type do so too.
     """
     if table.empty:
-        raise BadInput("The table has no rows.")
+        raise InputError("The table has no rows.")
     if not 0 < block_m < np.inf:
-        raise BadInput(f"block_m is {block_m}; give the side of a block in metres, such as 5000.")
+        raise InputError(f"block_m is {block_m}; give the side of a block in metres, such as 5000.")
     table = table.reset_index(drop=True)
     fire = labels(_filled(table[roles["fire"]]))
     lon, lat = (_numbers(_filled(table[roles[name]])).astype(float) for name in ("lon", "lat"))
@@ -74,7 +76,7 @@ def pixel_table(
     xy = np.empty((len(table), 2))
     for name, rows in fire.groupby(fire).indices.items():
         if (span := np.ptp(cartesian(lon[rows], lat[rows]), axis=0).max() / 1000) > WIDEST_FIRE_KM:
-            raise BadInput(
+            raise InputError(
                 f"The rows of {name!r} span over {span:,.0f} km, and one fire may span {WIDEST_FIRE_KM:,}. "
                 f"Check the coordinates, and that {roles['fire']!r} names single events."
             )
@@ -97,7 +99,7 @@ def pixel_table(
 
     used = Features(descriptors).used
     if unused := [name for name in categorical if name not in used]:
-        raise BadInput(f"categorical names {unused[0]!r}, which is no feature. {suggest(unused[0], used)}")
+        raise InputError(f"categorical names {unused[0]!r}, which is no feature. {nearest(unused[0], used)}")
     renamed = {name: f"feature_{name}" if name in _OURS else name for name in used}
     classes: dict[str, Sequence[int]] = {}
     for name in used:
@@ -107,7 +109,7 @@ def pixel_table(
             values = _numbers(table[name], "a number. If the column holds classes, name it in `categorical`")
             values = _without_no_data(values)
         if not np.isfinite(values).any():
-            raise BadInput(f"Column {name!r} is empty. Leave it out of the features.")
+            raise InputError(f"Column {name!r} is empty. Leave it out of the features.")
         data[renamed[name]] = values
     data |= {n: _numbers(table[n]) for n in table if re.fullmatch("quality_.+_scale", n) and n not in data}
     columns = {descriptor: [renamed[name] for name in names] for descriptor, names in descriptors.items()}
@@ -129,7 +131,7 @@ def per_fire(fire: pd.Series, column: pd.Series) -> dict[str, str]:
     if len(twice := pairs[pairs["fire"].duplicated(keep=False)]):
         name = twice["fire"].iloc[0]
         first, second = twice["value"][twice["fire"] == name].iloc[:2]
-        raise BadInput(
+        raise InputError(
             f"Column {column.name!r} has both {first!r} and {second!r} for fire {name!r}; give it one."
         )
     return dict(zip(pairs["fire"], pairs["value"], strict=True))
@@ -140,7 +142,7 @@ def _refuse(column: pd.Series, bad: np.ndarray | pd.Series, expected: str) -> No
         more = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
         found = "nothing" if _blank(column)[rows[0]] else repr(str(column.iloc[rows[0]]))
         end = "" if expected.endswith("?") else "."
-        raise BadInput(
+        raise InputError(
             f"Column {column.name!r} has {found} in data row {rows[0] + 1}{more}. Expected {expected}{end}"
         )
 
@@ -180,7 +182,7 @@ def _burned(column: pd.Series) -> np.ndarray:
     ]
     _refuse(column, ~np.isin(values, (0, 1)), "1 for burned or 0 for a control")
     if values.min() == values.max():
-        raise BadInput(
+        raise InputError(
             f"Column {column.name!r} is {values[0]:g} in every row. Give burned rows (1) and controls (0)."
         )
     return values.astype(np.int8)
@@ -191,7 +193,7 @@ def _codes(column: pd.Series) -> np.ndarray:
     text = labels(column)
     codes, names = pd.factorize(text.mask(text == ""), sort=True)
     if len(names) > MOST_CLASSES:
-        raise BadInput(
+        raise InputError(
             f"Column {column.name!r} has {len(names):,} classes, and at most {MOST_CLASSES} are allowed."
         )
     whole = all(re.fullmatch(r"0|-?[1-9]\d{0,5}", name) for name in names)

@@ -8,8 +8,8 @@ import numpy as np
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.linear import LinearFits
 from embercube.analysis.models.solver import fit_logistic
-from embercube.analysis.protocol.case import Case, shared
-from embercube.analysis.protocol.pool import Rows
+from embercube.analysis.protocol.pooled_rows import TrainingRows
+from embercube.analysis.protocol.target import TargetFire, shared
 from embercube.analysis.stats.folds import Folds
 from embercube.analysis.stats.metrics import auc
 
@@ -30,25 +30,25 @@ class InnerFolds:
         )
 
 
-def inner_blocks(case: Case, split: int) -> InnerFolds:
+def inner_blocks(fire: TargetFire, split: int) -> InnerFolds:
     """Divide the training blocks of one saved split."""
-    rows = np.flatnonzero(~case.folds.test[split])
-    block = np.unique(case.block[rows], return_inverse=True)[1]
-    count = max(2, min(INNER_FOLDS, case.folds.count - 1))
-    inner = Folds.draw(block, case.burned[rows], count, 1, case.rng("inner", split))
-    train = np.zeros((count, len(case.burned)), dtype=bool)
+    rows = np.flatnonzero(~fire.folds.test[split])
+    block = np.unique(fire.block[rows], return_inverse=True)[1]
+    count = max(2, min(INNER_FOLDS, fire.folds.count - 1))
+    inner = Folds.draw(block, fire.burned[rows], count, 1, fire.rng("inner", split))
+    train = np.zeros((count, len(fire.burned)), dtype=bool)
     train[:, rows] = inner.train
     return InnerFolds(train, [[rows[test]] for test in inner.test])
 
 
-def inner_fires(case: Case, rows: Rows) -> InnerFolds:
+def inner_fires(fire: TargetFire, rows: TrainingRows) -> InnerFolds:
     """Divide the source fires into at most five folds. Each fire is scored on its own."""
     burned, total = np.bincount(rows.fire, rows.burned), np.bincount(rows.fire)
-    fires = case.rng("inner fires").permutation(np.flatnonzero((burned > 0) & (burned < total)))
+    fires = fire.rng("inner fires").permutation(np.flatnonzero((burned > 0) & (burned < total)))
     if len(fires) < 2:
         raise Unsupported("tuning needs two source fires in other regions")
     folds = [fires[k::5] for k in range(min(5, len(fires)))]
-    tests = [[np.arange(*rows.fire.searchsorted([fire, fire + 1])) for fire in fold] for fold in folds]
+    tests = [[np.arange(*rows.fire.searchsorted([source, source + 1])) for source in fold] for fold in folds]
     return InnerFolds(np.array([~np.isin(rows.fire, fold) for fold in folds]), tests)
 
 
@@ -98,10 +98,10 @@ def tune_logistic(
 
 
 @shared
-def tune_held_out(case: Case, descriptor: str) -> Tuned:
+def tune_held_out(fire: TargetFire, descriptor: str) -> Tuned:
     """Tune the held-out model's penalty on its source fires."""
-    rows = case.held_out_rows(descriptor)
+    rows = fire.held_out_rows(descriptor)
     everything = np.ones((1, len(rows)), dtype=bool)
     return tune_logistic(
-        rows.x, rows.burned, everything, [inner_fires(case, rows)], case.settings.c_grid, rows.fire
+        rows.x, rows.burned, everything, [inner_fires(fire, rows)], fire.settings.c_grid, rows.fire
     )[0]

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from shapely.geometry.base import BaseGeometry
 
-from embercube.analysis.protocol.shelf import pack, unpack
 from embercube.analysis.stats.advice import first_blocks
 from embercube.cube.errors import InputError
 from embercube.cube.grid import transformer
@@ -18,6 +17,7 @@ from embercube.cube.maps.design import matrix, take
 from embercube.cube.maps.land import Land, lattice
 from embercube.cube.maps.parts import Parts
 from embercube.cube.maps.stream import Feed, cover
+from embercube.evaluation.arrays import pack, unpack
 from embercube.maps.models import Model, load_model
 from embercube.zarr_store.location import Location
 

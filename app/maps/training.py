@@ -10,7 +10,7 @@ from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.linear import LinearModel
 from embercube.analysis.models.solver import fit_logistic
 from embercube.analysis.models.trees import Trees
-from embercube.analysis.protocol.pool import thin
+from embercube.analysis.protocol.pooled_rows import thin
 from embercube.analysis.protocol.sample import Features
 from embercube.analysis.stats.applicability import Applicability
 from embercube.analysis.stats.folds import Folds

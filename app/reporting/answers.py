@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 from scipy.special import stdtrit
 
-from embercube.analysis.protocol.overview import mean_by
+from embercube.analysis.protocol.means import mean_by
 from embercube.maps import verdict as backtest
 from embercube.reporting.findings import Findings, count
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from embercube.analysis.protocol.overview import mean_by
+from embercube.analysis.protocol.means import mean_by
 
 if TYPE_CHECKING:
     from embercube.runs.job import Job

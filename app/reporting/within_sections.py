@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from embercube.analysis.protocol.overview import mean_by
+from embercube.analysis.protocol.means import mean_by
 from embercube.reporting.answers import PATCHES_CAVEAT, gains, has_patches
 from embercube.reporting.charts import Chart, Section
 from embercube.reporting.findings import Findings, over_fires

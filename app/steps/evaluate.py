@@ -3,22 +3,19 @@
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pandas as pd
-from pydantic import ValidationError
 
-from embercube.analysis.errors import BadInput
-from embercube.analysis.experiments import NAMES
-from embercube.analysis.protocol import saved
-from embercube.analysis.protocol.run import Evaluation, run_protocol
-from embercube.analysis.protocol.sample import Features, Fire
+from embercube.analysis import registry
+from embercube.analysis.models.linear import Probes
+from embercube.analysis.protocol.sample import Features, FireData
 from embercube.analysis.protocol.settings import Settings
-from embercube.analysis.protocol.tasks import FAILED, Report
-from embercube.cube.errors import InputError, nearest
 from embercube.cube.sampling.sample import feature_columns
+from embercube.evaluation import saved
+from embercube.evaluation.run import Evaluation, run_protocol
+from embercube.evaluation.tasks import FAILED, Report
 from embercube.runs.job import Job, Problem
 from embercube.runs.output import Output, fingerprint
 from embercube.steps.placements import placements_of
@@ -30,27 +27,14 @@ OVERVIEW = "results/overview"
 SCRATCH = "state/scratch"
 
 
-@dataclass(frozen=True)
-class Folder:
-    """A `Shelf` on disk or in an object store."""
-
-    root: Location
-
-    def read(self, path: str) -> bytes:
-        return (self.root / path).read()
-
-    def write(self, path: str, data: bytes) -> None:
-        (self.root / path).write(data)
-
-
 def evaluate(
     job: Job, only: str | Iterable[str] | None = None, lightgbm: bool = False
 ) -> dict[str, pd.DataFrame]:
     """Bring the experiments up to date. Those of earlier runs that still hold are kept, and returned too."""
-    settings = with_options(job.study.evaluate, only=only, lightgbm=lightgbm or None)
+    settings = job.study.evaluate.with_options(only=only, lightgbm=lightgbm or None)
     features, output = study_features(job), job.output
     fires = [
-        Fire(
+        FireData(
             fire.name,
             fire.slug,
             partial(output.read_parquet, job.samples[fire.slug].path),
@@ -72,7 +56,7 @@ def evaluate(
         return tables | {name: table for report in done.values() for name, table in report.tables.items()}
 
     output.clear(OVERVIEW)
-    with scratch_in(output) as scratch, input_errors():
+    with scratch_in(output) as scratch:
         evaluation = run_protocol(
             fires,
             features,
@@ -80,7 +64,7 @@ def evaluate(
             seed=job.study.seed,
             runner=job.runner,
             scratch=scratch,
-            keep=Folder(output.root),
+            keep=output.root,
             done=done,
         )
     save(output, evaluation, key, settings, done)
@@ -88,9 +72,9 @@ def evaluate(
     return evaluation.tables
 
 
-def load_probes(output: Output, slug: str) -> dict[str, saved.Probes]:
+def load_probes(output: Output, slug: str) -> dict[str, Probes]:
     """Return a fire's saved models by descriptor, once `within` and `transfer` have run."""
-    return saved.load_probes(Folder(output.root), slug)
+    return saved.load_probes(output.root, slug)
 
 
 def study_features(job: Job) -> Features:
@@ -118,27 +102,6 @@ def evaluation_key(job: Job) -> str:
     return fingerprint(VERSION, fires, columns, settings, job.study.seed, job.study.table_only)
 
 
-def with_options(settings: Settings, **options: Any) -> Settings:
-    """Return settings with those options that are not None."""
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() - Settings.model_fields.keys():
-        raise InputError(f"There is no option {name!r}. {nearest(name, Settings.model_fields)}")
-    try:
-        return Settings.model_validate(settings.model_dump() | given)
-    except ValidationError as invalid:
-        faults = (f"{e['loc'][0]}: {e['msg'].removeprefix('Value error, ')}" for e in invalid.errors())
-        raise InputError("\n".join(faults)) from None
-
-
-@contextmanager
-def input_errors(origin: str = "") -> Iterator[None]:
-    """Raise the analysis's complaints about its input as `InputError`s that start with `origin`."""
-    try:
-        yield
-    except BadInput as error:
-        raise InputError(redact(f"{origin}{error}")) from None
-
-
 def problems(evaluation: Evaluation) -> list[Problem]:
     return [
         Problem(fire, f"evaluate {experiment}", redact(reason.removeprefix(FAILED)))
@@ -147,11 +110,11 @@ def problems(evaluation: Evaluation) -> list[Problem]:
 
 
 @contextmanager
-def scratch_in(output: Output) -> Iterator[Folder]:
+def scratch_in(output: Output) -> Iterator[Location]:
     """Lend a folder of the output, after removing what a killed run left there."""
     (output / SCRATCH).delete_folder()
     try:
-        yield Folder(output / f"{SCRATCH}/{uuid.uuid4().hex}")
+        yield output / f"{SCRATCH}/{uuid.uuid4().hex}"
     finally:
         (output / SCRATCH).delete_folder()
 
@@ -166,7 +129,7 @@ def clear_experiment(output: Output, name: str) -> None:
 def _still_valid(output: Output, key: str, settings: Settings) -> dict[str, Report]:
     """Return the reports of the experiments that need no redoing, and remove the others' files."""
     done = {}
-    for name in NAMES:
+    for name in registry.names():
         stamp = output.fresh(f"results/{name}", key)
         if stamp and (name != "models" or stamp["facts"]["lightgbm"] or not settings.lightgbm):
             facts = stamp["facts"]
@@ -192,10 +155,10 @@ def save(
         written = [path for name in names for path in output.write_result(name, evaluation.tables[name])]
         output.stamp(stamp, key, [*files, *written], {"tables": names, **facts})
 
-    failed = set(evaluation.failures["experiment"])
+    failed = evaluation.failed
     for name, report in evaluation.reports.items():
-        if name not in done:
-            own = "" if failed & {name, "all"} else key
+        if report is not done.get(name):
+            own = "" if name in failed else key
             facts = {"skipped": report.skipped, "lightgbm": settings.lightgbm}
             write(f"results/{name}", own, list(report.tables), report.files, **facts)
     claimed = {name for report in evaluation.reports.values() for name in report.tables}

@@ -13,32 +13,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from embercube.analysis.errors import BadInput
-from embercube.analysis.experiments import NAMES
-from embercube.analysis.protocol.run import run_protocol
-from embercube.analysis.protocol.sample import Fire
+from embercube.analysis import registry
+from embercube.analysis.protocol.sample import FireData
 from embercube.analysis.protocol.settings import Settings
-from embercube.analysis.protocol.shelf import MemoryShelf, Shelf
 from embercube.analysis.protocol.table import labels, match_features, per_fire, pixel_table
-from embercube.cluster.runner import InlineRunner, Runner
+from embercube.cluster.runner import Runner
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.dates import read_dates
 from embercube.cube.fires.schemas import find_column
 from embercube.cube.names import file_key, slug
+from embercube.evaluation.run import run_protocol
 from embercube.result import Result
 from embercube.runs.output import Output
 from embercube.steps.evaluate import (
     OVERVIEW,
-    Folder,
     clear_experiment,
-    input_errors,
     problems,
     save,
     scratch_in,
-    with_options,
 )
 from embercube.tables.read import LAT, LON, read_table
-from embercube.zarr_store.location import Location
+from embercube.zarr_store.location import Location, redact
 
 ALIASES = {
     "fire": ("fire", "event", "fire_name", "fire_id", "event_name", "event_id"),
@@ -94,14 +89,14 @@ def evaluate_table(
     settings
         Any key of a study's `[evaluate]` table.
     """
-    options = with_options(Settings(), only=only, **settings)
+    options = Settings().with_options(only=only, **settings)
     if estimator is not None and not _is_classifier(estimator):
         raise InputError(
             f"estimator is {estimator!r}; give a scikit-learn classifier, such as LogisticRegression()."
         )
     origin = "" if isinstance(table, pd.DataFrame) else f"{Location.of(table)}: "
     frame = _load(table, columns or {})
-    with input_errors(origin):
+    with _errors_from(origin):
         roles = _roles(list(frame.columns), columns or {})
         descriptors = match_features(features, list(frame.columns), roles)
         used = [name for names in descriptors.values() for name in names]
@@ -116,17 +111,16 @@ def evaluate_table(
     del frame
 
     output = None if out is None else Output.of(out)
-    with _scratch(output, runner) as scratch, input_errors(origin):
+    with _scratch(output, runner) as scratch, _errors_from(origin):
         fires = []
         for number, (name, rows) in enumerate(pixels.groupby("fire").indices.items()):
             data = pixels.take(rows).to_parquet(index=False, compression=None, use_dictionary=False)
-            scratch.write(f"fire-{number}", data)
+            path = scratch / f"fire-{number}"
+            path.write(data)
             own: dict[str, Any] = {fact: values.get(name) for fact, values in facts.items()}
-            fires.append(
-                Fire(str(name), slug(str(name)), partial(_read_rows, scratch, f"fire-{number}"), **own)
-            )
+            fires.append(FireData(str(name), slug(str(name)), partial(_read_rows, path), **own))
         del pixels, data
-        keep = None if output is None else Folder(output.root)
+        keep = None if output is None else output.root
         evaluation = run_protocol(
             fires, found, options, seed=seed, runner=runner, scratch=scratch, keep=keep, estimator=estimator
         )
@@ -159,7 +153,7 @@ def _load(table: pd.DataFrame | str | Path, given: Mapping[str, str]) -> pd.Data
 def _roles(names: list[str], given: Mapping[str, str]) -> dict[str, str]:
     """Return the table's column for each role that it fills."""
     for role in given.keys() - ALIASES.keys():
-        raise BadInput(f"columns has the key {role!r}. {nearest(role, ALIASES)}")
+        raise InputError(f"columns has the key {role!r}. {nearest(role, ALIASES)}")
     taken = {find_column(names, name) for name in given.values()}
     roles = {}
     for role, aliases in ALIASES.items():
@@ -171,7 +165,7 @@ def _roles(names: list[str], given: Mapping[str, str]) -> dict[str, str]:
             roles[role] = found
         elif role in given or role in REQUIRED:
             wanted = given.get(role, role)
-            raise BadInput(
+            raise InputError(
                 f"The table has no column {wanted!r}. Name its {role} column with --{role}-column, or with "
                 f"columns={{{role!r}: ...}} in Python. {nearest(wanted, names)}"
             )
@@ -182,7 +176,7 @@ def _require_distinct(fires: Iterable[str], column: str) -> None:
     seen: dict[str, str] = {}
     for name in fires:
         if (first := seen.setdefault(file_key(name), name)) != name:
-            raise BadInput(
+            raise InputError(
                 f"Column {column!r} has both {first!r} and {name!r}. Spell them alike if they are one fire; "
                 "if they are two, add the year or place to each name."
             )
@@ -193,7 +187,7 @@ def _fire_roles(column: pd.Series) -> pd.Series:
     roles = written.str.lower()
     roles = roles.mask(roles.isin(NO_ROLE), "")
     for row in np.flatnonzero(~roles.isin(["", *ROLES]))[:1]:
-        raise BadInput(
+        raise InputError(
             f"Column {column.name!r}, data row {row + 1}: {written[row]!r} is not a role. "
             f"{nearest(written[row], ROLES)} Leave it blank for a fire without one, or rename the column "
             "if it means something else."
@@ -213,19 +207,19 @@ def _facts(
     if "date" in roles:
         date_order = date_order and date_order.lower()
         if date_order not in (None, "dmy", "mdy"):
-            raise BadInput(f'date_order is {date_order!r}; give "dmy" or "mdy".')
+            raise InputError(f'date_order is {date_order!r}; give "dmy" or "mdy".')
         column = frame[roles["date"]]
         written = labels(column)
         # Only the year decides what is earlier, so a year alone will do.
         dated = written.str.replace(r"^(\d{4})$", r"\1-01-01", regex=True)
         days, reasons = read_dates(dated, pixels["lon"].to_numpy(), date_order)
         for row in np.flatnonzero(np.isnat(days) & (written != ""))[:1]:
-            raise BadInput(f"Column {column.name!r}, data row {row + 1}: {reasons[row]}.")
+            raise InputError(f"Column {column.name!r}, data row {row + 1}: {reasons[row]}.")
         facts["date"] = {}
         spans = pd.Series(days).groupby(pixels["fire"]).agg(["min", "max"]).dropna()
         for name, first, last in spans.itertuples():
             if (last - first).days > LONGEST_FIRE_DAYS:
-                raise BadInput(
+                raise InputError(
                     f"Column {column.name!r} has both {first.date()} and {last.date()} for fire {name!r}. "
                     "Give separate fires separate names, and each its ignition date."
                 )
@@ -233,28 +227,35 @@ def _facts(
     return facts
 
 
-def _read_rows(shelf: Shelf, path: str) -> pd.DataFrame:
-    return pd.read_parquet(io.BytesIO(shelf.read(path)), use_threads=False)
+@contextmanager
+def _errors_from(origin: str) -> Iterator[None]:
+    """Start each complaint about the table with the name of its file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(redact(f"{origin}{error}")) from None
+
+
+def _read_rows(path: Location) -> pd.DataFrame:
+    return pd.read_parquet(io.BytesIO(path.read()), use_threads=False)
 
 
 @contextmanager
-def _scratch(output: Output | None, runner: Runner) -> Iterator[Shelf]:
-    """Lend a place through which the rows reach the workers, and empty the output of earlier results."""
+def _scratch(output: Output | None, runner: Runner) -> Iterator[Location]:
+    """Yield a scratch folder that the workers share, and empty the output of earlier results."""
     if output is not None:
         with output.claim():
             if "study" in output.manifest():
                 raise InputError(f"{output.root} holds the results of a study. Choose another output folder.")
             output.clear(OVERVIEW)
-            for name in NAMES:
+            for name in registry.names():
                 clear_experiment(output, name)
             with scratch_in(output) as scratch:
                 yield scratch
-    elif isinstance(runner, InlineRunner):
-        yield MemoryShelf()
     else:
         with tempfile.TemporaryDirectory(prefix="embercube-") as folder:
             if not all(runner.on_each_worker(partial(os.path.isdir, folder)).values()):
                 raise InputError(
                     "The workers are on other machines. Give `out`, a folder or URL that they all reach."
                 )
-            yield Folder(Location.of(folder))
+            yield Location.of(folder)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from embercube.analysis.protocol.saved import Probes
+from embercube.analysis.models.linear import Probes
 from embercube.cube.batches import batches
 from embercube.cube.grid import Window
 from embercube.cube.maps.geotiff import Sheet, write_cog

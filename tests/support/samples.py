@@ -1,6 +1,7 @@
 """Simulated fires as labelled tables, and plain scikit-learn answers to compare with."""
 
 import datetime
+import tempfile
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from embercube.analysis.protocol.run import run_protocol
-from embercube.analysis.protocol.sample import Features, Fire
+from embercube.analysis.protocol.sample import Features, FireData
 from embercube.analysis.protocol.settings import Settings
-from embercube.analysis.protocol.shelf import MemoryShelf
 from embercube.cluster.runner import InlineRunner
+from embercube.evaluation.run import run_protocol
+from embercube.zarr_store.location import Location
 
 A, B = [f"a{j}" for j in range(6)], ["b0", "b1"]
 FEATURES = Features({"a": A, "b": B, "cover": ["cover"]}, {"cover": ()})
@@ -48,25 +49,18 @@ def far_apart(count, **options):
 def evaluate(
     tables, only, features=FEATURES, *, facts=None, runner=None, keep=None, estimator=None, **settings
 ):
-    """Run experiments on a table per fire; `facts` gives fields of `Fire`, with `year` for the date."""
+    """Run experiments on a table per fire; `facts` gives fields of `FireData`, with `year` for the date."""
     fires = []
     for name, table in tables.items():
         own = dict((facts or {}).get(name, {}))
         if "year" in own:
             own["date"] = datetime.date(own.pop("year"), 7, 1)
-        fires.append(Fire(name, name, table.copy, **own))
+        fires.append(FireData(name, name, table.copy, **own))
     settings = Settings(only=only, **{"allocations": 3, "resamples": 200, "draws": 2} | settings)
     runner = runner or InlineRunner()
-    result = run_protocol(
-        fires,
-        features,
-        settings,
-        seed=0,
-        runner=runner,
-        scratch=MemoryShelf(),
-        keep=keep,
-        estimator=estimator,
-    )
+    with tempfile.TemporaryDirectory() as scratch:
+        options = {"runner": runner, "scratch": Location.of(scratch), "keep": keep, "estimator": estimator}
+        result = run_protocol(fires, features, settings, seed=0, **options)
     assert result.failures["reason"].tolist() == []
     return result.tables
 

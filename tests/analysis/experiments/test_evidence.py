@@ -157,6 +157,9 @@ def test_decay_is_the_same_with_and_without_transfer(drifting):
 
 
 def test_decay_needs_three_fires_and_five_for_intervals():
-    assert "at least 3 fires" in evaluate(far_apart(2), "decay")["skipped"]["reason"][0]
+    assert (
+        "at least 3 fires"
+        in one(evaluate(far_apart(2), "decay")["skipped"], experiment="decay", fire="f0")["reason"]
+    )
     slopes = evaluate(far_apart(4), "decay")["decay"]
     assert slopes["slope"].notna().all() and slopes["low"].isna().all()

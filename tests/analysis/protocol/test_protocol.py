@@ -7,14 +7,14 @@ import shapely
 from sklearn.ensemble import RandomForestClassifier
 
 from embercube.analysis.experiments import within
-from embercube.analysis.protocol import sharing
-from embercube.analysis.protocol.overview import mean_by
-from embercube.analysis.protocol.run import run_protocol
-from embercube.analysis.protocol.sample import Features, Fire
-from embercube.analysis.protocol.saved import load_probes
+from embercube.analysis.protocol.means import mean_by
+from embercube.analysis.protocol.sample import Features, FireData
 from embercube.analysis.protocol.settings import Settings
-from embercube.analysis.protocol.shelf import MemoryShelf
 from embercube.cluster.runner import InlineRunner
+from embercube.evaluation import schedule
+from embercube.evaluation.run import run_protocol
+from embercube.evaluation.saved import load_probes
+from embercube.zarr_store.location import Location
 from tests.support.samples import (
     FEATURES,
     A,
@@ -42,12 +42,12 @@ def assert_same_model(first, second):
         np.testing.assert_allclose(getattr(first, field), getattr(second, field), rtol=1e-4, atol=1e-4)
 
 
-def test_a_test_fold_changes_no_model_scaler_component_or_tuned_setting():
-    table, shelves = fire_table("f"), (MemoryShelf(), MemoryShelf())
+def test_a_test_fold_changes_no_model_scaler_component_or_tuned_setting(tmp_path):
+    table, folders = fire_table("f"), [Location.of(tmp_path / name) for name in "ab"]
     options = {"only": ["within", "rank"], "features": ONLY_A, "lightgbm": True}
-    before = evaluate({"f": table}, keep=shelves[0], **options)
-    after = evaluate({"f": spoil(table, fold_of_rows(before, table) == 0)}, keep=shelves[1], **options)
-    models = [load_probes(shelf, "f")["a"].folds for shelf in shelves]
+    before = evaluate({"f": table}, keep=folders[0], **options)
+    after = evaluate({"f": spoil(table, fold_of_rows(before, table) == 0)}, keep=folders[1], **options)
+    models = [load_probes(folder, "f")["a"].folds for folder in folders]
     assert_same_model(models[0][0], models[1][0])
     assert not np.allclose(models[0][1].mean, models[1][1].mean)
     for name, columns in {"models": ["inner_auc", "setting"], "rank": ["variance_share"]}.items():
@@ -56,13 +56,16 @@ def test_a_test_fold_changes_no_model_scaler_component_or_tuned_setting():
         )
 
 
-def test_a_held_out_region_changes_no_model_scaler_component_or_tuned_setting():
-    tables, shelves = far_apart(3) | {"near": fire_table("near", lon=0.3)}, (MemoryShelf(), MemoryShelf())
-    before = evaluate(tables, ["transfer", "rank"], ONLY_A, keep=shelves[0])
+def test_a_held_out_region_changes_no_model_scaler_component_or_tuned_setting(tmp_path):
+    tables, folders = (
+        far_apart(3) | {"near": fire_table("near", lon=0.3)},
+        [Location.of(tmp_path / name) for name in "ab"],
+    )
+    before = evaluate(tables, ["transfer", "rank"], ONLY_A, keep=folders[0])
     for name in ("f0", "near"):
         tables[name] = spoil(tables[name]).assign(burned=lambda table: 1 - table["burned"])
-    after = evaluate(tables, ["transfer", "rank"], ONLY_A, keep=shelves[1])
-    assert_same_model(*(load_probes(shelf, "f0")["a"].held_out for shelf in shelves))
+    after = evaluate(tables, ["transfer", "rank"], ONLY_A, keep=folders[1])
+    assert_same_model(*(load_probes(folder, "f0")["a"].held_out for folder in folders))
     for name, query, columns in (
         ("transfer_regularisation", "target == 'f0'", ["inner_auc", "chosen"]),
         ("rank", "fire == 'f0' and scope == 'held_out'", ["variance_share"]),
@@ -156,8 +159,8 @@ def test_tasks_follow_the_cluster_and_results_do_not():
 
 
 def test_a_large_cluster_gets_more_tasks_than_there_are_groups(monkeypatch):
-    monkeypatch.setattr(sharing, "MAX_GROUPS", 2)
-    monkeypatch.setattr(sharing, "GROUP_ROWS", 100)
+    monkeypatch.setattr(schedule, "MAX_GROUPS", 2)
+    monkeypatch.setattr(schedule, "GROUP_ROWS", 100)
     runner = Wide(2)
     evaluate(far_apart(12, rows=100), "transfer", ONLY_A, runner=runner, max_detailed=1)
     assert [(len(task.targets), len(task.group)) for task in runner.tasks] == [(2, 6)] * 6
@@ -262,16 +265,16 @@ def test_no_forecast_is_adapted_when_the_gap_leaves_the_earlier_fire_no_rows():
     assert results["skipped"]["reason"].str.startswith("adaptation: no burned pixel").sum() == 1
 
 
-def test_a_fire_that_fails_does_not_lose_the_others(monkeypatch):
+def test_a_fire_that_fails_does_not_lose_the_others(monkeypatch, tmp_path):
     def unreadable():
         raise OSError("the disk is gone")
 
     run = within.run
-    monkeypatch.setattr(within, "run", lambda case: 1 / 0 if case.name == "f1" else run(case))
-    fires = [Fire(name, name, table.copy) for name, table in far_apart(2).items()] + [
-        Fire("x", "x", unreadable)
+    monkeypatch.setattr(within, "run", lambda fire: 1 / 0 if fire.name == "f1" else run(fire))
+    fires = [FireData(name, name, table.copy) for name, table in far_apart(2).items()] + [
+        FireData("x", "x", unreadable)
     ]
-    options = {"seed": 0, "runner": InlineRunner(), "scratch": MemoryShelf()}
+    options = {"seed": 0, "runner": InlineRunner(), "scratch": Location.of(tmp_path)}
     result = run_protocol(fires, FEATURES, Settings(only=["within"]), **options)
     assert set(result.tables["within"]["fire"]) == {"f0"}
     assert result.failures["fire"].tolist() == ["x", "f1"]

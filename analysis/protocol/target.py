@@ -1,20 +1,22 @@
-"""One fire as an experiment sees it: its rows, folds and shared fits, and where results go."""
+"""One fire as an experiment sees it: its rows, folds and shared fits, and the results so far."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.learner import Fits
-from embercube.analysis.protocol.crew import Crew, Trained
-from embercube.analysis.protocol.pool import Rows
+from embercube.analysis.models.linear import Probes
+from embercube.analysis.protocol.design import StudyDesign
+from embercube.analysis.protocol.pooled_rows import TrainingRows
 from embercube.analysis.protocol.sample import Sample
 from embercube.analysis.protocol.settings import Settings
-from embercube.analysis.protocol.study import Study
+from embercube.analysis.protocol.transfer_models import TransferModel, TransferModels
 from embercube.analysis.stats.folds import Folds
 from embercube.analysis.stats.intervals import block_wins
 from embercube.analysis.stats.metrics import auc, aucs
@@ -25,14 +27,14 @@ ONE_REGION = "no other region was available"
 
 
 def shared(function: F) -> F:
-    """Compute `function(case, *arguments)` once per fire, whichever experiment asks first."""
+    """Compute `function(fire, *arguments)` once per fire, whichever experiment asks first."""
 
     @wraps(function)
-    def cached(case: "Case", *arguments: Any) -> Any:
+    def cached(fire: "TargetFire", *arguments: Any) -> Any:
         key = (function, *arguments)
-        if key not in case.memo:
-            case.memo[key] = function(case, *arguments)
-        return case.memo[key]
+        if key not in fire.cache:
+            fire.cache[key] = function(fire, *arguments)
+        return fire.cache[key]
 
     return cast(F, cached)
 
@@ -44,16 +46,18 @@ def saved_folds(sample: Sample, name: str, settings: Settings, seed: int) -> Fol
 
 
 @dataclass
-class Findings:
-    """What one experiment found for one fire."""
+class ExperimentOutput:
+    """What one experiment found for one fire: table rows, reasons for skipping, models and pixel scores."""
 
+    tables: Mapping[str, Sequence[str]]
     rows: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     skipped: list[str] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)
+    probes: dict[str, Probes] = field(default_factory=dict)
+    scores: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Within:
+class WithinFits:
     """A descriptor's model, its scores of every row as (splits, rows), and its test AUC, for each split."""
 
     fits: Fits
@@ -61,26 +65,28 @@ class Within:
     auc: np.ndarray
 
 
-class Case:
-    """Anything here raises `Unsupported`, with the reason, if the data cannot give it."""
+class TargetFire:
+    """The fire being scored. Whatever the data cannot give raises `Unsupported`, with the reason."""
 
-    def __init__(self, crew: Crew, index: int) -> None:
-        self.crew, self.index, self.study = crew, index, crew.study
-        self.settings, self.fit = crew.study.settings, crew.study.learner.fit
-        self.fire, self.sample = crew.targets[index], crew.sample(index)
-        self.name, self.descriptors = self.fire.name, self.sample.descriptors
+    def __init__(self, models: TransferModels, index: int) -> None:
+        self.models, self.index, self.study = models, index, models.study
+        self.settings, self.fit = models.study.settings, models.study.learner.fit
+        self.data, self.sample = models.targets[index], models.sample(index)
+        self.name, self.descriptors = self.data.name, self.sample.descriptors
         self.burned, self.block = self.sample.burned, self.sample.block
-        self.memo: dict[Any, Any] = {}
-        self.findings = Findings()
+        self.cache: dict[Any, Any] = {}
+        self.output = ExperimentOutput({})
 
     def add(self, table: str, /, **columns: Any) -> None:
         """Add a row to a table, or as many rows as the arrays among the columns are long."""
-        self.findings.rows.setdefault(table, []).append(columns)
+        if table not in self.output.tables or not columns.keys() <= set(self.output.tables[table]):
+            raise ValueError(f"TABLES does not list the table {table!r} with the columns {list(columns)}")
+        self.output.rows.setdefault(table, []).append(columns)
 
     def skip(self, reason: str) -> None:
         """Record that a part of the experiment was not done."""
-        if reason not in self.findings.skipped:
-            self.findings.skipped.append(reason)
+        if reason not in self.output.skipped:
+            self.output.skipped.append(reason)
 
     @contextmanager
     def part(self, what: str) -> Iterator[None]:
@@ -89,12 +95,6 @@ class Case:
             yield
         except Unsupported as reason:
             self.skip(f"{what}: {reason}")
-
-    def keep(self, path: str, data: bytes) -> None:
-        """Save a file beside the results, if they are being saved."""
-        if self.study.keep is not None:
-            self.study.keep.write(path, data)
-            self.findings.files.append(path)
 
     def rng(self, *purpose: object) -> np.random.Generator:
         return stream(self.study.seed, self.name, *purpose)
@@ -113,21 +113,21 @@ class Case:
 
     @property
     def has_folds(self) -> bool:
-        return not self.study.sites[self.index].no_folds
+        return not self.study.fires[self.index].no_folds
 
     @property
     @shared
     def folds(self) -> Folds:
         return saved_folds(self.sample, self.name, self.settings, self.study.seed)
 
-    def cross_validate(self, x: np.ndarray, train: np.ndarray | None = None) -> Within:
+    def cross_validate(self, x: np.ndarray, train: np.ndarray | None = None) -> WithinFits:
         """Fit and score any features of these rows on the saved folds, or on stricter `train` masks."""
         fits = self.fit(x, self.burned, self.folds.train if train is None else train, self.block)
         scores = fits.scores(x)
-        return Within(fits, scores, aucs(self.burned, scores, self.folds.test))
+        return WithinFits(fits, scores, aucs(self.burned, scores, self.folds.test))
 
     @shared
-    def within(self, descriptor: str) -> Within:
+    def within(self, descriptor: str) -> WithinFits:
         return self.cross_validate(self.x(descriptor))
 
     def remote(self, descriptor: str) -> np.ndarray:
@@ -139,14 +139,14 @@ class Case:
             raise Unsupported(f"no fire of another region has {descriptor}")
         return remote
 
-    def held_out(self, descriptor: str) -> Trained:
+    def held_out(self, descriptor: str) -> TransferModel:
         """Return the model of the other regions."""
         self.remote(descriptor)
-        return self.crew.pooled(self.index, descriptor, Study.remote)
+        return self.models.pooled(self.index, descriptor, StudyDesign.remote)
 
-    def held_out_rows(self, descriptor: str) -> Rows:
+    def held_out_rows(self, descriptor: str) -> TrainingRows:
         """Return the rows on which `held_out` is trained."""
-        return self.crew.pooled_rows(self.index, descriptor, self.remote(descriptor))
+        return self.models.rows_for(self.index, descriptor, self.remote(descriptor))
 
     def judge(self, scores: np.ndarray) -> dict[str, float]:
         """Return an outside model's whole-fire `auc`, and its `fold_auc` over the saved folds, if any."""
@@ -160,7 +160,7 @@ class Case:
         pairs = (tested @ ones) * (tested @ (np.bincount(self.block) - ones))
         return {"auc": whole, "fold_auc": float((wins / pairs).mean())}
 
-    def judge_model(self, trained: Trained, descriptor: str) -> dict[str, Any]:
+    def judge_model(self, trained: TransferModel, descriptor: str) -> dict[str, Any]:
         """Return the columns that describe a model of other fires, and how it scores this one."""
         return self.judge(trained.fit.scores(self.x(descriptor))[0]) | {
             "sources": len(trained.sources),

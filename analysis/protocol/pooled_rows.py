@@ -1,15 +1,12 @@
-"""The pool: an equal, capped share of every fire's rows, on which models of many fires are trained."""
+"""An equal, capped share of every fire's rows, on which models of many fires are trained."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numba import njit
 
-from embercube.analysis.protocol.shelf import unpack
-
-if TYPE_CHECKING:
-    from embercube.analysis.protocol.study import Study
+from embercube.analysis.protocol.design import StudyDesign
 
 
 def thin(burned: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
@@ -25,8 +22,8 @@ def thin(burned: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
-    """Training rows of one descriptor from several fires; `fire` is each row's index in `Study.sites`."""
+class TrainingRows:
+    """Rows of one descriptor from several fires; `fire` is each row's index in `StudyDesign.fires`."""
 
     x: np.ndarray
     burned: np.ndarray
@@ -36,19 +33,18 @@ class Rows:
         return len(self.burned)
 
 
-class Pool:
-    """The pooled rows, in the order of `Study.sites`."""
+class PooledRows:
+    """The pooled rows, in the order of `StudyDesign.fires`, from parts with `values, burned, position`."""
 
-    def __init__(self, study: "Study") -> None:
+    def __init__(self, study: StudyDesign, parts: Sequence[Mapping[str, np.ndarray]]) -> None:
         self._study, self._features = study, study.features
-        self._last: dict[str, tuple[np.ndarray, Rows]] = {}
+        self._last: dict[str, tuple[np.ndarray, TrainingRows]] = {}
         self._spreads: dict[str, np.ndarray] = {}
-        parts = [unpack(study.scratch.read(path)) for path in study.pool_files]
         self._values = [part["values"] for part in parts]
         self.burned, self.position = (
             np.concatenate([part[name] for part in parts]) for name in ("burned", "position")
         )
-        self.fire = np.repeat(np.arange(len(study.sites)), [site.pooled for site in study.sites])
+        self.fire = np.repeat(np.arange(len(study.fires)), [summary.pooled for summary in study.fires])
 
     def spread(self, descriptor: str) -> np.ndarray:
         """Return each feature's standard deviation, over some 10,000 of the rows that have the descriptor."""
@@ -58,12 +54,12 @@ class Pool:
             self._spreads[descriptor] = x.std(axis=0, dtype=float)
         return self._spreads[descriptor]
 
-    def rows(self, descriptor: str, mask: np.ndarray) -> Rows:
-        """Return a descriptor's features on a mask of the pool's rows. The last answer is kept."""
+    def rows(self, descriptor: str, mask: np.ndarray) -> TrainingRows:
+        """Return a descriptor's features on a mask of these rows. The last answer is kept."""
         if descriptor not in self._last or not np.array_equal(self._last[descriptor][0], mask):
             self._last.pop(descriptor, None)
             x = self._gather(descriptor, np.flatnonzero(mask))
-            self._last[descriptor] = mask.copy(), Rows(x, self.burned[mask], self.fire[mask])
+            self._last[descriptor] = mask.copy(), TrainingRows(x, self.burned[mask], self.fire[mask])
         return self._last[descriptor][1]
 
     def _gather(self, descriptor: str, rows: np.ndarray) -> np.ndarray:

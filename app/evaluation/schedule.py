@@ -1,4 +1,4 @@
-"""How the experiments are shared out as tasks.
+"""How the experiments are divided into tasks.
 
 A fit's last digits depend on the fits that are solved with it. So the groups of fires whose pooled models are
 solved together follow from the study alone. Only the cutting of groups into tasks follows the cluster: each
@@ -9,13 +9,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
-from embercube.analysis import experiments
-from embercube.analysis.protocol.study import Study
+from embercube.analysis.protocol.design import StudyDesign
+from embercube.analysis.registry import Experiment
 
 T = TypeVar("T")
 MAX_GROUPS = 64
 GROUP_ROWS = 16_000
-"""Small fires are grouped until they hold about this many rows, since each task must load the pool."""
+"""Small fires are grouped until they hold about this many rows, since each task must load the pooled rows."""
 TASKS_PER_SLOT = 3
 
 
@@ -25,20 +25,20 @@ def cut(items: Sequence[T], count: int) -> list[Sequence[T]]:
     return [items[a:b] for a, b in pairwise(len(items) * k // count for k in range(count + 1))]
 
 
-def share_out(
-    study: Study, names: Sequence[str], slots: int
+def plan_tasks(
+    study: StudyDesign, experiments: Sequence[Experiment], slots: int
 ) -> Iterator[tuple[list[str], Sequence[int], Sequence[int]]]:
     """Yield each task's experiments, its fires and their group. The longer kinds of task come first."""
-    fires, wanted = range(len(study.sites)), TASKS_PER_SLOT * slots
-    groups = cut(fires, min(MAX_GROUPS, sum(site.rows for site in study.sites) // GROUP_ROWS))
+    fires, wanted = range(len(study.fires)), TASKS_PER_SLOT * slots
+    groups = cut(fires, min(MAX_GROUPS, sum(summary.rows for summary in study.fires) // GROUP_ROWS))
     shares = [(part, group) for group in groups for part in cut(group, -(-wanted // len(groups)))]
 
-    alone = [name for name in names if getattr(experiments.load(name), "ALONE", False)]
+    slow = [experiment.name for experiment in experiments if experiment.slow]
     few = slots > 1 and len(fires) < 2 * slots
-    apart = [name for name in names if few and getattr(experiments.load(name), "APART", False)]
-    if together := [name for name in names if name not in {*alone, *apart}]:
+    apart = [e.name for e in experiments if few and e.independent and not e.slow]
+    if together := [e.name for e in experiments if e.name not in {*slow, *apart}]:
         yield from ((together, *share) for share in shares)
-    for name in alone:
+    for name in slow:
         # Only the detailed fires cost anything there, so a task ends with each of them.
         ends = [0, *(index + 1 for index in sorted(study.detailed)[:-1]), len(fires)]
         yield from (([name], fires[a:b], fires[a:b]) for a, b in pairwise(ends))

@@ -1,34 +1,9 @@
-"""Where tasks leave files for each other and for the user."""
+"""Named arrays as bytes that are read without a copy."""
 
 import io
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
-
-
-class Shelf(Protocol):
-    """A picklable folder that every worker can reach."""
-
-    def read(self, path: str) -> bytes: ...
-
-    def write(self, path: str, data: bytes) -> None: ...
-
-
-@dataclass(frozen=True)
-class MemoryShelf:
-    """A shelf for tasks that run in the calling process."""
-
-    files: dict[str, bytes] = field(default_factory=dict)
-
-    def read(self, path: str) -> bytes:
-        if path not in self.files:
-            raise FileNotFoundError(path)
-        return self.files[path]
-
-    def write(self, path: str, data: bytes) -> None:
-        self.files[path] = data
 
 
 def pack(arrays: Mapping[str, np.ndarray]) -> bytes:

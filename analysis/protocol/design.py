@@ -1,4 +1,4 @@
-"""What every task knows of the whole study: who is whose neighbour, and who may train for whom."""
+"""The design of a study: each fire's region and neighbours, and which fires may train for it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,28 +7,27 @@ from functools import cached_property
 import numpy as np
 
 from embercube.analysis.models.learner import Learner
-from embercube.analysis.protocol.sample import Features, Fire
+from embercube.analysis.protocol.sample import Features, FireData
 from embercube.analysis.protocol.settings import Settings
-from embercube.analysis.protocol.shelf import Shelf
 from embercube.analysis.stats.geo import kilometres
 from embercube.analysis.stats.seeds import stream
 
 
 @dataclass(frozen=True, eq=False)
-class Site:
-    """A fire, without its geometry, and what a first look at its rows found.
+class FireSummary:
+    """A fire, without its geometry, and the counts of its rows.
 
     Parameters
     ----------
     centre, radius
         The Earth-centred mean of its rows, and the distance from there to the farthest, in metres.
     pooled
-        How many of its rows are in the pool.
+        How many of its rows are among the `PooledRows`.
     no_folds
         Why it has no within-fire score, or "".
     """
 
-    fire: Fire
+    data: FireData
     centre: np.ndarray
     radius: float
     rows: int
@@ -41,74 +40,64 @@ class Site:
 
     @property
     def name(self) -> str:
-        return self.fire.name
+        return self.data.name
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
-    """Fires are named by their index in `sites`, and sets of them by masks or arrays of indices.
+class StudyDesign:
+    """Fires are named by their index in `fires`, and sets of them by masks or arrays of indices."""
 
-    Parameters
-    ----------
-    scratch, pool_files
-        Where the pool is.
-    keep
-        Where scores and fitted weights go, if anywhere.
-    """
-
-    sites: Sequence[Site]
+    fires: Sequence[FireSummary]
     features: Features
     settings: Settings
     seed: int
     learner: Learner
-    experiments: Sequence[str]
-    scratch: Shelf
-    pool_files: Sequence[str]
-    keep: Shelf | None = None
 
     @cached_property
     def names(self) -> np.ndarray:
-        return np.array([site.name for site in self.sites], dtype=object)
+        return np.array([summary.name for summary in self.fires], dtype=object)
 
     @cached_property
     def centres(self) -> np.ndarray:
-        return np.array([site.centre for site in self.sites])
+        return np.array([summary.centre for summary in self.fires])
 
     @cached_property
     def radii(self) -> np.ndarray:
-        return np.array([site.radius for site in self.sites])
+        return np.array([summary.radius for summary in self.fires])
 
     @cached_property
     def years(self) -> np.ndarray:
         """NaN for a fire without a date."""
-        return np.array([site.fire.date.year if site.fire.date else np.nan for site in self.sites])
+        return np.array([summary.data.date.year if summary.data.date else np.nan for summary in self.fires])
 
     @cached_property
     def pair(self) -> np.ndarray:
         """The fires with the role `pair`."""
-        return np.array([site.fire.role == "pair" for site in self.sites])
+        return np.array([summary.data.role == "pair" for summary in self.fires])
 
     @cached_property
     def benchmark(self) -> np.ndarray:
         """The fires that train for other regions: those with the role `benchmark`, or all if none has it."""
-        named = np.array([site.fire.role == "benchmark" for site in self.sites])
+        named = np.array([summary.data.role == "benchmark" for summary in self.fires])
         return named if named.any() else ~named
 
     @cached_property
     def detailed(self) -> frozenset[int]:
         """The fires that get the costly extras: benchmark fires first, then those with folds, by lot."""
-        luck = [stream(self.seed, "detailed", name).random() for name in self.names]
-        order = np.lexsort(np.array([luck, [bool(site.no_folds) for site in self.sites], ~self.benchmark]))
+        lots = [stream(self.seed, "detailed", name).random() for name in self.names]
+        order = np.lexsort(
+            np.array([lots, [bool(summary.no_folds) for summary in self.fires], ~self.benchmark])
+        )
         return frozenset(order[: self.settings.max_detailed].tolist())
 
     @cached_property
     def _regions(self) -> np.ndarray:
-        return np.array([(site.fire.region or "").casefold() for site in self.sites])
+        return np.array([(summary.data.region or "").casefold() for summary in self.fires])
 
     @cached_property
     def _having(self) -> dict[str, np.ndarray]:
         return {
-            name: np.array([name in site.descriptors for site in self.sites])
+            name: np.array([name in summary.descriptors for summary in self.fires])
             for name in self.features.columns
         }
 
@@ -147,8 +136,8 @@ class Study:
 
         Past `max_pairs`, half of each target's share are its nearest fires and the rest a seeded choice.
         """
-        share = max(1, self.settings.max_pairs // len(self.sites))
-        order = self.nearest(target, self.benchmark | self.region(target), len(self.sites))
+        share = max(1, self.settings.max_pairs // len(self.fires))
+        order = self.nearest(target, self.benchmark | self.region(target), len(self.fires))
         near, far = np.split(order, [share // 2])
-        luck = stream(self.seed, "partners", self.names[target])
-        return np.sort(np.concatenate([near, luck.permutation(far)[: share - len(near)]]))
+        lots = stream(self.seed, "partners", self.names[target])
+        return np.sort(np.concatenate([near, lots.permutation(far)[: share - len(near)]]))

@@ -1,4 +1,4 @@
-"""A group of fires, and the fits on other fires' rows that they share."""
+"""Models trained on other fires."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,20 +8,20 @@ import numpy as np
 
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.learner import Fits
-from embercube.analysis.protocol.pool import Pool, Rows, thin
-from embercube.analysis.protocol.sample import Fire, Sample
-from embercube.analysis.protocol.study import Study
+from embercube.analysis.protocol.design import StudyDesign
+from embercube.analysis.protocol.pooled_rows import PooledRows, TrainingRows, thin
+from embercube.analysis.protocol.sample import FireData, Sample
 from embercube.analysis.stats.geo import Surroundings
 from embercube.analysis.stats.seeds import stream
 
 KEPT_VALUES = 10_000_000
 """Samples stay in memory while they hold fewer values, and always a target's and its neighbours'."""
-Sources = Callable[[Study, int], np.ndarray]
-"""Names the fires that train for a target, as a mask; `Study.remote` is one."""
+Sources = Callable[[StudyDesign, int], np.ndarray]
+"""Names the fires that train for a target, as a mask; `StudyDesign.remote` is one."""
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
+class TransferModel:
     """One model of other fires, which of them gave rows, and the share of rows dropped beside the target."""
 
     fit: Fits
@@ -30,33 +30,40 @@ class Trained:
     dropped_share: float
 
 
-class Crew:
-    """Loads and fits on first use.
+class TransferModels:
+    """Models trained on other fires, cached per target.
 
     Parameters
     ----------
     targets
-        The fires whose pooled models are fitted together, with their geometry, by index in `study.sites`.
-    models
+        The fires whose pooled models are fitted together, with their geometry, by index in `study.fires`.
+    whole_fire
         The whole-fire models of the targets and their partners, by fire and descriptor.
+    read_pooled
+        Gives the parts of the `PooledRows`. It is called only if they are needed.
     """
 
     def __init__(
-        self, study: Study, targets: Mapping[int, Fire], models: Mapping[int, Mapping[str, Fits]]
+        self,
+        study: StudyDesign,
+        targets: Mapping[int, FireData],
+        whole_fire: Mapping[int, Mapping[str, Fits]],
+        read_pooled: Callable[[], Sequence[Mapping[str, np.ndarray]]],
     ) -> None:
-        self.study, self.targets, self.models = study, targets, models
-        values = max(site.rows for site in study.sites) * len(study.features.used)
+        self.study, self.targets, self.whole_fire = study, targets, whole_fire
+        self._read_pooled = read_pooled
+        values = max(summary.rows for summary in study.fires) * len(study.features.used)
         self.sample = lru_cache(max(study.settings.max_neighbours + 2, KEPT_VALUES // values))(self._sample)
         self._surroundings: dict[int, Surroundings] = {}
         self._beside: dict[int, np.ndarray] = {}
-        self._pooled: dict[tuple[str, Sources, bool], dict[int, Trained]] = {}
+        self._pooled: dict[tuple[str, Sources, bool], dict[int, TransferModel]] = {}
 
     def _sample(self, index: int) -> Sample:
-        return Sample(self.study.sites[index].fire.read(), self.study.features)
+        return Sample(self.study.fires[index].data.read(), self.study.features)
 
     @cached_property
-    def pool(self) -> Pool:
-        return Pool(self.study)
+    def pooled_rows(self) -> PooledRows:
+        return PooledRows(self.study, self._read_pooled())
 
     def surroundings(self, target: int) -> Surroundings:
         """Return the land around a target from which no other fire's rows may train for it."""
@@ -74,18 +81,18 @@ class Crew:
         around = self.surroundings(target)
         return np.linalg.norm(self.study.centres - around.centre, axis=1) <= around.reach + self.study.radii
 
-    def pool_mask(self, target: int, sources: np.ndarray, gap: bool = True) -> np.ndarray:
-        """Return the pool's rows of a mask of fires; with `gap`, not those in the target's surroundings."""
-        mask = sources[self.pool.fire]
+    def pooled_mask(self, target: int, sources: np.ndarray, gap: bool = True) -> np.ndarray:
+        """Return the pooled rows of a mask of fires; with `gap`, not those in the target's surroundings."""
+        mask = sources[self.pooled_rows.fire]
         if gap:
             if target not in self._beside:
-                close = np.flatnonzero(self.touching(target)[self.pool.fire])
-                self._beside[target] = close[self.surroundings(target).hold(self.pool.position[close])]
+                close = np.flatnonzero(self.touching(target)[self.pooled_rows.fire])
+                self._beside[target] = close[self.surroundings(target).hold(self.pooled_rows.position[close])]
             mask[self._beside[target]] = False
         return mask
 
-    def pooled(self, target: int, descriptor: str, sources: Sources, gap: bool = True) -> Trained:
-        """Return the target's model on the pool. All the targets are fitted at the first call."""
+    def pooled(self, target: int, descriptor: str, sources: Sources, gap: bool = True) -> TransferModel:
+        """Return the target's model on the pooled rows. All the targets are fitted at the first call."""
         key = (descriptor, sources, gap)
         if key not in self._pooled:
             self._pooled[key] = self._fit_pooled(*key)
@@ -93,31 +100,31 @@ class Crew:
             raise Unsupported(_nothing_left(self.study) if gap else "no other fire can train for it")
         return self._pooled[key][target]
 
-    def pooled_rows(self, target: int, descriptor: str, sources: np.ndarray) -> Rows:
-        """Return the pool's rows of a mask of fires, without those in the target's surroundings."""
-        mask = self.pool_mask(target, sources)
-        if not _both_classes(self.pool.burned[mask]):
+    def rows_for(self, target: int, descriptor: str, sources: np.ndarray) -> TrainingRows:
+        """Return the pooled rows of a mask of fires, without those in the target's surroundings."""
+        mask = self.pooled_mask(target, sources)
+        if not _both_classes(self.pooled_rows.burned[mask]):
             raise Unsupported(_nothing_left(self.study))
-        return self.pool.rows(descriptor, mask)
+        return self.pooled_rows.rows(descriptor, mask)
 
-    def _fit_pooled(self, descriptor: str, sources: Sources, gap: bool) -> dict[int, Trained]:
-        having, pool = self.study.having(descriptor), self.pool
+    def _fit_pooled(self, descriptor: str, sources: Sources, gap: bool) -> dict[int, TransferModel]:
+        having, pooled = self.study.having(descriptor), self.pooled_rows
         fires = {target: sources(self.study, target) & having for target in self.targets if having[target]}
-        masks = {target: self.pool_mask(target, chosen, gap) for target, chosen in fires.items()}
-        masks = {target: mask for target, mask in masks.items() if _both_classes(pool.burned[mask])}
+        masks = {target: self.pooled_mask(target, chosen, gap) for target, chosen in fires.items()}
+        masks = {target: mask for target, mask in masks.items() if _both_classes(pooled.burned[mask])}
         if not masks:
             return {}
         train = np.array(list(masks.values()))
-        rows = pool.rows(descriptor, used := np.asarray(train.any(axis=0)))
+        rows = pooled.rows(descriptor, used := np.asarray(train.any(axis=0)))
         fits = self.study.learner.fit(rows.x, rows.burned, train.compress(used, axis=1), rows.fire)
         return {
-            target: _trained(fits.take([k]), pool.fire[mask], int(fires[target][pool.fire].sum()))
+            target: _trained(fits.take([k]), pooled.fire[mask], int(fires[target][pooled.fire].sum()))
             for k, (target, mask) in enumerate(masks.items())
         }
 
     def nearby_rows(
         self, target: int, descriptor: str, sources: Sequence[int] | np.ndarray, gap: bool = True
-    ) -> tuple[Rows, int]:
+    ) -> tuple[TrainingRows, int]:
         """Return the rows of a few fires, read in full, and their number before the `gap` was cleared."""
         limit = self.study.settings.max_pooled_rows // len(sources)
         parts, offered = [], 0
@@ -128,27 +135,27 @@ class Crew:
             if gap:
                 rows = rows[~self.surroundings(target).hold(sample.position[rows])]
             parts.append((sample.x(descriptor)[rows], sample.burned[rows], np.full(len(rows), source)))
-        found = Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        found = TrainingRows(*map(np.concatenate, zip(*parts, strict=True)))
         if not _both_classes(found.burned):
             raise Unsupported(_nothing_left(self.study))
         return found, offered
 
     def nearby(
         self, target: int, descriptor: str, sources: Sequence[int] | np.ndarray, gap: bool = True
-    ) -> Trained:
+    ) -> TransferModel:
         """Return the target's model on `nearby_rows`."""
         rows, offered = self.nearby_rows(target, descriptor, sources, gap)
         return _trained(self.study.learner.fit(rows.x, rows.burned), rows.fire, offered)
 
-    def single(self, target: int, descriptor: str, source: int) -> Trained:
+    def single(self, target: int, descriptor: str, source: int) -> TransferModel:
         """Return a partner's own model, fitted anew if it has rows in the target's surroundings."""
         if (
             self.touching(target)[source]
             and self.surroundings(target).hold(self.sample(source).position).any()
         ):
             return self.nearby(target, descriptor, [source])
-        return Trained(
-            self.models[source][descriptor], np.array([source]), self.study.sites[source].rows, 0.0
+        return TransferModel(
+            self.whole_fire[source][descriptor], np.array([source]), self.study.fires[source].rows, 0.0
         )
 
 
@@ -156,9 +163,9 @@ def _both_classes(burned: np.ndarray) -> bool:
     return bool(burned.any() and not burned.all())
 
 
-def _trained(fit: Fits, fire: np.ndarray, offered: int) -> Trained:
-    return Trained(fit, np.flatnonzero(np.bincount(fire)), len(fire), 1 - len(fire) / offered)
+def _trained(fit: Fits, fire: np.ndarray, offered: int) -> TransferModel:
+    return TransferModel(fit, np.flatnonzero(np.bincount(fire)), len(fire), 1 - len(fire) / offered)
 
 
-def _nothing_left(study: Study) -> str:
+def _nothing_left(study: StudyDesign) -> str:
     return f"no burned pixel or no control is left {study.settings.gap_m:g} m beyond its study area"

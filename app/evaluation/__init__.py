@@ -1,0 +1,1 @@
+"""Running the experiments: their tasks, scratch files and saved probes."""

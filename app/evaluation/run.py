@@ -1,0 +1,199 @@
+"""Run experiments over a study's fires, as tasks, and gather their tables."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from embercube.analysis import registry
+from embercube.analysis.models.learner import Fits, Learner
+from embercube.analysis.protocol.design import StudyDesign
+from embercube.analysis.protocol.overview import overview
+from embercube.analysis.protocol.sample import Features, FireData
+from embercube.analysis.protocol.settings import Settings
+from embercube.analysis.protocol.survey import FOLD_COLUMNS, FireSurvey
+from embercube.analysis.registry import Experiment
+from embercube.cluster.runner import Outcome, Runner
+from embercube.cube.errors import InputError
+from embercube.evaluation import tasks
+from embercube.evaluation.schedule import MAX_GROUPS, TASKS_PER_SLOT, cut, plan_tasks
+from embercube.evaluation.tasks import FAILED, ExperimentTask, Report
+from embercube.zarr_store.location import Location
+
+ALL = "all"
+"""In `skipped`: every experiment, or every fire."""
+
+
+@dataclass
+class Evaluation:
+    """Every result table by name, and the share that each experiment has in them."""
+
+    tables: dict[str, pd.DataFrame]
+    reports: dict[str, Report]
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        """The rows of `skipped` that record an error, and not a limit of the data."""
+        skipped = self.tables["skipped"]
+        return skipped[skipped["reason"].astype(str).str.startswith(FAILED)]
+
+    @property
+    def failed(self) -> set[str]:
+        """The experiments whose tables an error left incomplete."""
+        names = set(self.failures["experiment"])
+        return set(self.reports) if ALL in names else names
+
+
+def run_protocol(
+    fires: Sequence[FireData],
+    features: Features,
+    settings: Settings,
+    *,
+    seed: int,
+    runner: Runner,
+    scratch: Location,
+    keep: Location | None = None,
+    estimator: Any | None = None,
+    done: Mapping[str, Report] | None = None,
+) -> Evaluation:
+    """Run the experiments that the settings name.
+
+    Parameters
+    ----------
+    features
+        Its `classes` name the categorical columns; their codes are found here.
+    scratch, keep
+        Folders that every worker reaches: for files that tasks pass on, and for the files of each `Report`.
+    done
+        Reports of earlier runs on the same rows and settings. They join the result and are not redone.
+    """
+    fires = sorted(fires, key=lambda fire: fire.name)
+    reports = dict(done or {})
+    experiments = registry.with_needs([*settings.experiments, *reports])
+    todo = [experiment for experiment in experiments if experiment.name not in reports]
+
+    surveys, pooled_files = _survey(fires, features, settings, seed, runner, scratch)
+    notes = [(fire.name, note) for fire, found in zip(fires, surveys, strict=True) for note in found.notes]
+    summaries = [found.summary for found in surveys if found.summary]
+    if not summaries:
+        causes = "; ".join(f"{name}: {note}" for name, note in notes[:5])
+        raise InputError(f"No fire has both burned rows and controls that can be used. {causes}.")
+    classes = {
+        column: sorted({code for found in surveys for code in found.classes.get(column, ())})
+        for column in features.classes
+    }
+    learner = Learner(settings.c, estimator, seed)
+    study = StudyDesign(summaries, replace(features, classes=classes), settings, seed, learner)
+
+    work = partial(tasks.run_experiments, study=study, pooled_files=pooled_files, keep=keep)
+    reports |= _run(work, study, todo, {fire.name: fire for fire in fires}, runner)
+    for experiment in todo:
+        _finish(experiment, reports, study)
+
+    tables = {"folds": _join([found.folds for found in surveys if found.folds is not None], FOLD_COLUMNS)}
+    skipped = [(ALL, *note) for note in notes]
+    for experiment in experiments:
+        tables |= reports[experiment.name].tables
+        skipped += [(experiment.name, *row) for row in reports[experiment.name].skipped]
+    tables["skipped"] = pd.DataFrame(skipped, columns=["experiment", "fire", "reason"])
+    return Evaluation(tables | overview(tables, study), reports)
+
+
+def _survey(
+    fires: Sequence[FireData],
+    features: Features,
+    settings: Settings,
+    seed: int,
+    runner: Runner,
+    scratch: Location,
+) -> tuple[list[FireSurvey], list[Location]]:
+    """Return each fire's survey, and the files that hold the pooled rows."""
+    quota = settings.max_pooled_rows // max(1, len(fires))
+    work = partial(tasks.survey_fires, features=features, settings=settings, seed=seed, quota=quota)
+    groups = cut(fires, min(MAX_GROUPS, TASKS_PER_SLOT * runner.slots))
+    items = [(scratch / f"pooled-{number}", group) for number, group in enumerate(groups)]
+    surveys, files = [], []
+    for outcome in _in_order(runner, work, items, "Drawing folds"):
+        surveys += outcome.result()
+        if any(found.summary for found in outcome.value):
+            files.append(outcome.item[0])
+    return surveys, files
+
+
+def _run(
+    work: Callable[[ExperimentTask], dict[str, Report]],
+    study: StudyDesign,
+    experiments: Sequence[Experiment],
+    fires: Mapping[str, FireData],
+    runner: Runner,
+) -> dict[str, Report]:
+    paired = {experiment.name for experiment in experiments if experiment.pairs and len(study.fires) > 1}
+    models: dict[int, dict[str, Fits]] = {}
+    if paired:
+        groups = cut(range(len(study.fires)), TASKS_PER_SLOT * runner.slots)
+        for outcome in runner.map(partial(tasks.fit_whole_fires, study=study), groups, label="Fitting fires"):
+            models |= outcome.result()
+
+    planned = []
+    for names, targets, group in plan_tasks(study, experiments, runner.slots):
+        needed = set()
+        if paired.intersection(names):
+            needed = {int(other) for index in targets for other in (index, *study.partners(index))}
+        members = {index: fires[study.names[index]] for index in group}
+        planned.append(ExperimentTask(names, targets, members, {index: models[index] for index in needed}))
+
+    parts: dict[str, list[Report]] = {experiment.name: [] for experiment in experiments}
+    for outcome in _in_order(runner, work, planned, "Evaluating"):
+        for name in outcome.item.experiments:
+            if outcome.error is None:
+                parts[name].append(outcome.value[name])
+            else:
+                reason = tasks.failure(outcome.error)
+                parts[name].append(Report(skipped=[(study.names[i], reason) for i in outcome.item.targets]))
+    return {experiment.name: _merge(experiment, parts[experiment.name]) for experiment in experiments}
+
+
+def _merge(experiment: Experiment, parts: Sequence[Report]) -> Report:
+    tables = {
+        table: _join([part.tables[table] for part in parts if table in part.tables], columns)
+        for table, columns in experiment.tables.items()
+    }
+    skipped = [row for part in parts for row in part.skipped]
+    return Report(tables, skipped, [path for part in parts for path in part.files])
+
+
+def _finish(experiment: Experiment, reports: Mapping[str, Report], study: StudyDesign) -> None:
+    """Add the tables that an experiment derives from the gathered ones. It fails wherever a need failed."""
+    report, tables = reports[experiment.name], {}
+    for need in experiment.needs:
+        tables |= reports[need].tables
+        failed = [fire for fire, reason in reports[need].skipped if reason.startswith(FAILED)]
+        report.skipped += [(fire, f"{FAILED}it needs {need}, which failed") for fire in dict.fromkeys(failed)]
+    if experiment.finish is not None:
+        try:
+            derived = experiment.finish(tables | report.tables, study)
+            for name in derived.keys() - experiment.tables.keys():
+                raise ValueError(f"TABLES does not list the table {name!r}")
+            report.tables |= derived
+        except Exception as error:
+            report.skipped.append((ALL, tasks.failure(error)))
+    report.tables = {name: table for name, table in report.tables.items() if not name.startswith("_")}
+
+
+def _numbered(function: Callable[[Any], Any], item: tuple[int, Any]) -> Any:
+    return function(item[1])
+
+
+def _in_order(
+    runner: Runner, function: Callable[[Any], Any], items: Sequence[Any], label: str
+) -> list[Outcome]:
+    outcomes = runner.map(partial(_numbered, function), list(enumerate(items)), label=label)
+    return [replace(outcome, item=outcome.item[1]) for outcome in sorted(outcomes, key=lambda o: o.item[0])]
+
+
+def _join(tables: Sequence[pd.DataFrame], columns: Sequence[str]) -> pd.DataFrame:
+    if not tables:
+        return pd.DataFrame(columns=list(columns))
+    return pd.concat(tables, ignore_index=True).infer_objects()
