@@ -30,6 +30,19 @@ def file_key(name: str) -> str:
     return slug(name.lower()).lower()
 
 
+def longer_names(name: str, day: str, bounds: np.ndarray) -> list[str]:
+    """Return a fire's name with its year, with its date, and with its date and position."""
+    base = name.removesuffix(f"-{day}")
+    lon, lat = (bounds[0] + bounds[2]) / 2, (bounds[1] + bounds[3]) / 2
+    place = f"{abs(lat):.2f}{'N' if lat >= 0 else 'S'}{abs(lon):.2f}{'E' if lon >= 0 else 'W'}"
+    return [f"{base}-{day[:4] if base == name else day}", f"{base}-{day}", f"{base}-{day}-{place}"]
+
+
+def day_texts(fires: pd.DataFrame) -> list[str]:
+    """Return each fire's date as year-month-day."""
+    return np.datetime_as_string(fires["date"].to_numpy("datetime64[D]")).tolist()
+
+
 def unique_names(fires: pd.DataFrame, taken: Container[str] = ()) -> list[str]:
     """Return names that differ from each other and from the file keys `taken`, also on a case-blind disk.
 
@@ -37,7 +50,7 @@ def unique_names(fires: pd.DataFrame, taken: Container[str] = ()) -> list[str]:
     """
     plain = fires["name"].tolist()
     names, keys = list(plain), [file_key(name) for name in plain]
-    days = np.datetime_as_string(fires["date"].to_numpy("datetime64[D]")).tolist()
+    days = day_texts(fires)
     bounds = shapely.bounds(fires["geometry"].to_numpy())
     level = [0] * len(names)
     while True:
@@ -51,13 +64,8 @@ def unique_names(fires: pd.DataFrame, taken: Container[str] = ()) -> list[str]:
             deepest[keys[row]] = max(level[row], deepest.get(keys[row], 0))
         for row in [row for row in clashes if level[row] == deepest[keys[row]]]:
             level[row] += 1
-            base, day = plain[row].removesuffix(f"-{days[row]}"), days[row]
-            if level[row] <= 2:
-                names[row] = f"{base}-{day[:4] if level[row] == 1 and base == plain[row] else day}"
-            elif level[row] == 3:
-                lon, lat = bounds[row].reshape(2, 2).mean(axis=0)
-                place = f"{abs(lat):.2f}{'N' if lat >= 0 else 'S'}{abs(lon):.2f}{'E' if lon >= 0 else 'W'}"
-                names[row] = f"{base}-{day}-{place}"
+            if level[row] <= 3:
+                names[row] = longer_names(plain[row], days[row], bounds[row])[level[row] - 1]
             else:
                 names[row] = f"{names[row]}-{row + 1}"
             keys[row] = file_key(names[row])

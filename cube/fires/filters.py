@@ -8,6 +8,7 @@ from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.entry import Expectation, FireEntry
 from embercube.cube.geometry import within_distance
 from embercube.cube.io.vectors import read_areas
+from embercube.cube.names import day_texts, longer_names, unique_names
 
 
 def exclusions(fires: pd.DataFrame, entry: FireEntry) -> np.ndarray:
@@ -36,6 +37,19 @@ def exclusions(fires: pd.DataFrame, entry: FireEntry) -> np.ndarray:
     if not entry.prescribed:
         fails["prescribed"] = fires["prescribed"]
     return np.select([np.asarray(fail, bool) for fail in fails.values()], list(fails), "").astype(object)
+
+
+def names_as_asked(fires: pd.DataFrame, entry: FireEntry) -> list[str]:
+    """Return the fires' names, with the year, date or position where `names` asks for a fire in that way."""
+    names = fires["name"].tolist()
+    wanted = {name.strip().lower() for name in entry.names or ()} - {name.lower() for name in names}
+    if not wanted:
+        return names
+    bounds = shapely.bounds(fires["geometry"].to_numpy())
+    for row, (day, apart) in enumerate(zip(day_texts(fires), unique_names(fires), strict=True)):
+        forms = [apart, *longer_names(names[row], day, bounds[row])]
+        names[row] = next((form for form in forms if form.lower() in wanted), names[row])
+    return names
 
 
 def check_names(entry: FireEntry, known: pd.Series, label: str) -> None:

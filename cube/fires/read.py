@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
-import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
@@ -16,10 +15,10 @@ from embercube.cube.fires.cems import activation_rows
 from embercube.cube.fires.cems_copies import Copies
 from embercube.cube.fires.entry import ACTIVATION, FireEntry
 from embercube.cube.fires.events import join_events
-from embercube.cube.fires.filters import check_names, exclusions, expected_fire
+from embercube.cube.fires.filters import check_names, exclusions, expected_fire, names_as_asked
 from embercube.cube.fires.rows import BadRow, file_rows
 from embercube.cube.geometry import hectares
-from embercube.cube.names import file_key, unique_names
+from embercube.cube.names import day_texts, file_key, unique_names
 from embercube.zarr_store.location import redact
 
 COLUMNS = ["name", "date", "area_ha", "geometry"]
@@ -80,11 +79,11 @@ def _problems(rows: pd.DataFrame, entry: FireEntry) -> list[BadRow]:
     return [BadRow(*values) for values in fields.itertuples(index=False)]
 
 
-def _rename(fires: pd.DataFrame, name: str) -> None:
-    """Give the studied fires the entry's own name, ahead of any other fire that has it."""
+def _name_apart(fires: pd.DataFrame) -> None:
+    """Name the studied fires as if the file held no other, so that no other fire can rename one."""
     studied = fires["studied"]
-    fires.loc[studied, "name"] = unique_names(fires[studied].assign(name=name))
-    fires.loc[~studied, "name"] = unique_names(fires[~studied], set(map(file_key, fires["name"][studied])))
+    fires.loc[studied, "name"] = own = unique_names(fires[studied])
+    fires.loc[~studied, "name"] = unique_names(fires[~studied], set(map(file_key, own)))
 
 
 def read_entry(entry: FireEntry, copies: Copies | None = None) -> tuple[gpd.GeoDataFrame, list[BadRow]]:
@@ -105,9 +104,9 @@ def read_entry(entry: FireEntry, copies: Copies | None = None) -> tuple[gpd.GeoD
     fires = join_events(rows[usable])
     fires["given"] = fires["name"]
     unnamed = fires[fires["name"] == ""]
-    days = np.datetime_as_string(unnamed["date"].to_numpy("datetime64[D]"))
+    days = day_texts(unnamed)
     fires.loc[unnamed.index, "name"] = [f"{a}-{b}" for a, b in zip(unnamed["place"], days, strict=True)]
-    fires["name"] = unique_names(fires)
+    fires["name"] = names_as_asked(fires, entry)
     check_names(entry, pd.concat([fires["name"], rows["name"]]), label)
     fires["excluded_by"] = exclusions(fires, entry)
     passed = fires["excluded_by"] == ""
@@ -116,7 +115,8 @@ def read_entry(entry: FireEntry, copies: Copies | None = None) -> tuple[gpd.GeoD
         fires.loc[passed & (fires.index != chosen), "excluded_by"] = "expect"
     fires["studied"] = fires["excluded_by"] == ""
     if entry.name:
-        _rename(fires, entry.name)
+        fires.loc[fires["studied"], "name"] = entry.name
+    _name_apart(fires)
     fires["date"] = fires["date"].astype("datetime64[ns]")
     fires["name"] = fires["name"].astype(str)
     fires["region"] = pd.Series([region or None for region in fires["region"]], dtype=object)

@@ -38,6 +38,18 @@ def test_a_new_entry_renames_no_earlier_fire(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("other", ["2022-07-01", "2020-11-01", "2020-09-04", "1985-07-01"])
+@pytest.mark.parametrize("names", [None, ["creek"], ["creek-2020"], ["Creek-2020-09-04"]])
+def test_an_unstudied_namesake_renames_no_studied_fire(tmp_path, other, names):
+    alone = write(tmp_path / "a.gpkg", name=["Creek"], date=["2020-09-04"])
+    shapes = [square(23), square(20)]
+    both = write(tmp_path / "b.gpkg", shapes, name=["CREEK", "Creek"], date=[other, "2020-09-04"])
+    before, after = (load_fires([make_entry(f, area=(19, 37, 21, 39), names=names)]) for f in (alone, both))
+    expected = names[0].capitalize() if names else "Creek"
+    assert list(before["slug"]) == list(after["slug"][after["studied"]]) == [expected]
+    assert after["slug"].str.lower().is_unique
+
+
 def test_fires_left_out_remain_as_burned_land(tmp_path):
     path = write(tmp_path / "f.gpkg", name=list("abc"), date=["2020-09-04"] * 3, type=["WF", "WF", "RX"])
     assert list(load_fires([make_entry(path, names=["a", "c"])])["studied"]) == [True, False, False]
