@@ -38,8 +38,7 @@ def open_image(location: Location) -> Image:
     Raises `FileNotFoundError`, `CorruptFile`, or another `OSError` if a request failed.
     """
     head, size = location.read_head(HEAD_BYTES)
-    content = FileBytes(location, bytes(head), size)
-    return open_tiled(content) or GdalImage(content)
+    return open_tiled(FileBytes(location, bytes(head), size, [])) or GdalImage(location)
 
 
 class Part(NamedTuple):

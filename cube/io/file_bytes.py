@@ -5,49 +5,56 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from embercube.cube.errors import SourceError
-from embercube.zarr_store.location import Location
+from embercube.cube.errors import InputError, SourceError
+from embercube.zarr_store.location import Location, redact
 
 HEAD_BYTES = 32 << 10
+LONGEST_AHEAD = 4 << 20
 
 
 class CorruptFile(SourceError):
     """The file arrived, but its content is unusable. Asking again will not help."""
 
 
-class FileBytes:
-    """A file's bytes, fetched on demand. It remembers a failed request, which parsers would swallow."""
+@contextmanager
+def parsing(location: Location, failures: list[OSError]) -> Iterator[None]:
+    """Raise a failed request, which parsers would swallow, as such, and any other error as damage."""
+    try:
+        yield
+    except (CorruptFile, InputError, MemoryError):
+        if not failures:
+            raise
+    except Exception as error:
+        if not failures:
+            reason = redact(str(error.__cause__ or error))
+            raise CorruptFile(f"{location} is not a readable image: {reason}") from None
+    if failures:
+        raise failures.pop()
 
-    def __init__(self, location: Location, head: bytes, size: int) -> None:
-        self.location, self.head, self.size = location, head, size
+
+class FileBytes:
+    """A file's bytes, fetched on demand. A failed request is added to `failures`."""
+
+    def __init__(self, location: Location, head: bytes, size: int, failures: list[OSError]) -> None:
+        self.location, self.size, self.failures = location, size, failures
         self.pieces = [(0, head)]
-        self.failure: OSError | None = None
 
     def get(self, start: int, end: int) -> bytes:
+        length = HEAD_BYTES
         for first, data in self.pieces:
             if first <= start and end <= first + len(data):
                 return data[start - first : end - first]
+            if first <= start <= first + len(data):  # Requests grow while reading goes straight on.
+                length = max(length, min(2 * len(data), LONGEST_AHEAD))
+        if self.failures:
+            return b""
         try:
-            data = bytes(self.location.read_range(start, min(max(end, start + 4 * HEAD_BYTES), self.size)))
+            data = bytes(self.location.read_range(start, min(max(end, start + length), self.size)))
         except OSError as error:
-            self.failure = error
+            self.failures.append(error)
             return b""
         self.pieces[1:] = [(start, data), *self.pieces[1:4]]
         return data[: end - start]
-
-    @contextmanager
-    def parsing(self) -> Iterator[None]:
-        """Raise a failed request as such, and any other error as damage."""
-        try:
-            yield
-        except (CorruptFile, MemoryError):
-            if self.failure is None:
-                raise
-        except Exception as error:
-            if self.failure is None:
-                raise CorruptFile(f"{self.location} is not a readable image: {error}") from None
-        if self.failure is not None:
-            raise self.failure
 
 
 class AsFile(io.RawIOBase):

@@ -12,7 +12,7 @@ import numpy as np
 import tifffile
 from affine import Affine
 
-from embercube.cube.io.file_bytes import AsFile, CorruptFile, FileBytes
+from embercube.cube.io.file_bytes import AsFile, CorruptFile, FileBytes, parsing
 from embercube.cube.io.image import Block, Buffer, Image
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -89,9 +89,9 @@ class TiledTiff(Image):
 
     def coarsest(self) -> Image:
         content = self._content
-        content.failure = None
+        content.failures.clear()
         # A parser of its own, since tifffile reads further directories lazily and not safely for threads.
-        with content.parsing(), _parse(content) as tiff:
+        with parsing(content.location, content.failures), _parse(content) as tiff:
             pages: list[Any] = list(tiff.pages)
             overviews = [page for page in pages if page.subfiletype == 1 and page.is_tiled]
             if not overviews:
@@ -123,9 +123,9 @@ def _georeference(page: Any) -> tuple[str, Affine] | None:
 
 def open_tiled(content: FileBytes) -> TiledTiff | None:
     """Read the header, unless the file is of a kind that needs GDAL."""
-    if content.head[:4] not in TIFF_MAGIC:
+    if content.get(0, min(4, content.size)) not in TIFF_MAGIC:
         return None
-    with content.parsing(), _parse(content) as tiff:
+    with parsing(content.location, content.failures), _parse(content) as tiff:
         page = tiff.pages.first
         place = _georeference(page)
         if place and page.is_tiled and page.compression in PLAIN_CODECS:

@@ -1,93 +1,36 @@
 """One file of the `raster` source: its header, and its pixels as numbers with NaN where missing."""
 
-import itertools
-import logging
-import math
-import re
-import string
-import time
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from threading import Lock
-from typing import TypeVar
-from urllib.parse import quote
+from functools import lru_cache
 
 import numpy as np
 import rasterio
 from affine import Affine
 from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window as GdalWindow
 
 from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.grid import transformer
+from embercube.cube.io.file_bytes import CorruptFile
+from embercube.cube.io.gdal_file import open_dataset
 from embercube.cube.resample import Box
 from embercube.cube.sources.footprints import outline
 from embercube.cube.sources.services import service
 from embercube.cube.sources.versions import version_of
-from embercube.zarr_store.location import Location, redact
-from embercube.zarr_store.transport import Patience
-
-T = TypeVar("T")
-REMOTE_RETRIES = 4
-"""Further tries of a read that fails although the server answers."""
-_warning_filters = Lock()
-_secrets: set[str] = set()
-"""The pieces of the queries given to GDAL, whose messages name a file by what follows its last slash."""
+from embercube.zarr_store.location import Location
 
 
-def _without_secrets(text: str) -> str:
-    text = redact(text)
-    for secret in sorted(_secrets.copy(), key=len, reverse=True):
-        text = text.replace(secret, "")
-    return text
-
-
-def _clean_record(record: logging.LogRecord) -> bool:
-    record.msg, record.args = _without_secrets(record.getMessage()), ()
-    return True
-
-
-for _name in ("_base", "_env", "_err", "_io", "env"):
-    logging.getLogger(f"rasterio.{_name}").addFilter(_clean_record)
-
-
-def _using(location: Location, action: Callable[[rasterio.DatasetReader], T]) -> T:
-    """Call `action` with the open file. After a remote failure, wait for the server and try again."""
-    patience = Patience.from_environment()
-    remote = {
-        "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR",
-        "GDAL_HTTP_CONNECTTIMEOUT": math.ceil(patience.timeout),
-        "GDAL_HTTP_LOW_SPEED_TIME": math.ceil(patience.timeout),
-        "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
-        "CPL_VSIL_CURL_NON_CACHED": "/vsi",  # GDAL would remember a failure, and a file's old content.
-    }
-    address = location.address
-    if address.startswith(("http://", "https://")):
-        address = quote(address, safe=string.punctuation)  # GDAL refuses a space, as in a fire's name.
-    if not location.is_local:
-        _secrets.update(re.findall(r"[^/]{6,}", address.partition("?")[2]))
-    waits = itertools.islice(patience.waits(), REMOTE_RETRIES)
-    while True:
-        try:
-            with rasterio.Env(GDAL_CACHEMAX=128 << 20, **({} if location.is_local else remote)):
-                with _warning_filters, warnings.catch_warnings():
-                    warnings.simplefilter("ignore", NotGeoreferencedWarning)
-                    dataset = rasterio.open(address)
-                with dataset:
-                    return action(dataset)
-        except RasterioError as error:
-            reason = _without_secrets(str(error.__cause__ or error))
-        if location.is_local:
-            raise InputError(f"{location} is damaged or no raster. Export it again. ({reason})")
-        wait = next(waits, None)
-        if wait is None:
-            raise SourceError(f"{location} could not be read: {reason}")
-        time.sleep(wait)
-        with service("The raster"):
-            location.read_head(1)
+@contextmanager
+def _opened(location: Location) -> Iterator[rasterio.DatasetReader]:
+    try:
+        with service("The raster"), open_dataset(location) as dataset:
+            yield dataset
+    except CorruptFile as error:
+        if not location.is_local:
+            raise SourceError(f"{location} could not be read: {error}") from None
+        raise InputError(f"{location} is damaged or no raster. Export it again. ({error})") from None
 
 
 @dataclass(frozen=True)
@@ -150,8 +93,7 @@ class RasterFile:
         window = GdalWindow.from_slices(*[(int(side.start), int(side.stop)) for side in box])
         values = np.empty((len(bands), window.height, window.width), np.float64 if codes else np.float32)
 
-        @np.errstate(over="ignore", invalid="ignore")
-        def fill(dataset: rasterio.DatasetReader) -> None:
+        with _opened(self.location) as dataset, np.errstate(over="ignore", invalid="ignore"):
             if len({dataset.dtypes[band] for band in bands}) == 1:
                 stored = dataset.read([band + 1 for band in bands], window=window)
             else:
@@ -163,8 +105,6 @@ class RasterFile:
                     out[dataset.read_masks(band + 1, window=window) == 0] = np.nan
                 if nodata is not None:
                     out[image == nodata] = np.nan
-
-        _using(self.location, fill)
         return values
 
 
@@ -179,7 +119,8 @@ def read_header(location: Location) -> RasterFile:
 
 @lru_cache(maxsize=32768)
 def _header(location: Location, *versions: str | None) -> RasterFile:
-    return _using(location, partial(_describe, location))
+    with _opened(location) as dataset:
+        return _describe(location, dataset)
 
 
 def _describe(location: Location, dataset: rasterio.DatasetReader) -> RasterFile:
