@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import xxhash
 from pydantic import ConfigDict, Field, model_validator
 
 from embercube.cube.errors import InputError
@@ -16,7 +15,7 @@ from embercube.cube.sources.base import Address, Found, Input, Request, Source, 
 from embercube.cube.sources.footprints import coverage, outline
 from embercube.cube.sources.raster_file import RasterFile, read_header
 from embercube.cube.sources.raster_listing import Listing, list_files
-from embercube.cube.sources.versions import version_of
+from embercube.cube.sources.raster_parts import version_of_parts
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
 
@@ -119,9 +118,8 @@ class Raster(Source):
         return Layer(("class",), "int32", "class", NO_CLASS) if self.categorical else Layer(names[0])
 
     def _input(self, location: Location, file: RasterFile) -> Input:
-        versions = [version_of(Location(path)) for path in file.parts] or [version_of(location)]
-        version = str(versions[0]) if len(versions) == 1 else xxhash.xxh64_hexdigest(repr(versions).encode())
-        return Input(str(location), version, file.parts)
+        paths = tuple(part.address for part in file.parts if part.is_local)
+        return Input(str(location), version_of_parts(file.parts), paths)
 
     def _open(self, item: Input) -> RasterFile:
         """Give an input back the password and query that its id leaves out."""

@@ -17,6 +17,7 @@ from embercube.cube.io.file_bytes import CorruptFile
 from embercube.cube.io.gdal_file import open_dataset
 from embercube.cube.resample import Box
 from embercube.cube.sources.footprints import outline
+from embercube.cube.sources.raster_parts import parts_of, version_of_parts
 from embercube.cube.sources.services import service
 from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.location import Location
@@ -38,8 +39,8 @@ class RasterFile:
     """What a raster's header says."""
 
     location: Location
-    parts: tuple[str, ...]
-    """The local files that make it up: itself, its sidecars, a virtual raster's sources."""
+    parts: tuple[Location, ...]
+    """The files that make it up: itself, its sidecars, a virtual raster's sources."""
     crs: int | str
     transforms: tuple[Affine, ...]
     """Its place, and for longitudes that run past 180° the same place one turn further west."""
@@ -110,11 +111,11 @@ class RasterFile:
 
 def read_header(location: Location) -> RasterFile:
     """Describe a file, from a cache until it or one of its parts changes."""
-    versions = [version_of(location)]
+    own = [version_of(location)]
     if location.is_local:
-        versions.append(version_of(Location(f"{location.address}.aux.xml")))
-        versions += [version_of(Location(part)) for part in _header(location, *versions).parts[1:]]
-    return _header(location, *versions)
+        own.append(version_of(Location(f"{location.address}.aux.xml")))
+    with service("The raster"):
+        return _header(location, *own, version_of_parts(_header(location, *own).parts))
 
 
 @lru_cache(maxsize=32768)
@@ -142,10 +143,9 @@ def _describe(location: Location, dataset: rasterio.DatasetReader) -> RasterFile
     names = [(text or "").strip() or f"b{number}" for number, text in enumerate(dataset.descriptions, 1)]
     if len(set(names)) < len(names):
         names = [f"b{number}" for number in dataset.indexes]
-    parts = [path for path in dataset.files if not path.startswith("/vsi")]
     return RasterFile(
         location,
-        tuple(parts) if location.is_local else (),
+        parts_of(location, dataset),
         crs.to_epsg(confidence_threshold=100) or crs.to_wkt(),
         tuple(transforms),
         dataset.shape,
