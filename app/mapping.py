@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import shapely
-from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.maps.land import Land
@@ -102,6 +101,7 @@ def map_area(
     options
         Those of `run`.
     """
+    from embercube.cube.io.vectors import read_areas
     from embercube.maps import area as step
     from embercube.maps.models import Model, load_model
     from embercube.maps.plan import saved_order, training_order
@@ -109,8 +109,8 @@ def map_area(
     study, latest = load_study(study), datetime.date.today().year + 1
     if year is None or not (str(year).isdigit() and 1900 <= int(year) <= latest):
         raise InputError(f"Give the year that the map is for, such as --year {latest - 1}; at most {latest}.")
-    year, land = int(year), _land(_frame(area, "area"))
-    polygons = None if zones is None else _frame(zones, "zones")
+    year, land = int(year), _land(read_areas(area))
+    polygons = None if zones is None else read_areas(zones, label="zones")
     if polygons is not None and not polygons.intersects(land.window.footprint()).any():
         raise InputError("zones: no polygon overlaps the area. Check the file and its CRS.")
     if model is None:
@@ -156,30 +156,6 @@ def _learner(name: str) -> str:
     if name.lower() not in LEARNERS:
         raise InputError(f"learner: there is no {name!r}. {nearest(name, LEARNERS)}")
     return name.lower()
-
-
-def _frame(given: AreaLike, what: str) -> "gpd.GeoDataFrame":
-    """Return polygons in degrees, with vertices close enough that their edges stay where they were drawn."""
-    import geopandas as gpd
-
-    from embercube.cube.io.vectors import read_areas
-
-    if isinstance(given, BaseGeometry | gpd.GeoSeries):
-        given = gpd.GeoDataFrame(
-            geometry=given if isinstance(given, gpd.GeoSeries) else gpd.GeoSeries([given], crs=4326)
-        )
-    if not isinstance(given, gpd.GeoDataFrame):
-        given = read_areas(given)
-        given = given.to_crs(given.attrs.get("source_crs") or 4326)
-    elif given.crs is None or given.empty or not given.geom_type.isin(["Polygon", "MultiPolygon"]).all():
-        raise InputError(f"{what}: give polygons that have a CRS.")
-    shapes = given.geometry.make_valid(method="structure", keep_collapsed=False)
-    if given.crs.is_projected:
-        shapes = shapes.segmentize(1000)
-    frame = given.set_geometry(shapes).to_crs(4326).reset_index(drop=True)
-    if not (abs(frame.total_bounds) <= [180, 90, 180, 90]).all():
-        raise InputError(f"{what}: its coordinates are no longitudes and latitudes. Give it the right CRS.")
-    return frame
 
 
 def _land(frame: "gpd.GeoDataFrame") -> Land:

@@ -7,7 +7,7 @@ import pyproj
 from embercube.cube.errors import InputError
 
 Crs = str | int | pyproj.CRS | None
-BOX = re.compile(r"[\s\d.,;+\-\[\]()]+")
+BOX = re.compile(r"[\s\d.,;+\-−\[\]()]+")
 """Text that holds only numbers, as west, south, east, north does."""
 
 

@@ -18,8 +18,6 @@ ABSENT = np.iinfo(np.uint64).max
 SHARDS_IN_FLIGHT = 4
 Index = tuple[int, ...]
 
-blosc.use_threads = False  # Blosc's own threads take a process-wide lock; tasks are the unit of parallelism.
-
 
 class StoreError(OSError):
     """Stored data is incomplete, damaged or of a format that this release does not read."""

@@ -45,17 +45,18 @@ def print_json(facts: Any) -> None:
 
 def print_table(header: list[str], rows: list[list[Any]], title: str = "") -> None:
     """Print aligned columns, numbers to the right. Cells are shown as text, never as markup or escapes."""
-    from rich.cells import cell_len
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
 
-    cells = [
-        ["".join(c if c.isprintable() else " " for c in str(cell)) for cell in row] for row in [header, *rows]
-    ]
-    columns = list(zip(*cells, strict=True))
-    widths = [max(map(cell_len, column)) for column in columns]
-    numeric = [all(cell[:1] in "0123456789-+" for cell in column[1:]) for column in columns]
+    table, columns = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0)), []
+    for column in zip(header, *rows, strict=True):
+        name, *cells = ("".join(c if c.isprintable() else " " for c in str(cell)) for cell in column)
+        numeric = all(cell[:1] in "0123456789-+" for cell in cells)
+        table.add_column(Text(name), justify="right" if numeric else "left", no_wrap=True)
+        columns.append(Text("\n".join(cells)))
+    table.add_row(*columns)  # As one row of many lines, a long table is laid out several times faster.
     if title:
         print(title)
-    for row in [cells[0], ["-" * width for width in widths], *cells[1:]]:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        padded = zip(row, gaps, numeric, strict=True)
-        print("  ".join(gap + cell if right else cell + gap for cell, gap, right in padded).rstrip())
+    Console(width=100_000, force_jupyter=False).print(table)

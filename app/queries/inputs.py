@@ -1,6 +1,5 @@
 """What a query is given: the cubes to read, and points or polygons in any form and CRS."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,17 +9,14 @@ import pandas as pd
 import pyproj
 import shapely
 
-from embercube.cube.crs import parse_crs
+from embercube.cube.crs import BOX, parse_crs
 from embercube.cube.errors import InputError
-from embercube.cube.grid import Window, reproject, transformer
+from embercube.cube.grid import Window, transformer
+from embercube.cube.polygons import BOX_FORM, lonlat_polygons, parse_boxes, parse_numbers, require_on_globe
 from embercube.cube.query.cubes import Cubes, Entry
-from embercube.cube.query.regions import STEP_DEGREES
 from embercube.runs.output import MANIFEST, Output
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Layer
-
-NUMBERS = re.compile(r"[\s\d.,;+\-−\[\]()]+")
-MOST_ADDED_VERTICES = 2_000_000
 
 
 def open_target(out: Any) -> tuple[Output, dict[str, Any]] | Cube:
@@ -87,70 +83,25 @@ class Places:
             )
         x, y = np.full((2, len(counts)), np.nan)
         x[counts == 1], y[counts == 1] = shapely.get_coordinates(self.shapes).T
-        self._require_on_globe(np.c_[x, y, x, y])
+        require_on_globe(np.c_[x, y, x, y], self.crs, "The points")
         lonlat = np.array(transformer(self.crs.srs, 4326).transform(x, y))
         lon, lat = np.where(np.isfinite(lonlat), lonlat, np.nan)
         return lon, lat
 
     def polygons(self) -> np.ndarray:
-        """Return valid polygons in degrees, with enough vertices to keep their edges where they were."""
-        from embercube.cube.geometry import repair
-
-        if (wrong := np.flatnonzero(np.isin(shapely.get_dimensions(self.shapes), (0, 1)))).size:
-            raise InputError(
-                f"Row {wrong[0] + 1} of the polygons is a {self.shapes[wrong[0]].geom_type}. Give "
-                "polygons only; buffer a line or point to make one."
-            )
-        self._require_on_globe(shapely.bounds(self.shapes))
-        shapes = repair(self.shapes)
-        step = STEP_DEGREES if self.crs.is_geographic else 500 / self.crs.axis_info[0].unit_conversion_factor
-        step = max(step, np.nansum(shapely.length(shapes)) / MOST_ADDED_VERTICES)
-        shapes = reproject(shapely.segmentize(shapes, step), self.crs.srs, 4326)
-        if np.isinf(shapely.bounds(shapes)).any():
-            raise InputError(
-                f"The polygons lie outside the range of their CRS, {self.crs.name}. Check the CRS."
-            )
-        return repair(shapes)
-
-    def _require_on_globe(self, bounds: np.ndarray) -> None:
-        off = np.flatnonzero((abs(bounds) > [360, 90, 360, 90]).any(axis=1))
-        if self.crs.is_geographic and off.size:
-            raise InputError(
-                f"Place {off[0] + 1}, at {bounds[off[0], 0]:g}, {bounds[off[0], 1]:g}, is out of range "
-                "for longitude and latitude. Check that they are not swapped; for metres, set crs."
-            )
-
-
-def _numbers(given: Any, count: int | None, form: str) -> np.ndarray:
-    """Return rows of numbers from one tuple or text, or from a list of either."""
-
-    def split(row: Any) -> Any:
-        return (
-            re.split(r"\s*[,;]\s*|\s+", row.replace("−", "-").strip(" []()")) if isinstance(row, str) else row
-        )
-
-    try:
-        rows = np.atleast_2d(
-            np.array(split(given) if isinstance(given, str) else list(map(split, given)), float)
-        )
-    except (TypeError, ValueError):
-        rows = np.empty((0, 0))
-    sizes = (2, 4) if count is None else (count,)
-    if rows.ndim != 2 or rows.shape[1] not in sizes or not np.isfinite(rows).all():
-        raise InputError(f"{repr(given)[:80]} is not {form}. Write the numbers with decimal points.")
-    return rows
+        return lonlat_polygons(self.shapes, self.crs, "The polygons")
 
 
 def _from_numbers(given: Any, kind: str, crs: Any) -> Places:
-    point, box = "a point, longitude,latitude", "a box, west,south,east,north"
-    count, form = {"points": (2, point), "polygons": (4, box)}.get(kind, (None, f"{point}, or {box}"))
-    rows = _numbers(given, count, form)
-    if rows.shape[1] == 2:
-        own = pd.DataFrame({"point_x": rows[:, 0], "point_y": rows[:, 1]})
-        return Places(own, shapely.points(rows), parse_crs(crs))
-    if (rows[:, :2] >= rows[:, 2:]).any():
-        raise InputError(f"{repr(given)[:80]} is not {box}, with west below east and south below north.")
-    return Places(_numbered(len(rows)), shapely.box(*rows.T), parse_crs(crs))
+    if kind != "polygons":
+        point = "a point, longitude,latitude"
+        counts, form = ((2,), point) if kind == "points" else ((2, 4), f"{point}, or {BOX_FORM}")
+        rows = parse_numbers(given, counts, form)
+        if rows.shape[1] == 2:
+            own = pd.DataFrame({"point_x": rows[:, 0], "point_y": rows[:, 1]})
+            return Places(own, shapely.points(rows), parse_crs(crs))
+    boxes = parse_boxes(given)
+    return Places(_numbered(len(boxes)), boxes, parse_crs(crs))
 
 
 def _numbered(count: int) -> pd.DataFrame:
@@ -158,22 +109,21 @@ def _numbered(count: int) -> pd.DataFrame:
 
 
 def _from_file(path: str | Path, kind: str, crs: Any, layer: str | None) -> Any:
-    from embercube.cube.io.vectors import read_areas, read_vector
+    from embercube.cube.io.vectors import as_drawn, polygon_file, read_vector
     from embercube.tables import read as tables
 
     if kind == "polygons":
-        frame = read_areas(path, layer=layer, crs=crs)
-    elif kind == "points" or Path(path).suffix.lower() in tables.TEXT_SUFFIXES:
-        frame = tables.read_points(path, crs=crs, layer=layer)
-    else:
-        frame = read_vector(path, layer, crs)
-    # An edge is straight in the CRS that it was drawn in.
-    return frame if kind == "points" else frame.to_crs(frame.attrs.pop("source_crs", frame.crs))
+        return polygon_file(path, layer, crs)
+    if kind == "points":
+        return tables.read_points(path, crs=crs, layer=layer)
+    if Path(path).suffix.lower() in tables.TEXT_SUFFIXES:
+        return as_drawn(tables.read_points(path, crs=crs, layer=layer))
+    return as_drawn(read_vector(path, layer, crs))
 
 
 def read_places(given: Any, kind: str = "either", crs: Any = None, layer: str | None = None) -> Places:
     """Read `points`, `polygons` or `either` from a file, a table, geometries or plain numbers."""
-    if isinstance(given, Path) or (isinstance(given, str) and not NUMBERS.fullmatch(given)):
+    if isinstance(given, Path) or (isinstance(given, str) and not BOX.fullmatch(given)):
         given = _from_file(given, kind, crs, layer)
     if isinstance(given, shapely.Geometry):
         given = [given]

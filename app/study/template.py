@@ -2,10 +2,11 @@
 
 import datetime as dt
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from embercube.cube.crs import BOX
 from embercube.cube.errors import InputError
@@ -62,18 +63,13 @@ source = "worldcover"
 """
 
 
-def _toml(value: Any) -> str:
-    if isinstance(value, str):
-        return '"' + re.sub(r'[\x00-\x1f\x7f]|["\\]', lambda match: _escape(match[0]), value) + '"'
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + " }"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return str(value).lower()
-
-
-def _escape(character: str) -> str:
-    return f"\\{character}" if character in '"\\' else f"\\u{ord(character):04x}"
+def _toml(values: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Yield each key's assignment. Inner tables take dotted keys, so that keys can be added below."""
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _toml(value, f"{key}.")
+        else:
+            yield prefix + tomli_w.dumps({key: value}).rstrip("\n")
 
 
 def _comment(text: str) -> str:
@@ -113,11 +109,7 @@ def _entry_table(entry: FireEntry, folder: Path, problems: list[BadRow]) -> str:
     for key in ("path", "area", "root"):
         if isinstance(values.get(key), str):
             values[key] = _relative(values[key], folder)
-    lines = [
-        *map(_comment, notes),
-        "[[fires]]",
-        *(f"{key} = {_toml(value)}" for key, value in values.items()),
-    ]
+    lines = [*map(_comment, notes), "[[fires]]", *_toml(values)]
     if entry.path:
         lines += ["# A fire that a filter leaves out still counts as burned land."]
         lines += [f"# {key} = {example}" for key, example in FILTERS.items() if key not in values]

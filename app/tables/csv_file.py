@@ -18,11 +18,11 @@ import pyarrow.csv
 from embercube.cube import limits
 from embercube.cube.errors import InputError
 from embercube.cube.fires.schemas import find_column
+from embercube.cube.missing import SPELLINGS
 
 SEPARATORS = "\t;,|"
 HEAD_LINES = 60
 LONGEST_LINE = 1 << 20
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None"]
 Row = tuple[int, list[str]]
 """The number of a row's last line, and its cells."""
 Columns = dict[str, pa.ChunkedArray]
@@ -139,7 +139,7 @@ def _numeric(layout: _Layout, text: set[str]) -> tuple[str, dict[int, pa.DataTyp
     decimals: dict[str, list[int]] = {mark: [] for mark in DECIMAL}
     types = {}
     for index, column in enumerate(zip(*layout.sample, strict=True)):
-        cells = set(column).difference(MISSING)
+        cells = set(column).difference(SPELLINGS)
         if not index or layout.header[index] in text:
             continue
         if not all(map(EITHER_MARK.fullmatch, cells)):
@@ -164,7 +164,7 @@ def _parse(
             file,
             pyarrow.csv.ReadOptions(column_names=schema.names, use_threads=threads, block_size=block),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, **parsing),
-            pyarrow.csv.ConvertOptions(column_types=schema, null_values=MISSING, decimal_point=mark),
+            pyarrow.csv.ConvertOptions(column_types=schema, null_values=SPELLINGS, decimal_point=mark),
         ).columns
 
 
@@ -272,7 +272,7 @@ def _convert(cells: Columns, proven: set[str], text: set[str], layout: _Layout) 
     """Turn the columns of text that hold only numbers, or only true and false, into such."""
     unsure = {}
     for name in [name for name in cells if name not in text and _is_text(cells[name])]:
-        column = _blanked(cells[name], MISSING)
+        column = _blanked(cells[name], SPELLINGS)
         numbers = _plain_numbers(column)
         # Only a value such as 1.234 or 1,234 reads both ways.
         if numbers is not None and (pa.types.is_integer(numbers.type) or not _every(column, NUMBER[","])):
@@ -284,7 +284,7 @@ def _convert(cells: Columns, proven: set[str], text: set[str], layout: _Layout) 
             unsure[name] = marks
             proven |= set() if marks[1:] else set(marks)
     for name, marks in unsure.items():
-        column, label = _blanked(cells[name], MISSING), f"{layout.path}, column {name!r}"
+        column, label = _blanked(cells[name], SPELLINGS), f"{layout.path}, column {name!r}"
         mark = _settle(column, proven, layout.separator, label) if marks[1:] else marks[0]
         bare = pc.replace_substring_regex(column, rf"[^-+−\deE{mark}]", "")
         numbers = _plain_numbers(pc.replace_substring(pc.replace_substring(bare, "−", "-"), mark, "."))

@@ -15,7 +15,8 @@ from embercube.cube.crs import Crs, parse_crs
 from embercube.cube.errors import InputError
 from embercube.cube.fires.schemas import as_text, find_column
 from embercube.cube.io.vectors import read_vector, to_lonlat
-from embercube.tables.csv_file import MISSING, read_csv
+from embercube.cube.missing import MISSING
+from embercube.tables.csv_file import read_csv
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
 SPREADSHEETS = (".xlsx", ".xls", ".ods")
@@ -60,7 +61,7 @@ def numeric_column(table: pd.DataFrame, column: str, label: object) -> np.ndarra
     values = table[column]
     blank = values.isna().to_numpy()
     if not pd.api.types.is_numeric_dtype(values):
-        blank = as_text(values).isin(MISSING).to_numpy()
+        blank = as_text(values).str.lower().isin(MISSING).to_numpy()
         values = pd.to_numeric(as_text(values).str.replace(",", ".").mask(blank), errors="coerce")
     numbers = values.to_numpy(float, na_value=np.nan)
     if (bad := np.flatnonzero(~np.isfinite(numbers) & ~blank)).size:

@@ -10,12 +10,13 @@ import pandas as pd
 from dateutil import parser
 
 from embercube.cube.fires.schemas import as_text
+from embercube.cube.missing import UNKNOWN
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 THIS_YEAR = dt.date.today().year
 LAST_YEAR = 2100
 SPREADSHEET_ZERO = dt.date(1899, 12, 30)
-MISSING = {"", "0", "na", "n/a", "nan", "nat", "none", "null", "<null>", "unknown", "-"}
+NO_DATE = UNKNOWN | {"0", "nat"}
 THREE_NUMBERS = re.compile(r"(\d{1,4})[-/. ] ?(\d{1,2})[-/. ] ?(\d{1,4})\.?(?:,?[ T]+\d{1,2}:\d\d.*)?")
 PACKED_TIME = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)[0-2]\d[0-5]\d(?:[0-5]\d)?")
 Readings = dict[str, dt.date]
@@ -86,7 +87,7 @@ def _readings(text: str) -> Readings:
 
 def _choose(text: str, readings: Readings, order: str | None) -> dt.date | str:
     """Return the one date that a text means, or why there is none."""
-    if text.lower() in MISSING:
+    if text.lower() in NO_DATE:
         return "there is no date; fill it in"
     if order in readings and "short_day" not in readings:
         readings = {order: readings[order]}

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from embercube.cube.errors import InputError, nearest
+from embercube.cube.missing import UNKNOWN
 
 NAMES = ("fire_name", "incident_name", "name", "fire", "incident", "event_name")
 DATES = (
@@ -37,7 +38,7 @@ KINDS = (
     "feature_ca",
 )
 PRESCRIBED = r"(?i)^rx\b|prescri|planned burn|controlled burn"
-NO_NAME = {"", "unnamed", "unknown", "no name", "noname", "n/a", "n.a.", "none", "null", "<null>"}
+NO_NAME = (UNKNOWN - {"nan"}) | {"unnamed", "no name", "noname"}  # Nan is a place.
 MTBS_EVENT = re.compile(r"([a-z]{2}\d{11}(\d{8}))", re.IGNORECASE)
 
 

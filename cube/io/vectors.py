@@ -28,6 +28,7 @@ from embercube.cube.crs import BOX, Crs, parse_crs
 from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.geometry import batches, repair
 from embercube.cube.grid import reproject
+from embercube.cube.polygons import lonlat_polygons, parse_boxes, require_on_globe
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.transport import TooLarge
 
@@ -313,36 +314,43 @@ def read_vector(
     return frames[fitting[0]]
 
 
-def _box(area: str | Sequence[float]) -> shapely.Geometry:
-    try:
-        numbers = re.split(r"\s*[,;]\s*|\s+", area.strip(" []()")) if isinstance(area, str) else area
-        west, south, east, north = map(float, numbers)
-    except ValueError:
+def as_drawn(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
+    """Return a file's rows to the file's own CRS, in which their edges are straight."""
+    return frame.to_crs(frame.attrs.pop("source_crs", frame.crs))
+
+
+def polygon_file(path: str | Path, layer: str | None = None, crs: Crs = None) -> gpd.GeoDataFrame:
+    """Return the rows of a file that holds only polygons, in its own CRS."""
+    frame = read_vector(path, layer, crs)
+    if frame.empty:
+        raise InputError(f"{Location.of(path)} has no rows. Give a file of polygons.")
+    if (missing := shapely.is_missing(repair(frame.geometry.to_numpy()))).any():
         raise InputError(
-            f"The area {area!r} is not four numbers. Write west,south,east,north, like 23.5,37.9,24.1,38.3."
-        ) from None
-    if not (-180 <= west < east <= 180 and -90 <= south < north <= 90):
-        raise InputError(
-            f"The area {area!r} is not west,south,east,north in degrees, with west below east and south "
-            "below north. For another CRS, or across the antimeridian, give a file of polygons."
+            f"{Location.of(path)}, row {frame.index[missing][0] + 1}: the geometry is not a polygon. "
+            "Give polygons only."
         )
-    # Parallels curve in most projections, so the edges carry vertices.
-    return shapely.segmentize(shapely.box(west, south, east, north), 0.01)
+    return as_drawn(frame).reset_index(drop=True)
 
 
 def read_areas(
-    area: str | Path | Sequence[float], *, layer: str | None = None, crs: Crs = None
+    area: Any, *, layer: str | None = None, crs: Crs = None, label: str = "area"
 ) -> gpd.GeoDataFrame:
-    """Return valid polygons in EPSG:4326, with their columns, from a file or "west,south,east,north"."""
-    if not isinstance(area, Path) and (not isinstance(area, str) or BOX.fullmatch(area)):
-        return gpd.GeoDataFrame(geometry=[_box(area)], crs=4326)
-    frame = read_vector(area, layer, crs)
-    shapes = repair(frame.geometry.to_numpy())
-    if frame.empty:
-        raise InputError(f"{Location.of(area)} has no rows. Give a file of polygons.")
-    if (missing := shapely.is_missing(shapes)).any():
-        raise InputError(
-            f"{Location.of(area)}, row {frame.index[missing][0] + 1}: the geometry is not a polygon. "
-            "Give polygons only."
-        )
-    return frame.set_geometry(shapes, crs=4326).reset_index(drop=True)
+    """Return valid polygons in EPSG:4326, with their columns.
+
+    `area` is a file, a GeoDataFrame or GeoSeries, a shape, or west, south, east, north as text or numbers.
+    `crs` serves where it states none; shapes and numbers are by default in degrees.
+    """
+    if isinstance(area, Path) or (isinstance(area, str) and not BOX.fullmatch(area)):
+        area = polygon_file(area, layer, crs)
+    elif isinstance(area, gpd.GeoSeries):
+        area = gpd.GeoDataFrame(geometry=area)
+    elif not isinstance(area, gpd.GeoDataFrame):
+        given = [area] if isinstance(area, shapely.Geometry) else parse_boxes(area)
+        area = gpd.GeoDataFrame(geometry=given, crs=parse_crs(crs))
+    if area.crs is None and crs is None:
+        raise InputError(f"{label}: give polygons that have a CRS.")
+    shapes = lonlat_polygons(area.geometry.to_numpy(), area.crs or parse_crs(crs), label)
+    if area.empty or shapely.is_missing(shapes).any():
+        raise InputError(f"{label}: give one or more polygons, each of which encloses some land.")
+    require_on_globe(shapely.bounds(shapes), parse_crs(None), label, widest=180.000001)
+    return area.set_geometry(gpd.array.from_shapely(shapes, crs=4326), crs=4326).reset_index(drop=True)

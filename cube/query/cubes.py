@@ -14,6 +14,7 @@ from embercube.cube.cube_grid import cube_window
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.grid import PIXEL_M, TILE, Window, transformer
 from embercube.cube.sampling.labels import LAYERS
+from embercube.cube.scatter import Scatter
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Arrays, Layer
 from embercube.zarr_store.location import Location
@@ -100,31 +101,14 @@ class Reader:
 
     def gather(self, names: Iterable[str], rows: np.ndarray, columns: np.ndarray) -> dict[str, Arrays]:
         """Read layers at some pixels as they are stored, decoding each chunk once."""
-        stored = {name: self.layers[name].empty(rows.shape) for name in names}
-        if not (len(rows) and stored):
-            return stored
-        keys = chunk_keys(rows, columns)
-        order = None if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable")
-        if order is not None:
-            keys, rows, columns = keys[order], rows[order], columns[order]
-            back = np.argsort(order)
-        starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
-        chunks = np.c_[rows[starts] - self.grid.top, columns[starts] - self.grid.left] // CHUNK
-        spans = map(slice, starts.tolist(), [*starts[1:].tolist(), len(keys)])
-        span_of = dict(zip(map(tuple, chunks.tolist()), spans, strict=True))
-        offsets = rows % CHUNK * CHUNK + columns % CHUNK
-        for name in stored.keys() & self.cube.layers.keys():
-            for array, out in stored[name].items():
-                source = self.array(name, array)
-                scratch = np.empty(source.chunk, source.dtype)
-                flat, lead = scratch.reshape(*source.chunk[:-2], -1), (0,) * (out.ndim - 1)
-                for chunk, data in source.fetch([lead + chunk for chunk in span_of]):
-                    source.decode(data, scratch)
-                    span = span_of[chunk[-2:]]
-                    out[..., span] = flat.take(offsets[span], axis=-1)
-                if order is not None:
-                    stored[name][array] = out.take(back, axis=-1)
-        return stored
+        names, stored = list(names), {}
+        if len(rows) and (held := [name for name in names if name in self.cube.layers]):
+            pixels = Scatter(rows - self.grid.top, columns - self.grid.left)
+            for name in held:
+                stored[name] = {
+                    part: pixels.read(self.array(name, part)) for part in self.layers[name].dtypes
+                }
+        return {name: stored.get(name) or self.layers[name].empty(rows.shape) for name in names}
 
     def chunks(self, name: str, array: str, window: Window, mask: np.ndarray) -> list[tuple[int, ...]]:
         """List the chunks of an array that hold a window's masked pixels."""

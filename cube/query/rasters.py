@@ -1,13 +1,15 @@
 """An area of one cube as a raster: a lazy xarray object, or a GeoTIFF written piece by piece."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, product
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from embercube.cube.cube_grid import store_grid
 from embercube.cube.grid import Window
 from embercube.cube.maps.geotiff import Sheet, write_cog
 from embercube.cube.query.cubes import Reader
@@ -17,24 +19,38 @@ from embercube.cube.query.rows import Selection
 from embercube.cube.query.similarity import Reference
 from embercube.cube.sampling.labels import LAYERS
 from embercube.cube.sampling.sample import feature_columns
-from embercube.zarr_store.layer import VALUES
+from embercube.zarr_store.layer import VALUES, Arrays, Layer
 from embercube.zarr_store.location import Location
-from embercube.zarr_store.metadata import array_name
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
-def _values(name: str, array: str, piece: RegionWindow, mask: np.ndarray) -> np.ndarray:
-    """Read a descriptor's values decoded, and any other array as it is stored."""
-    layer, read = piece.reader.layers[name], partial(piece.reader.read, name, window=piece.window, mask=mask)
-    if array != VALUES or not layer.bands:
-        return read(array)
-    return layer.decode({part: read(part) for part in (VALUES, "scale") if part in layer.dtypes})
+def _read(
+    whole: RegionWindow,
+    conditions: Sequence[Condition],
+    reference: Reference | None,
+    name: str,
+    arrays: Sequence[str],
+    rows: slice,
+    columns: slice,
+) -> Arrays:
+    """Read a box of a window: the similarity to the reference if there is one, or else a layer's arrays."""
+    top, left = whole.window.top, whole.window.left
+    window = whole.window._replace(
+        top=top + rows.start, left=left + columns.start, bottom=top + rows.stop, right=left + columns.stop
+    )
+    piece = replace(whole, window=window)
+    if reference:
+        return {VALUES: reference.scores(piece, conditions)}
+    mask = piece.mask(conditions)
+    return {array: piece.reader.read(name, array, window, mask) for array in arrays}
 
 
-def _filtered(name: str, array: str, conditions: Sequence[Condition], piece: RegionWindow) -> np.ndarray:
-    return _values(name, array, piece, piece.mask(conditions))
+def _decoded(name: str, piece: RegionWindow, mask: np.ndarray) -> np.ndarray:
+    layer = piece.reader.layers[name]
+    needed = {VALUES, "scale"} & layer.dtypes.keys()
+    return layer.decode({array: piece.reader.read(name, array, piece.window, mask) for array in needed})
 
 
 @dataclass(frozen=True)
@@ -51,58 +67,29 @@ class Clip:
     def attrs(self) -> dict[str, Any]:
         return {key: self.reader.cube.attrs[key] for key in ("fire", "date", "year", "data")}
 
-    def _pieces(self, side: int) -> list[list[RegionWindow]]:
-        epsg, top, left, bottom, right = self.window
-        tops, lefts = range(top, bottom, side), range(left, right, side)
-        windows = [
-            self.window.overlap(Window(epsg, r, c, r + side, c + side)) for r, c in product(tops, lefts)
-        ]
+    def _pieces(self, windows: Sequence[Window]) -> list[RegionWindow]:
         outlines = [None] * len(windows) if self.shapes is None else outlines_by_window(self.shapes, windows)
-        flat = [RegionWindow(self.number, self.reader, *pair) for pair in zip(windows, outlines, strict=True)]
-        return [flat[start : start + len(lefts)] for start in range(0, len(flat), len(lefts))]
+        return [RegionWindow(self.number, self.reader, *pair) for pair in zip(windows, outlines, strict=True)]
 
-    def _lazy(self, read: Callable[[RegionWindow], np.ndarray], lead: tuple[int, ...], dtype: Any) -> Any:
-        import dask
-        import dask.array
+    def _dataset(self, layers: dict[str, Layer], reference: Reference | None = None) -> "xr.Dataset":
+        from embercube.zarr_store.dataset import lazy_dataset
 
-        def block(piece: RegionWindow) -> Any:
-            task = dask.delayed(partial(read, piece), pure=False, traverse=False)()
-            return dask.array.from_delayed(task, (*lead, *piece.window.shape), dtype)
-
-        return dask.array.block([[block(piece) for piece in row] for row in self._pieces(2 * SIDE)])
-
-    def _dataset(self, variables: dict[str, Any], **coords: Any) -> "xr.Dataset":
-        import rioxarray  # noqa: F401 (adds .rio)
-        import xarray as xr
-
-        dataset = xr.Dataset(variables, {"y": self.window.y, "x": self.window.x, **coords}, self.attrs)
-        return dataset.rio.write_crs(self.window.epsg).rio.write_transform(self.window.transform)
+        read = partial(_read, *self._pieces([self.window]), self.selection.conditions, reference)
+        return lazy_dataset(store_grid(self.window), layers, read, self.attrs, 2 * SIDE, uuid.uuid4().hex)
 
     def dataset(self) -> "xr.Dataset":
         """Return the variables that `open_cube` gives."""
-        variables: dict[str, Any] = {}
-        coords = {}
-        for name in self.selection.names:
-            layer = self.reader.layers[name]
-            for array, dtype in layer.dtypes.items():
-                read = partial(_filtered, name, array, self.selection.conditions)
-                if array == VALUES and layer.bands:
-                    coords[f"{name}_band"] = list(layer.bands)
-                    variables[name] = (f"{name}_band", "y", "x"), self._lazy(read, (len(layer.bands),), "f4")
-                else:
-                    variables[array_name(name, array)] = ("y", "x"), self._lazy(read, (), dtype)
-        return self._dataset(variables, **coords)
+        return self._dataset({name: self.reader.layers[name] for name in self.selection.names})
 
     def similarity(self, reference: Reference) -> "xr.DataArray":
-        scores = self._lazy(partial(reference.scores, conditions=self.selection.conditions), (), "f4")
-        array = self._dataset({"similarity": (("y", "x"), scores)})["similarity"]
+        array = self._dataset({"similarity": Layer(())}, reference)["similarity"]
         return array.assign_attrs(self.attrs, space=reference.name)
 
     def _all_bands(self, piece: RegionWindow) -> np.ndarray:
         mask = piece.mask(self.selection.conditions)
-        bands = [_values(name, VALUES, piece, mask) for name in self.selection.descriptors]
-        codes = [np.where(mask, _values(name, VALUES, piece, mask), np.nan)[None] for name in LAYERS]
-        return np.concatenate([*bands, *codes], dtype=np.float32)
+        bands = [_decoded(name, piece, mask) for name in self.selection.descriptors]
+        codes = [self.reader.read(name, VALUES, piece.window, mask) for name in LAYERS]
+        return np.concatenate([*bands, np.where(mask, codes, np.nan)], dtype=np.float32)
 
     def write(self, target: Location, reference: Reference | None = None) -> None:
         """Write the similarity to a reference, or else the descriptors' bands, `label` and `block`."""
@@ -116,7 +103,12 @@ class Clip:
             return piece.window, self._all_bands(piece)
 
         sheet = Sheet(self.window, bands, {key.upper(): str(value) for key, value in self.attrs.items()})
-        write_cog(target, sheet, self.selection.cubes.each(read, chain(*self._pieces(SIDE))))
+        whole = self.window
+        corners = product(range(whole.top, whole.bottom, SIDE), range(whole.left, whole.right, SIDE))
+        windows = [
+            whole.overlap(whole._replace(top=r, left=c, bottom=r + SIDE, right=c + SIDE)) for r, c in corners
+        ]
+        write_cog(target, sheet, self.selection.cubes.each(read, self._pieces(windows)))
 
 
 def rasters(selection: Selection, polygons: np.ndarray | None) -> Iterator[Clip]:

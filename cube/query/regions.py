@@ -8,13 +8,13 @@ import pandas as pd
 import shapely
 
 from embercube.cube.grid import Window, reproject
+from embercube.cube.polygons import STEP_DEGREES
 from embercube.cube.query.cubes import DECIMALS, Cubes, Reader
 from embercube.cube.query.filters import Condition, passing
 from embercube.cube.query.rows import Selection, beside
 
 SIDE = 256
 """Pixels along a piece. A piece of 128 float bands takes 34 MB."""
-STEP_DEGREES = 0.005
 
 
 @dataclass(frozen=True)

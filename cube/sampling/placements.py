@@ -170,7 +170,7 @@ def _on_land(
     shapely.prepare([*scar.earlier, *scar.later])
     for first in range(0, len(shifts), step):
         x, y, pixels = _moved(cube, stencil, shifts[first : first + step])
-        usable = pixels.read(water)[pixels.place] == 0
+        usable = pixels.read_by_chunk(water)[pixels.place] == 0
         for burns, barred in ((scar.earlier, True), (scar.later, ~stencil.burned)):
             for burn in burns:
                 west, south, east, north = burn.bounds
@@ -187,7 +187,7 @@ def _read(
     numbers, usable = map(np.array, zip(*batch, strict=True))
     x, y, pixels = _moved(cube, stencil, shifts[numbers])
     stored = {
-        name: {array: pixels.read(cube.array(name, array)) for array in layer.dtypes}
+        name: {array: pixels.read_by_chunk(cube.array(name, array), "F").T for array in layer.dtypes}
         for name, layer in cube.descriptors.items()
     }
     names = [column for name, layer in cube.descriptors.items() for column in feature_columns(name, layer)]

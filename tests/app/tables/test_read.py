@@ -144,8 +144,13 @@ def test_areas_come_from_a_box_or_a_file(tmp_path):
     zones = gpd.GeoDataFrame({"zone": ["007"]}, geometry=[shapely.box(23, 38, 24, 39)], crs=4326)
     zones.to_crs(3035).to_file(tmp_path / "z.shp")
     found = read_areas(tmp_path / "z.shp")
-    assert found["zone"][0] == "007" and found.total_bounds == pytest.approx(zones.total_bounds)
-    assert found.attrs["source_crs"] == "EPSG:3035"
+    assert found["zone"][0] == "007" and found.total_bounds == pytest.approx(zones.total_bounds, abs=0.002)
+    # An edge stays where it was drawn, whatever form the area takes.
+    drawn = zones.to_crs(3035)
+    for given in (tmp_path / "z.shp", drawn, drawn.geometry):
+        assert read_areas(given).to_crs(3035).hausdorff_distance(drawn)[0] < 0.01
+        assert read_areas(given).count_coordinates()[0] > 400
+    assert read_areas(zones.geometry[0]).geom_equals(read_areas((23, 38, 24, 39))).all()
     with pytest.raises(InputError, match="west below east"):
         read_areas("24,38,23,39")
     with pytest.raises(InputError, match="not one point"):

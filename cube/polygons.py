@@ -1,0 +1,76 @@
+"""An area as users give it: boxes typed as numbers, and polygons in any CRS."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyproj
+import shapely
+
+from embercube.cube.errors import InputError
+from embercube.cube.geometry import repair
+from embercube.cube.grid import reproject
+
+STEP_DEGREES = 0.005
+"""The longest edge of a polygon that is moved to another CRS, where straight lines become curves."""
+STEP_M = 500
+MOST_ADDED_VERTICES = 2_000_000
+BOX_FORM = "four numbers, west,south,east,north"
+
+
+def parse_numbers(given: Any, counts: tuple[int, ...], form: str) -> np.ndarray:
+    """Return rows of numbers from one tuple or text, or from a list of either."""
+
+    def split(row: Any) -> Any:
+        if not isinstance(row, str):
+            return row
+        return re.split(r"\s*[,;]\s*|\s+", row.replace("−", "-").strip(" []()"))
+
+    try:
+        rows = np.array(split(given) if isinstance(given, str) else list(map(split, given)), float)
+    except (TypeError, ValueError):
+        rows = np.empty(0)
+    if rows.ndim == 2 and rows.shape[1] == 1:  # One number in each text.
+        rows = rows.T
+    rows = np.atleast_2d(rows)
+    if rows.ndim != 2 or rows.shape[1] not in counts or not np.isfinite(rows).all():
+        raise InputError(f"{repr(given)[:80]} is not {form}. Write the numbers with decimal points.")
+    return rows
+
+
+def parse_boxes(given: Any) -> np.ndarray:
+    """Return the polygons of one box or several."""
+    rows = parse_numbers(given, (4,), BOX_FORM)
+    if (rows[:, :2] >= rows[:, 2:]).any():
+        raise InputError(
+            f"{repr(given)[:80]} is not west,south,east,north, with west below east and south below north. "
+            "Across the antimeridian, give a file of polygons."
+        )
+    return shapely.box(*rows.T)
+
+
+def require_on_globe(bounds: np.ndarray, crs: pyproj.CRS, label: str, widest: float = 360) -> None:
+    """Refuse degrees that are no longitudes and latitudes."""
+    off = np.flatnonzero((abs(bounds) > [widest, 90, widest, 90]).any(axis=1))
+    if crs.is_geographic and off.size:
+        raise InputError(
+            f"{label}: place {off[0] + 1}, at {bounds[off[0], 0]:g}, {bounds[off[0], 1]:g}, is out of range "
+            "for longitude and latitude. Check that they are not swapped; for metres, set crs."
+        )
+
+
+def lonlat_polygons(shapes: np.ndarray, crs: pyproj.CRS, label: str) -> np.ndarray:
+    """Return valid polygons in degrees, with enough vertices to keep their edges where they were drawn."""
+    if (wrong := np.flatnonzero(np.isin(shapely.get_dimensions(shapes), (0, 1)))).size:
+        raise InputError(
+            f"{label}: row {wrong[0] + 1} is a {shapes[wrong[0]].geom_type}. Give polygons only; buffer a "
+            "line or point to make one."
+        )
+    require_on_globe(shapely.bounds(shapes), crs, label)
+    shapes = repair(shapes)
+    step = STEP_DEGREES if crs.is_geographic else STEP_M / crs.axis_info[0].unit_conversion_factor
+    step = max(step, np.nansum(shapely.length(shapes)) / MOST_ADDED_VERTICES)
+    shapes = reproject(shapely.segmentize(shapes, step), crs.srs, 4326)
+    if np.isinf(shapely.bounds(shapes)).any():
+        raise InputError(f"{label}: the coordinates lie outside the range of {crs.name}. Check the CRS.")
+    return repair(shapes)
