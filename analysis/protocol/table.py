@@ -11,6 +11,7 @@ import pandas as pd
 from embercube.analysis.protocol.sample import Features
 from embercube.analysis.stats.geo import cartesian, utm
 from embercube.cube.errors import InputError, nearest
+from embercube.cube.missing import MISSING
 
 WIDEST_FIRE_KM = 2000
 MOST_CLASSES = 256
@@ -159,7 +160,7 @@ def _filled(column: pd.Series) -> pd.Series:
 def _numbers(column: pd.Series, expected: str = "a number") -> np.ndarray:
     if not pd.api.types.is_numeric_dtype(column):
         text = labels(column)
-        missing = text.str.lower().isin(["", "na", "n/a", "nan", "null", "#n/a"])
+        missing = text.str.lower().isin(MISSING)
         numbers = pd.to_numeric(text.mask(missing), errors="coerce")
         _refuse(column, numbers.isna() & ~missing, expected)
         column = numbers

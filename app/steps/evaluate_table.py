@@ -21,6 +21,7 @@ from embercube.cluster.runner import Runner
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.dates import read_dates
 from embercube.cube.fires.schemas import find_column
+from embercube.cube.missing import UNKNOWN
 from embercube.cube.names import file_key, slug
 from embercube.evaluation.run import run_protocol
 from embercube.result import Result
@@ -46,7 +47,7 @@ ALIASES = {
     "role": ("role",),
 }
 REQUIRED = ("fire", "lon", "lat", "burned")
-ROLES, NO_ROLE = ("benchmark", "pair"), ("na", "n/a", "nan", "none", "null", "-")
+ROLES = ("benchmark", "pair")
 LONGEST_FIRE_DAYS = 300
 
 
@@ -185,7 +186,7 @@ def _require_distinct(fires: Iterable[str], column: str) -> None:
 def _fire_roles(column: pd.Series) -> pd.Series:
     written = labels(column)
     roles = written.str.lower()
-    roles = roles.mask(roles.isin(NO_ROLE), "")
+    roles = roles.mask(roles.isin(UNKNOWN), "")
     for row in np.flatnonzero(~roles.isin(["", *ROLES]))[:1]:
         raise InputError(
             f"Column {column.name!r}, data row {row + 1}: {written[row]!r} is not a role. "
