@@ -46,8 +46,8 @@ class Bundles(Generic[T]):
         self._returned.extend(items)
 
 
-class Suspects(Bundles[T]):
-    """Items whose workers died. They go one by one, and so few at once that each has a worker to itself."""
+class OneByOne(Bundles[T]):
+    """Items to run again after their workers died, so few at once that each has a worker to itself."""
 
     def take(self, running: int, slots: int) -> list[T]:
         return list(itertools.islice(self._items, int(running <= slots // 8)))

@@ -93,14 +93,25 @@ def _start_quiet_tracker() -> None:
 
 
 @contextmanager
+def log_level(name: str, level: int) -> Iterator[None]:
+    log = logging.getLogger(name)
+    before = log.level
+    log.setLevel(level)
+    try:
+        yield
+    finally:
+        log.setLevel(before)
+
+
+@contextmanager
 def embedded_client(workers: int, memory: int, dashboard: bool = False) -> Iterator[Client]:
     """Start the cluster, with a memory limit per worker in bytes, and stop it afterwards."""
     _start_quiet_tracker()
-    # A last message to a stopped worker can log a traceback after the cluster's own silencing has ended.
-    logging.getLogger("distributed.batched").setLevel(logging.WARNING)
     config = {key: value for key, value in CONFIG.items() if not (dashboard and "http" in key)}
     with (
         dask.config.set(config),
+        # A last message to a stopped worker can log a traceback after the cluster's own silencing has ended.
+        log_level("distributed.batched", logging.WARNING),
         tempfile.TemporaryDirectory(prefix="embercube-", ignore_cleanup_errors=True) as scratch,
         LocalCluster(
             n_workers=workers,

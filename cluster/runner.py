@@ -12,11 +12,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import cloudpickle
-from threadpoolctl import threadpool_limits
 
-from embercube.cluster.bundles import Bundles, Suspects
+from embercube.cluster.bundles import Bundles, OneByOne
 from embercube.cluster.progress import progress_bar
 from embercube.cluster.task import call
+from embercube.cluster.threads import single_threaded
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -102,19 +102,17 @@ class Runner:
         import dask
         from distributed import Client
 
+        from embercube.cluster.embedded import embedded_client, log_level
+
         self._open.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}))
         if self._scheduler is None:
-            from embercube.cluster.embedded import embedded_client
-
             client = self._open.enter_context(embedded_client(*self._size, self._dashboard))
             if self._dashboard:
                 print(f"Dashboard: {client.dashboard_link}", file=sys.stderr)
             return client
         if not isinstance(self._scheduler, str):
             return self._scheduler
-        log = logging.getLogger("distributed")
-        self._open.callback(log.setLevel, log.level)
-        log.setLevel(logging.CRITICAL)
+        self._open.enter_context(log_level("distributed", logging.CRITICAL))
         try:
             return self._open.enter_context(Client(self._scheduler, timeout=10, set_as_default=False))
         except (OSError, ValueError) as error:
@@ -156,22 +154,21 @@ class Runner:
         waiting = iter(items)
         first = list(itertools.islice(waiting, 1))
         if first:
-            # Workers that are threads of this process change its limits, which the caller gets back.
-            with progress_bar(label, total, self.progress) as advance, threadpool_limits(1):
+            with progress_bar(label, total, self.progress) as advance, single_threaded():
                 for outcome in self._run(function, itertools.chain(first, waiting)):
                     advance()
                     yield outcome
 
     def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
-        # Dask blames a worker's death on every task that was queued there, so each gets a chance alone.
-        suspects: list[T] = []
-        yield from self._submit(function, Bundles(waiting), suspects)
-        if not suspects:
+        # When a worker dies Dask fails every task that was queued there, so each is run again alone.
+        interrupted: list[T] = []
+        yield from self._submit(function, Bundles(waiting), interrupted)
+        if not interrupted:
             return
-        guilty: list[T] = []
-        yield from self._submit(function, Suspects(iter(suspects)), guilty)
+        fatal: list[T] = []
+        yield from self._submit(function, OneByOne(iter(interrupted)), fatal)
         message = "the task killed several workers, most likely by memory. Give each more memory."
-        yield from (Outcome(item, error=MemoryError(message)) for item in guilty)
+        yield from (Outcome(item, error=MemoryError(message)) for item in fatal)
 
     def _submit(
         self, function: Callable[[T], Any], bundles: Bundles[T], killed: list[T]
@@ -234,7 +231,7 @@ class InlineRunner(Runner):
     def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
         for item in waiting:
             try:
-                with threadpool_limits(1):
+                with single_threaded():
                     outcome = Outcome(item, function(item))
             except Exception as error:
                 outcome = Outcome(item, error=error)

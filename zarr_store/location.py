@@ -1,22 +1,20 @@
 """A file or folder, on disk or behind a URL, read and written in one way."""
 
+import itertools
 import math
 import os
 import re
 import shutil
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import unquote, urlsplit, urlunsplit
-
-from obstore import exceptions
+from urllib.parse import urlsplit
 
 from embercube.zarr_store import disk, transport
-from embercube.zarr_store.transport import Patience
+from embercube.zarr_store.retries import RequestFailed, RetryPolicy, TooLarge
 
 T = TypeVar("T")
 REQUESTS_IN_FLIGHT = 64
@@ -81,43 +79,53 @@ class Location:
         """Return whether a request that was refused at this URL is worth repeating."""
         return False
 
-    def _request(self, action: Callable[[Any, str], T]) -> T:
-        """Call `action` with the store and key until it works, fails for good or runs out of retries."""
-        patience = Patience.from_environment()
-        waits, throttled = patience.waits(), 0
-        while True:
-            address = self._url()
-            url = urlsplit(address)
-            origin = urlunsplit((url.scheme, url.netloc, "", url.query, ""))
-            key = unquote(url.path) if url.scheme.startswith("http") else url.path
-            kind = OSError
-            try:
-                store = transport.client(
-                    origin, self.public, patience.timeout, os.environ.get("AWS_ENDPOINT_URL")
-                )
-                return action(store, key.lstrip("/"))
-            except FileNotFoundError:
-                raise FileNotFoundError(f"{self} does not exist") from None
-            except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
-                kind, reason, passing = PermissionError, "access was refused", self._renew(address)
-            except (exceptions.BaseError, ValueError) as error:
-                reason, passing = transport.explain(error)
-            wait = next(waits, None) if passing else None
-            if wait is None:
-                raise kind(f"{self}: {redact(reason)}")
-            # Asking costs a request, and a lone busy answer usually passes at once.
-            busy = "answered 429" in reason or "answered 503" in reason
-            if (throttled := throttled + busy) > 1 and busy and address.startswith("http"):
-                wait = max(wait, transport.retry_after(address))
-            time.sleep(wait)
+    def _retrying(self, send: Callable[[str, float], T]) -> T:
+        """Call `send` with the URL and the timeout until it works, fails for good or runs out of retries."""
+        policy, throttled = RetryPolicy.from_environment(), itertools.count()
 
-    def read(self, most: float = math.inf) -> bytes:
-        """Return the whole file. One of over `most` bytes is not fetched, and raises `TooLarge`."""
+        def attempt() -> T:
+            address = self._url()
+            try:
+                return send(address, policy.timeout)
+            except RequestFailed as failure:
+                if failure.status in (401, 403):
+                    failure.temporary = self._renew(address)
+                # Asking for the wait costs a request, and a lone busy answer usually passes at once.
+                elif failure.status in (429, 503) and next(throttled) and address.startswith("http"):
+                    failure.retry_after = failure.retry_after or transport.retry_after(address)
+                raise
+
+        try:
+            return policy.run(attempt)
+        except RequestFailed as failure:
+            if failure.status == 404:
+                raise FileNotFoundError(f"{self} does not exist") from None
+            if failure.status in (401, 403):
+                raise PermissionError(f"{self}: access was refused") from None
+            raise OSError(f"{self}: {redact(str(failure))}") from None
+
+    def _request(self, action: Callable[[Any, str], T]) -> T:
+        """Call `action` with obstore's store and key, under the retry policy."""
+        return self._retrying(lambda url, timeout: transport.request(url, self.public, timeout, action))
+
+    def read(self) -> bytes:
+        """Return the whole file."""
+        if not self.is_local:
+            return self._request(transport.get)
+        with disk.reading(self.address) as file:
+            return file.read()
+
+    def download(self, most: float = math.inf) -> bytes:
+        """Return a file that a service may compute as it is asked for; raise `TooLarge` past `most` bytes."""
+        if self.address.startswith(("http://", "https://")):
+            from embercube.zarr_store.web import get_once
+
+            return self._retrying(lambda url, _: get_once(url, most))
         if not self.is_local:
             return self._request(lambda store, key: transport.get(store, key, most))
         with disk.reading(self.address) as file:
             if os.fstat(file.fileno()).st_size > most:
-                raise transport.TooLarge
+                raise TooLarge
             return file.read()
 
     def read_head(self, length: int) -> tuple[memoryview, int]:

@@ -1,94 +1,26 @@
-"""The requests behind a `Location`: clients, waits, and ways around what plain web servers lack."""
+"""The requests behind a `Location`: obstore's clients, and ways around what plain web servers lack."""
 
-import logging
 import math
 import os
-import random
 import re
-import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
-from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from typing import Any, TypeVar
+from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from obstore import exceptions
 from obstore.store import HTTPStore, from_url
 
-PASSING_STATUSES = (408, 429, *range(500, 600))
-"""HTTP answers after which a request is tried again."""
-LONGEST_WAIT_S = 300
-"""The most of a `Retry-After` that is honoured."""
+from embercube.zarr_store.retries import RequestFailed, TooLarge
+
+T = TypeVar("T")
 LARGEST_WITHOUT_RANGES = 256 << 20
 """A server that ignores byte ranges resends a file for every range, which is bearable up to this size."""
 NO_RANGES = re.compile("non-partial response|RangeNotSupported|NotPartial")
 NO_SUFFIXES = re.compile("status code: (400|416|501)|support suffix range")
 NO_HEAD = re.compile("MissingContentLength|status code: (405|501)")
-REQUEST_LOGGERS = (
-    *("urllib3.connection", "urllib3.connectionpool", "urllib3.poolmanager", "urllib3.response"),
-    *("urllib3.util.retry", "pystac.stac_io", "pystac_client.stac_api_io"),
-)
-
-
-def _without_tokens(record: logging.LogRecord) -> bool:
-    """Cut passwords, query strings and headers from a library's record of a request."""
-    record.msg, record.args = re.sub(r"(?<=://)[^/\s?]*@|\?\S+| Headers: .*", "", record.getMessage()), ()
-    record.exc_info = None
-    return True
-
-
-class TooLarge(OSError):
-    """A file holds more than its reader will take."""
-
-
-class Patience(NamedTuple):
-    """How long requests wait, from `EMBERCUBE_TIMEOUT`, `EMBERCUBE_RETRIES` and `EMBERCUBE_RETRY_WAIT`."""
-
-    timeout: float = 30
-    """Seconds without a byte after which a request counts as stalled."""
-    retries: float = 8
-    retry_wait: float = 0.5
-    """Seconds before the first retry. Later waits double, up to 32 times this."""
-
-    @classmethod
-    def from_environment(cls) -> "Patience":
-        values = []
-        for field, default in cls._field_defaults.items():
-            name = f"EMBERCUBE_{field.upper()}"
-            try:
-                values.append(float(os.environ.get(name) or default))
-            except ValueError:
-                values.append(math.nan)
-            if not 0 <= values[-1] < 1e6:
-                raise ValueError(f"{name} must be a number such as {default}, not {os.environ[name]!r}.")
-        return cls(*values)
-
-    def when_busy(self) -> Any:
-        """Return the urllib3 policy that repeats a busy answer, POST included, and honours Retry-After.
-
-        A broken connection is left to the caller, who starts over after each of `waits`. From now on
-        the logs of urllib3 and pystac-client hold no tokens.
-        """
-        from urllib3 import Retry
-
-        for name in REQUEST_LOGGERS:
-            logging.getLogger(name).addFilter(_without_tokens)
-        return Retry(
-            total=int(self.retries),
-            connect=0,
-            read=0,
-            backoff_factor=self.retry_wait,
-            backoff_max=32 * self.retry_wait,
-            status_forcelist=PASSING_STATUSES,
-            allowed_methods=None,
-            raise_on_status=False,
-        )
-
-    def waits(self) -> Iterator[float]:
-        """Yield the pause before each retry, jittered so that threads do not return together."""
-        for retry in range(int(self.retries)):
-            yield self.retry_wait * 2 ** min(retry, 5) * random.uniform(1, 1.5)
 
 
 @lru_cache(maxsize=64)
@@ -113,32 +45,35 @@ def client(origin: str, public: bool, timeout: float, endpoint: str | None) -> A
     return from_url(origin, **options)
 
 
-def _open(address: str, **headers: str) -> Any:
-    """Send one GET without obstore."""
-    import urllib.request
-
-    request = urllib.request.Request(address, headers={"User-Agent": "embercube", **headers})
-    return urllib.request.urlopen(request, timeout=Patience.from_environment().timeout)
+def request(address: str, public: bool, timeout: float, action: Callable[[Any, str], T]) -> T:
+    """Call `action` once with the store and key of a URL. Failures are `RequestFailed`."""
+    url = urlsplit(address)
+    origin = urlunsplit((url.scheme, url.netloc, "", url.query, ""))
+    key = unquote(url.path) if url.scheme.startswith("http") else url.path
+    try:
+        return action(client(origin, public, timeout, os.environ.get("AWS_ENDPOINT_URL")), key.lstrip("/"))
+    except FileNotFoundError:
+        failure = RequestFailed.answered(404)
+    except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
+        failure = RequestFailed.answered(403)
+    except (exceptions.BaseError, ValueError) as error:
+        failure = _explain(str(error))
+    raise failure
 
 
 def retry_after(address: str) -> float:
     """Ask a throttling server how many seconds to wait, since obstore's errors carry no headers."""
-    import http.client
-    from email.utils import parsedate_to_datetime
-    from urllib.error import HTTPError
+    from embercube.zarr_store.web import get_once
 
-    with suppress(OSError, ValueError, http.client.HTTPException):
-        try:
-            _open(address, Range="bytes=0-0").close()
-        except HTTPError as refusal:
-            with refusal:
-                asked = refusal.headers.get("Retry-After", "0").strip()
-            wait = int(asked) if asked.isdigit() else parsedate_to_datetime(asked).timestamp() - time.time()
-            return min(wait, LONGEST_WAIT_S)
+    try:
+        with suppress(TooLarge):
+            get_once(address, 1, headers={"Range": "bytes=0-0"})
+    except RequestFailed as failure:
+        return failure.retry_after
     return 0
 
 
-def get(store: Any, key: str, most: float) -> bytes:
+def get(store: Any, key: str, most: float = math.inf) -> bytes:
     """Return a whole file, also from a web service that states no length, which obstore refuses."""
     try:
         answer = store.get(key)
@@ -148,19 +83,9 @@ def get(store: Any, key: str, most: float) -> bytes:
     except exceptions.BaseError as error:
         if "MissingContentLength" not in str(error):
             raise
-    import http.client
+    from embercube.zarr_store.web import get_once
 
-    origin = urlsplit(store.url)
-    try:
-        with _open(origin._replace(path=quote(f"/{key}")).geturl()) as answer:
-            body = bytearray()
-            while len(body) <= most and (piece := answer.read(1 << 20)):
-                body += piece
-    except (OSError, http.client.HTTPException):
-        raise ValueError("HTTP error") from None
-    if len(body) > most:
-        raise TooLarge
-    return bytes(body)
+    return get_once(urlsplit(store.url)._replace(path=quote(f"/{key}")).geturl(), most)
 
 
 def get_range(store: Any, key: str, start: int, end: int) -> tuple[memoryview, int]:
@@ -225,17 +150,13 @@ def get_tail(store: Any, key: str, length: int) -> memoryview:
     return get_range(store, key, max(size - length, 0), size)[0] if size else memoryview(b"")
 
 
-def explain(error: Exception) -> tuple[str, bool]:
-    """Return why a request failed, without the server's own words, and whether it may work next time."""
-    text = str(error)
-    if status := re.search(r"status code: (\d{3})([\w ]*)", text):
-        return f"the server answered {status[1]}{status[2]}", int(status[1]) in PASSING_STATUSES
+def _explain(text: str) -> RequestFailed:
+    if status := re.search(r"status code: (\d{3})", text):
+        return RequestFailed.answered(int(status[1]))
     if NO_RANGES.search(text):
-        return "the server does not serve byte ranges", False
+        return RequestFailed("the server does not serve byte ranges")
     if "incorrectly configured region" in text:
-        return "the bucket is in another region; set AWS_REGION", False
-    if re.search("TimedOut|timed out|Timeout", text):
-        return "the server stopped answering", True
-    if "HTTP error" in text or "HttpError" in text:
-        return "the connection failed", True
-    return text.partition("\n")[0], False
+        return RequestFailed("the bucket is in another region; set AWS_REGION")
+    if re.search("HTTP error|HttpError|TimedOut|timed out|Timeout", text):
+        return RequestFailed.unanswered(text)
+    return RequestFailed(text.partition("\n")[0])

@@ -4,7 +4,6 @@ import json
 import logging
 import re
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -13,8 +12,6 @@ from urllib.parse import urlsplit
 
 import geopandas as gpd
 import pandas as pd
-import requests
-from requests.adapters import HTTPAdapter
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.fires.cems_copies import Activation, Copies
@@ -23,7 +20,8 @@ from embercube.cube.fires.rows import BURN_LAYER, layer_rows
 from embercube.cube.fires.schemas import as_text
 from embercube.cube.io.vectors import VectorLayer, download, has_polygons
 from embercube.zarr_store.location import Location
-from embercube.zarr_store.transport import Patience
+from embercube.zarr_store.retries import RequestFailed, RetryPolicy
+from embercube.zarr_store.web import Session
 
 log = logging.getLogger("embercube")
 ROOT = "https://rapidmapping.emergency.copernicus.eu/backend"
@@ -41,34 +39,23 @@ class NoAnswer(SourceError):
     """The service's API cannot be reached, or is out of order."""
 
 
-def _request(code: str, api: Location, patience: Patience) -> bytes:
-    with requests.Session() as session:
-        session.mount(api.address, HTTPAdapter(max_retries=patience.when_busy()))
-        for wait in [*patience.waits(), None]:
-            try:
-                reply = session.get((api / "").address, params={"code": code}, timeout=patience.timeout)
-                break
-            except requests.RequestException as error:
-                if wait is None:
-                    raise NoAnswer(
-                        f"{code}: Copernicus EMS did not answer at {api} ({type(error).__name__}). "
-                        "Check the connection, or try again later."
-                    ) from None
-                time.sleep(wait)
-    if reply.status_code in (401, 403):
-        raise InputError(
-            f"{code} is not open in the Copernicus EMS API, which starts at {FIRST_CODE} (March 2023) and "
-            f"withholds restricted activations. {BY_HAND}"
-        )
-    if not reply.ok:
-        raise NoAnswer(f"{code}: {api} did not answer (status {reply.status_code}). Try again later.")
-    return reply.content
+def _request(code: str, api: Location, policy: RetryPolicy) -> bytes:
+    try:
+        with Session(policy) as session:
+            return session.fetch((api / "").address, params={"code": code})
+    except RequestFailed as failure:
+        if failure.status in (401, 403):
+            raise InputError(
+                f"{code} is not open in the Copernicus EMS API, which starts at {FIRST_CODE} (March 2023) "
+                f"and withholds restricted activations. {BY_HAND}"
+            ) from None
+        raise NoAnswer(f"{code}: Copernicus EMS did not answer at {api}: {failure}.") from None
 
 
-def _details(code: str, root: Location, patience: Patience) -> Json:
+def _details(code: str, root: Location, policy: RetryPolicy) -> Json:
     api = root / DETAIL
     try:
-        body = (api / f"{code}.json").read() if root.is_local else _request(code, api, patience)
+        body = (api / f"{code}.json").read() if root.is_local else _request(code, api, policy)
     except FileNotFoundError as error:
         raise InputError(f"{code}: {error}. Check root.") from None
     try:
@@ -151,9 +138,9 @@ def _burned_area(root: Location, addresses: list[str]) -> tuple[str, str, gpd.Ge
     return None
 
 
-def _look_up(code: str, root: Location, patience: Patience) -> tuple[Activation, Frames]:
+def _look_up(code: str, root: Location, policy: RetryPolicy) -> tuple[Activation, Frames]:
     try:
-        details = _details(code, root, patience)
+        details = _details(code, root, policy)
         areas = [_layer_addresses(aoi) for aoi in details.get("aois") or []]
         began = str(pd.Timestamp(details["eventTime"]).date()) if details.get("eventTime") else None
         with ThreadPoolExecutor(4) as pool:
@@ -170,15 +157,15 @@ def _look_up(code: str, root: Location, patience: Patience) -> tuple[Activation,
 
 def _latest(code: str, root: Location, copies: Copies | None) -> tuple[Activation, Frames]:
     """Ask the service. If it does not answer, fall back on a stored copy and say so."""
-    patience = Patience.from_environment()
+    policy = RetryPolicy.from_environment()
     if copies is None or root.is_local:
-        return _look_up(code, root, patience)
+        return _look_up(code, root, policy)
     stored = copies.stored(code, root)
     if stored and root in copies.unreachable:
         return _from_copy(code, *stored)
     try:
-        brief = patience._replace(retries=min(patience.retries, RETRIES_WITH_COPY))
-        activation, frames = _look_up(code, root, brief if stored else patience)
+        brief = policy._replace(retries=min(policy.retries, RETRIES_WITH_COPY))
+        activation, frames = _look_up(code, root, brief if stored else policy)
     except NoAnswer:
         if not stored:
             raise

@@ -1,10 +1,10 @@
 """Tiled GeoTIFFs, read by byte range."""
 
 import copy
-import logging
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any, cast
 
 import imagecodecs
@@ -14,6 +14,7 @@ from affine import Affine
 
 from embercube.cube.io.file_bytes import AsFile, CorruptFile, FileBytes, parsing
 from embercube.cube.io.image import Block, Buffer, Image
+from embercube.zarr_store.logs import filtered_logs
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PLAIN_CODECS = {1, 5, 8, 32946, 50000}  # none, LZW, Deflate under both codes, Zstandard
@@ -25,11 +26,16 @@ INFLATERS: dict[int, Callable[..., Any]] = {
 NATIVE = "<" if sys.byteorder == "little" else ">"
 USER_DEFINED = 32767
 
-logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Damage is reported as CorruptFile.
 
-
-def _parse(content: FileBytes) -> tifffile.TiffFile:
-    return tifffile.TiffFile(cast(IO[bytes], AsFile(content)))
+@contextmanager
+def _parse(content: FileBytes) -> Iterator[tifffile.TiffFile]:
+    """Yield the parser. Damage is raised as `CorruptFile`, and not logged as well."""
+    with (
+        parsing(content.location, content.failures),
+        filtered_logs(["tifffile"], lambda record: False),
+        tifffile.TiffFile(cast(IO[bytes], AsFile(content))) as tiff,
+    ):
+        yield tiff
 
 
 class TiledTiff(Image):
@@ -91,7 +97,7 @@ class TiledTiff(Image):
         content = self._content
         content.failures.clear()
         # A parser of its own, since tifffile reads further directories lazily and not safely for threads.
-        with parsing(content.location, content.failures), _parse(content) as tiff:
+        with _parse(content) as tiff:
             pages: list[Any] = list(tiff.pages)
             overviews = [page for page in pages if page.subfiletype == 1 and page.is_tiled]
             if not overviews:
@@ -125,7 +131,7 @@ def open_tiled(content: FileBytes) -> TiledTiff | None:
     """Read the header, unless the file is of a kind that needs GDAL."""
     if content.get(0, min(4, content.size)) not in TIFF_MAGIC:
         return None
-    with parsing(content.location, content.failures), _parse(content) as tiff:
+    with _parse(content) as tiff:
         page = tiff.pages.first
         place = _georeference(page)
         if place and page.is_tiled and page.compression in PLAIN_CODECS:

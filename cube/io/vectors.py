@@ -4,6 +4,7 @@ import json
 import mmap
 import re
 import tempfile
+import threading
 import warnings
 import zipfile
 import zlib
@@ -30,7 +31,7 @@ from embercube.cube.geometry import batches, repair
 from embercube.cube.grid import reproject
 from embercube.cube.polygons import lonlat_polygons, parse_boxes, require_on_globe
 from embercube.zarr_store.location import Location
-from embercube.zarr_store.transport import TooLarge
+from embercube.zarr_store.retries import TooLarge
 
 # In order of preference, where a package holds one layer in several formats.
 SUFFIXES = (".gpkg", ".gdb", ".parquet", ".geoparquet", ".shp", ".fgb", ".geojson", ".json", ".kml", ".kmz")
@@ -45,6 +46,19 @@ UNREADABLE = (
 GDAL_BYTES_PER_VERTEX = 180
 COUNTED = (".gpkg", ".gdb", ".shp", ".fgb")
 """Formats that state their number of rows. To count those of another is to read it."""
+_gdal_options = threading.Lock()
+
+
+@contextmanager
+def _gdal_option(name: str, value: int) -> Iterator[None]:
+    """Set an option, which pyogrio can do only for the whole process, and put it back."""
+    with _gdal_options:
+        before = pyogrio.get_gdal_config_option(name)
+        pyogrio.set_gdal_config_options({name: value})
+        try:
+            yield
+        finally:
+            pyogrio.set_gdal_config_options({name: before})
 
 
 @dataclass(frozen=True)
@@ -96,9 +110,9 @@ class VectorLayer:
             return self._ogr(self.inner)
         # By default GDAL stops at 1.2 million vertices a feature, which a scar traced from pixels can have.
         megabytes = limits.FEATURE_VERTICES.most * GDAL_BYTES_PER_VERTEX >> 20
-        pyogrio.set_gdal_config_options({"OGR_GEOJSON_MAX_OBJ_SIZE": megabytes})
-        # GDAL would read 18/07/23 as a day in 2018.
-        return self._ogr(self.inner, DATE_AS_STRING="YES", max_features=most)
+        with _gdal_option("OGR_GEOJSON_MAX_OBJ_SIZE", megabytes):
+            # GDAL would read 18/07/23 as a day in 2018.
+            return self._ogr(self.inner, DATE_AS_STRING="YES", max_features=most)
 
     def _ogr(self, layer: str | int | None, **options: Any) -> gpd.GeoDataFrame:
         frame = pyogrio.read_dataframe(
@@ -213,7 +227,7 @@ def _unzip(file: Path, folder: Path, label: str) -> Path:
 def download(location: Location) -> bytes:
     """Return a vector file's bytes, unless it is past the size limit."""
     try:
-        return location.read(limits.VECTOR_BYTES.most)
+        return location.download(limits.VECTOR_BYTES.most)
     except TooLarge:
         raise limits.VECTOR_BYTES.refusal(location) from None
     except FileNotFoundError as error:

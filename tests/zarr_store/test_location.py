@@ -9,7 +9,7 @@ from embercube.cube.sources import alphaearth, terrain, tessera, worldcover
 from embercube.cube.sources.sentinel2.signing import STORAGE_HOST
 from embercube.zarr_store import transport
 from embercube.zarr_store.location import Location, redact
-from embercube.zarr_store.transport import Patience, TooLarge
+from embercube.zarr_store.retries import RetryPolicy, TooLarge
 from tests.support.servers.files import FileServer, Handler
 from tests.support.servers.s3 import S3Server
 
@@ -107,8 +107,11 @@ def test_a_reply_that_states_no_length_is_read_whole(server):
     server.RequestHandlerClass = Streaming
     server.fail("short", times=2)
     assert Location.of(f"{server.file.address}?service=WFS").read() == b"abcde"
+    server.reset()
+    assert Location.of(f"{server.file.address}?service=WFS").download() == b"abcde"
+    assert server.requests.total() == 1
     with pytest.raises(TooLarge):
-        Location.of(f"{server.file.address}?service=WFS").read(4)
+        Location.of(f"{server.file.address}?service=WFS").download(4)
 
 
 @pytest.mark.parametrize("status", [200, 403, 405, 501])
@@ -129,9 +132,9 @@ def test_a_version_is_found_where_head_is_refused_or_states_no_length(server, st
 
 
 def test_a_file_past_the_readers_limit_is_refused(server):
-    assert server.file.read(len(CONTENT)) == CONTENT
+    assert server.file.download(len(CONTENT)) == CONTENT
     with pytest.raises(TooLarge):
-        server.file.read(len(CONTENT) - 1)
+        server.file.download(len(CONTENT) - 1)
 
 
 def test_a_tail_is_read_where_suffix_ranges_are_refused(server):
@@ -193,7 +196,7 @@ def test_redaction_keeps_the_rest_of_a_text():
 def test_a_bad_wait_names_its_variable(monkeypatch):
     monkeypatch.setenv("EMBERCUBE_TIMEOUT", "soon")
     with pytest.raises(ValueError, match="EMBERCUBE_TIMEOUT"):
-        Patience.from_environment()
+        RetryPolicy.from_environment()
 
 
 def test_public_buckets_need_no_credentials_and_private_ones_take_them(tmp_path, monkeypatch):

@@ -1,42 +1,26 @@
 """Scenes from a STAC API or from an ItemCollection file."""
 
-import json
 import threading
-import time
-import warnings
 from collections.abc import Iterable, Mapping
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin
 
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from embercube.cube.errors import InputError, SourceError
+from embercube.cube.errors import InputError
 from embercube.cube.sources.sentinel2.scenes import Scene, parse
+from embercube.cube.sources.stac_search import SERVICES, is_file, read_items, search_api
 from embercube.zarr_store.location import Location, redact
-from embercube.zarr_store.transport import Patience
 
-SERVICES = {
-    "planetary-computer": "https://planetarycomputer.microsoft.com/api/stac/v1",
-    "earth-search": "https://earth-search.aws.element84.com/v1",
-}
 COLLECTIONS = {"earth-search": ("sentinel-2-c1-l2a", "sentinel-2-l2a")}
 """Collection 1 lacks most of 2022. Where both hold a scene, the newer processing is used."""
 EARTH_SEARCH_ARCHIVE = ("s3://sentinel-s2-l2a/", "https://sentinel-s2-l2a.s3.eu-central-1.amazonaws.com/")
-PAGE = 100
-SMALL_PAGE = 20
-"""Earth Search answers 500 or 502 to a page that is too large for it, as with intricate footprints."""
 
 Listed = tuple[Scene, BaseGeometry]
 _parsing = threading.Lock()
-
-
-def is_file(catalog: str) -> bool:
-    if catalog in SERVICES:
-        return False
-    return not catalog.startswith(("http://", "https://")) or urlsplit(catalog).path.lower().endswith("json")
 
 
 def _resolve(href: str, item: Mapping[str, Any], catalog: str) -> str:
@@ -78,14 +62,7 @@ def _parse_all(items: Iterable[Any], catalog: str) -> list[Listed]:
 def _parse_file(
     location: Location, version: str, collections: tuple[str, ...]
 ) -> tuple[list[Listed], shapely.STRtree]:
-    try:
-        content = json.loads(location.read())
-    except ValueError as error:
-        raise InputError(f"catalog: {location} is not JSON ({error}). Give a STAC ItemCollection.") from None
-    if isinstance(content, dict):
-        content = [content] if content.get("type") == "Feature" else content.get("features")
-    if not isinstance(content, list):
-        raise InputError(f"catalog: {location} has no list of `features`. Give a STAC ItemCollection.")
+    content = read_items(location)
     if collections:
         content = [
             item for item in content if not isinstance(item, dict) or item.get("collection") in collections
@@ -95,43 +72,6 @@ def _parse_file(
         among = f" in collection {', '.join(collections)}" if collections else ""
         raise InputError(f"catalog: {location} holds no Sentinel-2 L2A item{among}. Each needs an SCL asset.")
     return listed, shapely.STRtree([footprint for _, footprint in listed])
-
-
-def _ask(catalog: str, **query: Any) -> list[dict[str, Any]]:
-    """Return every page of a search."""
-    from pystac import STACError, STACTypeError
-    from pystac_client import Client
-    from pystac_client.exceptions import APIError
-    from pystac_client.stac_api_io import StacApiIO
-    from pystac_client.warnings import DoesNotConformTo
-
-    url, patience = SERVICES.get(catalog, catalog), Patience.from_environment()
-    warnings.filterwarnings("ignore", module="pystac_client")
-    waits, page = patience.waits(), PAGE
-    while True:
-        connection = StacApiIO(max_retries=patience.when_busy(), timeout=patience.timeout)
-        try:
-            client = Client.open(url, stac_io=connection, timeout=patience.timeout)
-            return list(client.search(limit=page, **query).items_as_dicts())
-        except APIError as error:
-            status = getattr(error, "status_code", None)
-        except (ValueError, KeyError, STACError, STACTypeError, DoesNotConformTo):
-            status = 404
-        finally:
-            connection.session.close()
-        if status == 404:
-            raise InputError(
-                f"catalog: {redact(url)} is not a STAC API that can be searched. Give the API's root, "
-                "or an ItemCollection whose name ends in .json."
-            )
-        if status in (500, 502) and page == PAGE:
-            page = SMALL_PAGE
-            continue
-        wait = None if status else next(waits, None)
-        if wait is None:
-            reason = f"answered {status}" if status else "could not be reached"
-            raise SourceError(f"The Sentinel-2 catalogue {redact(url)} {reason}. Try again later.")
-        time.sleep(wait)
 
 
 def search(
@@ -153,7 +93,7 @@ def search(
             everything, tree = _parse_file(location, version, collections)
         listed = [everything[index] for index in sorted(tree.query(area))]
     else:
-        items = _ask(
+        items = search_api(
             catalog,
             collections=list(collections or COLLECTIONS.get(catalog, ("sentinel-2-l2a",))),
             bbox=area.bounds,

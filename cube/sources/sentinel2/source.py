@@ -15,10 +15,11 @@ from embercube.cube.grid import Window
 from embercube.cube.io.spill import SpillBuffer
 from embercube.cube.sources.base import Found, Input, Request, Source, Tile, beside_study
 from embercube.cube.sources.sentinel2.bands import BANDS, INDICES, RED, SCL, CompositeBands, band_named
-from embercube.cube.sources.sentinel2.catalog import SERVICES, Listed, is_file, search
+from embercube.cube.sources.sentinel2.catalog import Listed, search
 from embercube.cube.sources.sentinel2.coverage import Coverage, outlines
 from embercube.cube.sources.sentinel2.scenes import FOOTPRINT_ERROR, Scene, overpasses
-from embercube.cube.sources.sentinel2.signing import Signed, issuer_for
+from embercube.cube.sources.sentinel2.signing import Signed, needs_token
+from embercube.cube.sources.stac_search import SERVICES, is_file
 from embercube.zarr_store.location import Location, redact
 
 FIRST_YEAR = 2015
@@ -117,14 +118,14 @@ class Sentinel2(Source):
     def _search(self, area: BaseGeometry, year: int) -> list[Listed]:
         return search(self.catalog, self.collection, self.anonymous, area, year)
 
-    def _issuer(self, address: str) -> str | None:
-        return issuer_for(address, self.token_url, always=self.catalog == "planetary-computer")
+    def _needs_token(self, address: str) -> bool:
+        return needs_token(address, always=bool(self.token_url) or self.catalog == "planetary-computer")
 
     def _recorded(self, address: str) -> str:
         """Return an address as a cube may hold it: without any token."""
         if "://" not in address or (bare := redact(address)) == address:
             return address
-        return bare if self._issuer(address) else bare + WITHHELD
+        return bare if self._needs_token(address) else bare + WITHHELD
 
     def _input(self, scene: Scene) -> Input:
         bands = {SCL, RED, *self.features.bands}
@@ -211,8 +212,8 @@ class Sentinel2(Source):
             scenes = [scene for scene in scenes if scene.id in present]
 
         def locate(address: str) -> Location:
-            if issuer := self._issuer(address):
-                return Signed(address, self.anonymous, issuer)
+            if self._needs_token(address):
+                return Signed(address, self.anonymous, self.token_url)
             return Location(withheld.get(address, address), self.anonymous)
 
         with closing(SpillBuffer(WAITING_BYTES)) as shelf:

@@ -9,13 +9,14 @@ import embercube as ec
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.sources.base import Request
 from embercube.cube.sources.raster import Raster
-from embercube.cube.sources.sentinel2.signing import issuer_for
+from embercube.cube.sources.sentinel2.signing import Signed
 from embercube.demo.sentinel2_files import write_items, write_scene
 from embercube.demo.tessera_files import write_tessera
+from embercube.zarr_store.location import Location
 from tests.cube.sources.test_tessera import paint
 from tests.support.raster_study import FIRES, GROUND, STUDY, write_study
 from tests.support.sentinel2_scenes import day, flat
-from tests.support.servers.files import FileServer
+from tests.support.servers.files import TOKEN_PATH, FileServer, Handler
 
 REMOTE = """
 [descriptors.tessera]
@@ -71,6 +72,18 @@ def test_gdals_words_on_a_damaged_raster_hold_no_token(tmp_path, caplog, query, 
     assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + caplog.text
 
 
-def test_a_token_services_own_key_stays_in_the_query():
-    issuer = issuer_for("http://127.0.0.1/l2a/B04.tif", "http://127.0.0.1/token?key=1", always=False)
-    assert issuer == "http://127.0.0.1/token/127/l2a?key=1"
+def test_a_token_services_own_key_is_sent_and_never_logged(tmp_path, caplog):
+    class Keyed(Handler):
+        def do_GET(self):
+            asked.append(self.path)
+            super().do_GET()
+
+    asked = []
+    Location.of(tmp_path / "l2a/B04.tif").write(b"pixels")
+    with FileServer(tmp_path, token_seconds=3600) as server, caplog.at_level(logging.DEBUG):
+        server.RequestHandlerClass = Keyed
+        assert (
+            Signed(f"{server.url}/l2a/B04.tif", True, f"{server.token_url}?key=hunter2").read() == b"pixels"
+        )
+    assert asked[0] == f"{TOKEN_PATH}/127/l2a?key=hunter2"
+    assert TOKEN_PATH in caplog.text and "hunter2" not in caplog.text

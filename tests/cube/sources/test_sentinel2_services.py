@@ -11,8 +11,9 @@ import pytest
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.io.cog import open_image
+from embercube.cube.sources import stac_search
 from embercube.cube.sources.base import Request
-from embercube.cube.sources.sentinel2 import catalog, scenes, signing
+from embercube.cube.sources.sentinel2 import scenes, signing
 from embercube.cube.sources.sentinel2.source import Sentinel2
 from embercube.demo.sentinel2_files import write_items, write_scene
 from embercube.zarr_store.location import Location
@@ -54,7 +55,7 @@ def calm(service, monkeypatch):
 
 @pytest.fixture
 def planetary_computer(service, monkeypatch):
-    monkeypatch.setitem(catalog.SERVICES, "planetary-computer", service.api.url)
+    monkeypatch.setitem(stac_search.SERVICES, "planetary-computer", service.api.url)
     monkeypatch.setenv("PC_SDK_SAS_URL", service.files.token_url)
     service.files.token_seconds = 3600
     return Sentinel2().catalog
@@ -65,7 +66,7 @@ def tokens_issued(service):
 
 
 def test_every_page_is_read_and_no_pixel_before_the_build(service, monkeypatch):
-    monkeypatch.setattr(catalog, "PAGE", 2)
+    monkeypatch.setattr(stac_search, "PAGE", 2)
     found = Sentinel2(catalog=service.api.url).find(Request(INNER.tiles(), 2023))
     assert len(found.inputs) == sum(found.facts["scenes_per_month"]) == COUNT
     assert service.api.requests["/search"] >= 3 and not service.files.requests
@@ -75,22 +76,26 @@ def test_every_page_is_read_and_no_pixel_before_the_build(service, monkeypatch):
 
 @pytest.mark.parametrize("fault", ["429", "504", "down", "stall"])
 def test_a_busy_catalogue_is_asked_again(service, monkeypatch, fault):
-    monkeypatch.setattr(catalog, "PAGE", 4)
-    monkeypatch.setenv("EMBERCUBE_TIMEOUT", "1")
+    monkeypatch.setattr(stac_search, "PAGE", 4)
+    monkeypatch.setenv("EMBERCUBE_TIMEOUT", "0.5")
+    request = Request(INNER.tiles(), 2023)
+    Sentinel2(catalog=service.api.url).find(request)
+    pages = service.api.requests.pop("/search")
     service.api.fail(fault, match="/search", after=1)
-    assert len(Sentinel2(catalog=service.api.url).find(Request(INNER.tiles(), 2023)).inputs) == COUNT
+    assert len(Sentinel2(catalog=service.api.url).find(request).inputs) == COUNT
+    assert service.api.requests["/search"] == pages + 1  # Only the failed page is asked for again.
 
 
-@pytest.mark.parametrize(("fault", "message"), [("503", "answered 503"), ("down", "could not be reached")])
+@pytest.mark.parametrize(("fault", "message"), [("503", "answered 503"), ("down", "connection failed")])
 def test_a_failed_page_never_shortens_the_year(service, monkeypatch, fault, message):
-    monkeypatch.setattr(catalog, "PAGE", 4)
+    monkeypatch.setattr(stac_search, "PAGE", 4)
     service.api.fail(fault, times=None, match="/search", after=1)
     with pytest.raises(SourceError, match=message):
         Built(service.api.url)
 
 
 def test_a_page_that_keeps_failing_is_asked_for_in_smaller_ones(service, monkeypatch):
-    monkeypatch.setattr(catalog, "SMALL_PAGE", 2)
+    monkeypatch.setattr(stac_search, "SMALL_PAGE", 2)
     service.api.fail("502", times=4, match="/search")
     assert len(Sentinel2(catalog=service.api.url).find(Request(INNER.tiles(), 2023)).inputs) == COUNT
     assert service.api.requests["/search"] >= 4 + COUNT // 2
@@ -125,7 +130,7 @@ def test_a_revoked_token_is_replaced_and_a_busy_signer_asked_again(service, plan
     service.files.tokens.clear()
     service.files.fail("503", times=2, match=TOKEN_PATH)
     Built(planetary_computer).matches(service.answer)
-    assert tokens_issued(service) == 5  # One request asks how long to wait.
+    assert tokens_issued(service) == 4
 
 
 @pytest.mark.parametrize("fault", ["429", "503", "403", "short", "down", "stall-body"])
@@ -150,7 +155,7 @@ def test_passing_faults_change_nothing(service, planetary_computer, monkeypatch,
 )
 def test_a_lasting_failure_raises_and_never_becomes_a_hole(service, planetary_computer, fault, match, after):
     service.files.fail(fault, times=None, match=match, after=after)
-    with pytest.raises(OSError, match=match) as caught:
+    with pytest.raises(OSError, match=match.replace(TOKEN_PATH, "token service")) as caught:
         Built(planetary_computer)
     assert "secret" not in "".join(traceback.format_exception(caught.value))
 
@@ -192,7 +197,7 @@ def test_earth_search_fills_collection_1s_gap_from_the_older_collection(tmp_path
         for month in months
     ]
     with FileServer(tmp_path) as files, stac_api(at(files.url, items), tmp_path) as api:
-        monkeypatch.setitem(catalog.SERVICES, "earth-search", api.url)
+        monkeypatch.setitem(stac_search.SERVICES, "earth-search", api.url)
         built = Built("earth-search", year=2022, bands=["B04"])
         with pytest.raises(InputError, match=r"season of 2022 is missing .* February"):
             Built("earth-search", year=2022, collection="sentinel-2-c1-l2a")

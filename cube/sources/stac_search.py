@@ -1,0 +1,61 @@
+"""STAC items of any collection, from an API or an ItemCollection file."""
+
+import json
+from typing import Any
+from urllib.parse import urlsplit
+
+from embercube.cube.errors import InputError, SourceError
+from embercube.zarr_store.location import Location, redact
+from embercube.zarr_store.retries import RequestFailed
+
+SERVICES = {
+    "planetary-computer": "https://planetarycomputer.microsoft.com/api/stac/v1",
+    "earth-search": "https://earth-search.aws.element84.com/v1",
+}
+PAGE = 100
+SMALL_PAGE = 20
+"""Earth Search answers 500 or 502 to a page that is too large for it, as with intricate footprints."""
+
+
+def is_file(catalog: str) -> bool:
+    if catalog in SERVICES:
+        return False
+    return not catalog.startswith(("http://", "https://")) or urlsplit(catalog).path.lower().endswith("json")
+
+
+def read_items(location: Location) -> list[Any]:
+    """Return the features of an ItemCollection file, or its one item."""
+    try:
+        content = json.loads(location.download())
+    except ValueError as error:
+        raise InputError(f"catalog: {location} is not JSON ({error}). Give a STAC ItemCollection.") from None
+    if isinstance(content, dict):
+        content = [content] if content.get("type") == "Feature" else content.get("features")
+    if not isinstance(content, list):
+        raise InputError(f"catalog: {location} has no list of `features`. Give a STAC ItemCollection.")
+    return content
+
+
+def search_api(catalog: str, **query: Any) -> list[dict[str, Any]]:
+    """Return the items on every page of a search. A page that fails is asked for again by itself."""
+    from embercube.cube.sources.stac_client import NoSearch, StacClient
+    from embercube.zarr_store.web import Session
+
+    url = SERVICES.get(catalog, catalog)
+    try:
+        with Session() as session:
+            client = StacClient(session, url)
+            try:
+                return client.items(limit=PAGE, **query)
+            except RequestFailed as failure:
+                if failure.status not in (500, 502):
+                    raise
+            return client.items(limit=SMALL_PAGE, **query)
+    except NoSearch:
+        raise InputError(
+            f"catalog: {redact(url)} is not a STAC API that can be searched. Give the API's root, "
+            "or an ItemCollection whose name ends in .json."
+        ) from None
+    except RequestFailed as failure:
+        advice = " Try again later." if failure.temporary else ""
+        raise SourceError(f"The catalogue {redact(url)} could not be searched: {failure}.{advice}") from None
