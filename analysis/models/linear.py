@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from embercube.analysis.models import passes
+from embercube.analysis.models.loss import row_slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,11 +108,7 @@ def project(x: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarra
     """Return `weights @ x.T + offset`, summed in float64 and rounded to float32 so that equal rows tie."""
     if x.shape[1:] != weights.shape[1:]:
         raise ValueError(f"The model has {weights.shape[1]} features, and the rows have shape {x.shape}.")
-    return passes.project(
-        as_floats(x), np.ascontiguousarray(weights, float), np.ascontiguousarray(offset, float)
-    )
-
-
-def as_floats(x: np.ndarray) -> np.ndarray:
-    """Return values in one of the two forms for which the passes are compiled."""
-    return np.require(x, np.float32 if x.dtype == np.float32 else float, ["C", "W", "E"])
+    scores = np.empty((len(weights), len(x)), np.float32)
+    for rows in row_slices(x):
+        scores[:, rows] = weights @ x[rows].astype(float).T + offset[:, None]
+    return scores

@@ -1,14 +1,9 @@
-"""Newton's method for one penalised logistic regression.
-
-A design here has a last column of ones, and each row is multiplied by +1/2 if burned and -1/2 if not. With
-`m = design @ beta`, a row's loss is `log(1 + exp(-2m))`, its slope `tanh(m) - 1` and its curvature
-`1 - tanh(m)**2`.
-"""
+"""Newton's method for one penalised logistic regression. See `loss` for what a design is."""
 
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from embercube.analysis.models.passes import curvature
+from embercube.analysis.models import loss
 
 MAX_STEPS = 200
 
@@ -32,7 +27,7 @@ def newton(
     for _ in range(MAX_STEPS):
         tanh = np.tanh(margin)
         gradient = (weight * (tanh - 1)) @ design + penalty * beta
-        hessian = curvature(design, tanh, weight)
+        hessian = loss.hessian(design, tanh, weight)
         diagonal = hessian.reshape(-1)[:: len(beta) + 1]
         diagonal += penalty + jitter * diagonal
         _, direction, failed = solve(hessian.T, -gradient, lower=True, overwrite_a=True)
@@ -42,14 +37,8 @@ def newton(
         if decrement <= tolerance:
             return beta + direction, True
         change = design @ direction
-        step = _line_search(
-            margin,
-            change,
-            weight,
-            float(penalty * beta @ direction),
-            float(penalty @ direction**2),
-            decrement,
-        )
+        linear, square = float(penalty * beta @ direction), float(penalty @ direction**2)
+        step = _line_search(margin, change, weight, linear, square, decrement)
         beta += step * direction
         margin += step * change
     return beta, False

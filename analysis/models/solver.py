@@ -1,21 +1,16 @@
 """The probe: L2 logistic regression on features standardised over each fit's own training rows."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
 import numpy as np
 
-from embercube.analysis.models.batch import Batch
-from embercube.analysis.models.linear import LinearFits, as_floats
+from embercube.analysis.models.batch import moments, solve_batch
+from embercube.analysis.models.linear import LinearFits
 from embercube.analysis.models.newton import newton
-from embercube.analysis.models.passes import signed_design
+from embercube.analysis.models.loss import signed_design
 
 # A fit has converged when its squared Newton decrement, about twice the loss left to gain, is below this
 # for every 50 rows of its rarer class.
 TOLERANCE = 1e-6
 _FITS_AT_ONCE = 128
-_spare: ContextVar[list[np.ndarray]] = ContextVar("spare")
 
 
 def fit_logistic(
@@ -46,7 +41,7 @@ def fit_logistic(
         Solve each fit alone in float64, to rounding error.
     """
     y = np.ascontiguousarray(y, dtype=bool)
-    x = as_floats(x)
+    x = np.require(x, np.float32 if x.dtype == np.float32 else float, ["C", "W", "E"])
     train = np.ones((1, len(y)), dtype=bool) if train is None else np.atleast_2d(train)
     if not len(x) == len(y) == train.shape[1]:
         raise ValueError(
@@ -62,7 +57,7 @@ def fit_logistic(
     fittable = (ones > 0) & (total > ones * (1 + 1e-12))
     fits.log_odds[fittable] = np.log(ones[fittable] / (total - ones)[fittable])
 
-    # A fit on few of the rows is too unlike the others to gain from their company.
+    # Fits on under 30 % of the rows are solved separately.
     rows = _row_sums(train if train.dtype == bool else train > 0)
     together = np.flatnonzero(fittable & (rows >= 0.3 * len(y)) & (rows > 4 * x.shape[1]))
     # A strong penalty shrinks the scores, and with them the error that their order can bear.
@@ -83,23 +78,6 @@ def fit_logistic(
     return fits
 
 
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Let successive fits build their designs in one array: new pages cost more than filling them."""
-    token = _spare.set([np.empty(0, np.float32)])
-    try:
-        yield
-    finally:
-        _spare.reset(token)
-
-
-def _room(rows: int, width: int) -> np.ndarray:
-    spare = _spare.get([np.empty(0, np.float32)])
-    if len(spare[0]) < rows * width:
-        spare[0] = np.empty(rows * width * 5 // 4, np.float32)
-    return spare[0][: rows * width].reshape(rows, width)
-
-
 def _row_sums(weight: np.ndarray) -> np.ndarray:
     if weight.dtype == bool:
         return np.array([np.count_nonzero(row) for row in weight], dtype=float)
@@ -118,16 +96,16 @@ def _fit_together(
     groups: np.ndarray | None,
 ) -> None:
     """Solve in one common scaling, where a fit's own standardisation is just a diagonal penalty."""
-    glimpse = x[:: max(1, len(x) // 512)].astype(float)
-    centre, unit = glimpse.mean(axis=0).astype(x.dtype), glimpse.std(axis=0)
-    for column in np.flatnonzero((glimpse == glimpse[0]).all(axis=0)):
-        centre[column], unit[column] = glimpse[0, column], x[:, column].std(dtype=float)
+    subset = x[:: max(1, len(x) // 512)].astype(float)
+    centre, unit = subset.mean(axis=0).astype(x.dtype), subset.std(axis=0)
+    for column in np.flatnonzero((subset == subset[0]).all(axis=0)):
+        centre[column], unit[column] = subset[0, column], x[:, column].std(dtype=float)
     unit[~(unit > 0)] = 1
-    design = signed_design(x, y, centre, unit, _room(len(x), x.shape[1] + 1))
+    design = np.empty((len(x), x.shape[1] + 1), np.float32)
+    signed_design(x, y, centre, (1 / unit).astype(np.float32), design)
 
     for part in np.array_split(which, -(-len(which) // _FITS_AT_ONCE)):
-        batch = Batch(design, loss_weight[part], groups)
-        mean, square = (batch if loss_weight is train else Batch(design, train[part], groups)).moments()
+        mean, square = moments(design, train[part])
         variance = square - mean**2
         # Float32 cannot resolve a feature that barely varies in this scaling, unless it does not vary at all.
         flat = ~(variance > 1e-3 * np.maximum(square, 1))
@@ -145,7 +123,7 @@ def _fit_together(
             continue
         solved, c = part[chosen], strengths[part[chosen]]
         penalty = np.hstack([variance[chosen] / c[:, None], np.zeros((len(c), 1))])
-        beta, converged = batch.solve(chosen, penalty, c, tolerance[solved])
+        beta, converged = solve_batch(design, loss_weight[solved], penalty, c, tolerance[solved], groups)
         weights = np.where(flat[chosen], 0, beta[:, :-1] / unit)
         offset = (beta[:, :-1] * mean[chosen] * flat[chosen]).sum(axis=1)
         fits.weights[solved], fits.converged[solved] = weights, converged
@@ -171,12 +149,10 @@ def _fit_alone(
     flat = scale == 0
     scale[flat] = 1
     penalty = np.append(np.full(len(scale), 1 / c), 0)
-    for dtype in (
-        (np.float32, np.float64) if c * loss_weight.sum() < 1e5 and tolerance > 1e-9 else (np.float64,)
-    ):
-        design = signed_design(
-            centred, y, np.zeros_like(scale), scale, np.empty((len(x), len(penalty)), dtype)
-        )
+    single_will_do = c * loss_weight.sum() < 1e5 and tolerance > 1e-9
+    for dtype in (np.float32, np.float64) if single_will_do else (np.float64,):
+        design = np.empty((len(x), len(penalty)), dtype)
+        signed_design(centred, y, np.zeros_like(scale), (1 / scale).astype(dtype), design)
         beta, converged = newton(design, loss_weight, penalty, tolerance)
         if converged:
             break

@@ -10,7 +10,6 @@ import pandas as pd
 from embercube.analysis import registry
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.learner import Fits
-from embercube.analysis.models.solver import reusing_memory
 from embercube.analysis.protocol.design import StudyDesign
 from embercube.analysis.protocol.sample import Features, FireData, Sample
 from embercube.analysis.protocol.settings import Settings
@@ -82,7 +81,6 @@ def fit_whole_fires(indices: Sequence[int], *, study: StudyDesign) -> dict[int, 
     return models
 
 
-@reusing_memory()
 def run_experiments(
     task: ExperimentTask, *, study: StudyDesign, pooled_files: Sequence[Location], keep: Location | None
 ) -> dict[str, Report]:

@@ -4,12 +4,8 @@ Pixels go in runs of 64, the bits of one mask word. A run's observations are sor
 compare-exchanges, which is the same for every pixel and so works on all 64 at once.
 """
 
-from typing import Any
-
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 RUN = 64
 FLOAT32, AT_10M, AT_20M = 0, 1, 2
@@ -20,19 +16,12 @@ f32, u64 = np.float32, np.uint64
 compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
-@intrinsic
-def _exchange(typing: Any, values: Any, low: Any, high: Any) -> Any:
-    """Order two runs pixel by pixel. Spelt out as vectors, since LLVM cannot tell that they are apart."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        run = ir.VectorType(ir.FloatType(), RUN)
-        places = [builder.bitcast(builder.gep(data, [at]), run.as_pointer()) for at in arguments[1:]]
-        a, b = (builder.load(place, align=4, typ=run) for place in places)
-        builder.store(builder.select(builder.fcmp_ordered("<", a, b), a, b), places[0], align=4)
-        builder.store(builder.select(builder.fcmp_ordered(">", a, b), a, b), places[1], align=4)
-
-    return numba.void(values, numba.int64, numba.int64), build
+@compiled
+def _exchange(values: np.ndarray, low: int, high: int, length: int) -> None:
+    """Order two stretches of values pixel by pixel."""
+    for k in range(length):
+        a, b = values[u64(low + k)], values[u64(high + k)]
+        values[u64(low + k)], values[u64(high + k)] = a if a < b else b, a if a > b else b
 
 
 @compiled
@@ -46,8 +35,8 @@ def _sort(values: np.ndarray, start: int, count: int) -> None:
         span, wanted, distance = top, 0, bit
         while True:
             for first in range(wanted, count - distance, 2 * bit):
-                for i in range(first, min(first + bit, count - distance)):
-                    _exchange(values, start + i * RUN, start + (i + distance) * RUN)  # type: ignore[call-arg]
+                low, runs = start + first * RUN, min(bit, count - distance - first)
+                _exchange(values, low, low + distance * RUN, runs * RUN)
             if span == bit:
                 break
             span, wanted, distance = span // 2, bit, span - bit

@@ -1,13 +1,18 @@
-"""The compiled passes against plain NumPy, at sizes on both sides of a vector, a block and a tile."""
+"""The sums over runs of rows, against the plain formulas."""
 
 import numpy as np
 import pytest
 
-from embercube.analysis.models import passes
+from embercube.analysis.models import batch, loss
 from embercube.analysis.models.linear import project
 
 EDGES = np.array([0, 1, 97, 200, 433])
 WIDTHS = [2, 7, 16, 17, 49, 129]
+
+
+@pytest.fixture(autouse=True)
+def short_runs(monkeypatch):
+    monkeypatch.setattr(loss, "CACHED_VALUES", 1)
 
 
 def weights(rng, fits):
@@ -22,30 +27,27 @@ def test_gradients_and_moments_are_the_weighted_sums(width, fits):
     rng = np.random.default_rng([width, fits])
     design, weight = rng.normal(size=(EDGES[-1], width)).astype(np.float32), weights(rng, fits)
     beta = rng.normal(size=(fits, width)).astype(np.float32)[np.arange(fits) // 3]
-    cover, packed, shares = passes.coverage(weight, EDGES)
-    np.testing.assert_allclose(shares, np.add.reduceat(weight, EDGES[:-1], 1) / np.diff(EDGES), rtol=1e-5)
-    found = passes.gradients(design, EDGES, cover, packed, beta)
+    found = loss.gradients(design, weight, beta)
     np.testing.assert_allclose(found, (weight * (np.tanh(beta @ design.T) - 1)) @ design, atol=3e-4)
-    terms = np.hstack([design * design[:, -1:], design**2])
-    np.testing.assert_allclose(passes.moments(design, EDGES, cover, packed), weight @ terms, atol=1e-3)
+    design[:, -1], weight[:, 0] = rng.choice([-0.5, 0.5], len(design)), 1
+    x, shares = design[:, :-1] / design[:, -1:], weight / weight.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(batch.moments(design, weight), [shares @ x, shares @ x**2], atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("width", WIDTHS)
-def test_curvature_is_the_upper_triangle_of_the_hessian(width, dtype):
+def test_the_hessian_is_the_weighted_product(width, dtype):
     rng = np.random.default_rng(width)
-    design, (tanh, weight) = rng.normal(size=(203, width)).astype(dtype), rng.random((2, 203), dtype)
-    expected = np.triu(design.T.astype(float) * weight * (1 - tanh**2) @ design)
-    np.testing.assert_allclose(
-        passes.curvature(design, tanh, weight), expected, atol=2000 * np.finfo(dtype).eps
-    )
+    design, (tanh, weight) = rng.normal(size=(303, width)).astype(dtype), rng.random((2, 303), dtype)
+    expected = design.T.astype(float) * weight * (1 - tanh**2) @ design
+    np.testing.assert_allclose(loss.hessian(design, tanh, weight), expected, atol=2000 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("fits", [1, 3, 4, 13])
 @pytest.mark.parametrize("width", WIDTHS)
 def test_scores_are_the_product_and_equal_rows_tie(width, fits):
     rng = np.random.default_rng([width, fits])
-    x = np.tile(rng.normal(1000, 1, size=(7, width)).astype(np.float32), (29, 1))
+    x = np.tile(rng.normal(1000, 1, size=(7, width)).astype(np.float32), (49, 1))
     coefficients = rng.normal(size=(fits, width))
     offset = -1000 * coefficients.sum(axis=1)
     scores = project(x, coefficients, offset)
