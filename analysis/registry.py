@@ -51,7 +51,7 @@ class Experiment:
     finish
         Takes its own tables and those of `needs`, and the `StudyDesign`. Returns more of its tables.
     figure
-        Takes the same tables and a Matplotlib `Axes`, and draws for the report.
+        Takes its tables, those of `needs`, and a Matplotlib `Axes`, and draws for the report.
     slow
         It works on `StudyDesign.detailed` fires and fits no pooled model, so it gets a task for each fire.
     independent
@@ -76,7 +76,12 @@ class Experiment:
 
 def names() -> list[str]:
     """Return the name of every experiment, the built-in ones first."""
-    return [*BUILT_IN, *sorted(entry_points(group=GROUP).names - set(BUILT_IN))]
+    return [*BUILT_IN, *plug_ins()]
+
+
+def plug_ins() -> list[str]:
+    """Return the names of the experiments that other packages register."""
+    return sorted(entry_points(group=GROUP).names - set(BUILT_IN))
 
 
 def load(name: str) -> Experiment:
@@ -150,10 +155,10 @@ def with_needs(asked: Sequence[str]) -> list[Experiment]:
     _require_distinct_tables(found.values())
     try:
         order = TopologicalSorter({name: found[name].needs for name in sorted(found)}).static_order()
-        plug_ins = [name for name in order if name not in BUILT_IN]
+        others = [name for name in order if name not in BUILT_IN]
     except CycleError as error:
         raise InputError(f"The experiments {' and '.join(error.args[1][1:])} need each other.") from None
-    return [found[name] for name in (*BUILT_IN, *plug_ins) if name in found]
+    return [found[name] for name in (*BUILT_IN, *others) if name in found]
 
 
 def _require_distinct_tables(experiments: Iterable[Experiment]) -> None:

@@ -4,7 +4,6 @@ import numpy as np
 
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.learner import Fits
-from embercube.analysis.protocol.kinds import from_source, land_cover
 from embercube.analysis.protocol.settings import DETAILED, FOLDS, HELD_OUT
 from embercube.analysis.protocol.target import ONE_REGION, TargetFire
 
@@ -15,15 +14,18 @@ KNOTS = 5
 
 
 def run(fire: TargetFire) -> None:
-    baselines = {"coordinates": "", "land cover": land_cover(fire), "terrain": from_source(fire, "terrain")}
+    baselines = {
+        "coordinates": "",
+        "land cover": fire.land_cover,
+        "terrain": fire.study.features.from_source("terrain"),
+    }
     for baseline, descriptor in baselines.items():
-        if descriptor is None:
+        if descriptor is None or descriptor not in ("", *fire.descriptors):
             fire.skip(f"{baseline}: it has no such descriptor")
             continue
         scores = {}
         with fire.part("within"):
-            if reason := fire.study.fires[fire.index].no_folds:
-                raise Unsupported(reason)
+            fire.require_folds()
             found = (
                 fire.within(descriptor) if descriptor else fire.cross_validate(smooth_basis(fire.sample.xy))
             )

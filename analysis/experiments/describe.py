@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from embercube.analysis.protocol.kinds import class_maps
 from embercube.analysis.protocol.pooled_rows import thin
 from embercube.analysis.protocol.settings import DETAILED
 from embercube.analysis.protocol.target import TargetFire
-from embercube.analysis.stats.components import Components
+from embercube.analysis.stats.components import Components, as_rgb
 
 VERSION = 1
 SETTINGS = (*DETAILED,)
@@ -21,7 +20,7 @@ COLOURED_ROWS = 2000
 
 def run(fire: TargetFire) -> None:
     features = fire.study.features
-    maps = class_maps(fire)
+    maps = features.class_maps(fire.descriptors)
     if not maps:
         fire.skip("land cover: it has no categorical descriptor")
     subsets = {"all": np.ones(len(fire.burned), dtype=bool)}
@@ -69,11 +68,7 @@ def _colours(fire: TargetFire, descriptor: str) -> None:
     """Stretch the first three components from their 2nd to their 98th percentile."""
     rows = thin(fire.burned, COLOURED_ROWS, fire.rng("colours"))
     values = Components.fit(fire.x(descriptor), 3).transform(fire.x(descriptor)[rows])
-    low, high = np.percentile(values, [2, 98], axis=0)
-    colours = np.zeros((3, len(rows)), dtype=int)
-    colours[: values.shape[1]] = np.rint(
-        255 * np.clip((values - low) / np.maximum(high - low, 1e-12), 0, 1)
-    ).T
+    colours = as_rgb(values, np.percentile(values, [2, 98], axis=0)).T
     columns = {name: fire.sample.column(name)[rows] for name in ("lon", "lat", "burned")}
     columns |= dict(zip(("red", "green", "blue"), colours, strict=True))
     fire.add("components", fire=fire.name, descriptor=descriptor, **columns)

@@ -8,6 +8,7 @@ from embercube.analysis.protocol.design import StudyDesign
 from embercube.analysis.protocol.settings import DETAILED, FOLDS, HELD_OUT
 from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.protocol.transfer_models import TransferModel
+from embercube.analysis.stats.seasons import SEASON_DAYS
 
 VERSION = 1
 SETTINGS = (*FOLDS, *HELD_OUT, *DETAILED, "c", "max_neighbours", "local_blocks", "draws")
@@ -26,11 +27,11 @@ def _local(study: StudyDesign, target: int) -> np.ndarray:
 
 
 def _remote(study: StudyDesign, target: int) -> np.ndarray:
-    return study.remote(target) & (study.years < study.years[target])
+    return study.remote(target) & study.earlier(target)
 
 
 def _pooled(study: StudyDesign, target: int) -> np.ndarray:
-    nearby = _local(study, target) & (study.years < study.years[target])
+    nearby = _local(study, target) & study.earlier(target)
     return (nearby | _remote(study, target)) & nearby.any()
 
 
@@ -40,8 +41,12 @@ def run(fire: TargetFire) -> None:
         raise Unsupported("only the fires with the role 'pair' are forecast")
     if fire.data.date is None:
         raise Unsupported("it has no date")
-    earlier, later = study.years < study.years[target], study.years > study.years[target]
-    if not earlier.any():
+    earlier, later = study.earlier(target), study.later(target)
+    if ((study.years < study.years[target]) & ~earlier).any():
+        fire.skip(
+            f"fires that started in the {SEASON_DAYS} days before it are of its season, and do not train"
+        )
+    if not (study.years < study.years[target]).any():
         fire.skip("no fire burned in an earlier year")
     elif not (earlier & _local(study, target)).any():
         fire.skip("nearby: no fire of its region burned in an earlier year")

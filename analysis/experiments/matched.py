@@ -4,7 +4,6 @@ import numpy as np
 
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.solver import fit_logistic
-from embercube.analysis.protocol.kinds import land_cover
 from embercube.analysis.protocol.settings import FOLDS
 from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.intervals import block_wins
@@ -21,7 +20,7 @@ FEWEST = 10
 
 
 def run(fire: TargetFire) -> None:
-    if (name := land_cover(fire)) is None:
+    if (name := fire.land_cover) is None:
         raise Unsupported("it has no land-cover descriptor")
     folds, burned = fire.folds.first(fire.settings.slow_allocations), fire.burned
     features = fire.study.features

@@ -14,7 +14,6 @@ import pandas as pd
 
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.protocol.design import StudyDesign
-from embercube.analysis.protocol.kinds import from_source
 from embercube.analysis.protocol.settings import DETAILED
 from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.folds import Folds
@@ -60,8 +59,7 @@ class ScarSample:
 
 
 def run(fire: TargetFire) -> None:
-    if reason := fire.study.fires[fire.index].no_folds:
-        raise Unsupported(reason)
+    fire.require_folds()
     fire.require_detailed()
     wanted = fire.settings.placebos
     method = PATCHES if fire.data.placements is None else MOVED
@@ -76,11 +74,11 @@ def run(fire: TargetFire) -> None:
         fire.skip(reason)
 
     scores = dict(zip(fire.descriptors, np.transpose(found), strict=True))
-    reference = from_source(fire, "sentinel2") or fire.descriptors[0]
+    reference = fire.study.features.reference(fire.settings.reference)
     for descriptor, own in scores.items():
         labels = {"fire": fire.name, "descriptor": descriptor, "method": method}
         fire.add("placebo", **labels, **sizes, **_compare(own, "auc"))
-        if descriptor != reference:
+        if descriptor != reference and reference in scores:
             gain = _compare(own - scores[reference], "difference")
             fire.add("placebo_differences", **labels, reference=reference, **gain)
 

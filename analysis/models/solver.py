@@ -4,8 +4,8 @@ import numpy as np
 
 from embercube.analysis.models.batch import moments, solve_batch
 from embercube.analysis.models.linear import LinearFits
-from embercube.analysis.models.newton import newton
 from embercube.analysis.models.loss import signed_design
+from embercube.analysis.models.newton import newton
 
 # A fit has converged when its squared Newton decrement, about twice the loss left to gain, is below this
 # for every 50 rows of its rarer class.

@@ -9,7 +9,8 @@ import numpy as np
 from embercube.analysis.models.learner import Learner
 from embercube.analysis.protocol.sample import Features, FireData
 from embercube.analysis.protocol.settings import Settings
-from embercube.analysis.stats.geo import kilometres
+from embercube.analysis.stats.geo import Regions, kilometres
+from embercube.analysis.stats.seasons import SEASON_DAYS
 from embercube.analysis.stats.seeds import stream
 
 
@@ -91,8 +92,12 @@ class StudyDesign:
         return frozenset(order[: self.settings.max_detailed].tolist())
 
     @cached_property
-    def _regions(self) -> np.ndarray:
-        return np.array([(summary.data.region or "").casefold() for summary in self.fires])
+    def _regions(self) -> Regions:
+        return Regions(self.centres, [summary.data.region for summary in self.fires], self.settings.region_km)
+
+    @cached_property
+    def _days(self) -> np.ndarray:
+        return np.array([fire.data.date.toordinal() if fire.data.date else np.nan for fire in self.fires])
 
     @cached_property
     def _having(self) -> dict[str, np.ndarray]:
@@ -109,14 +114,17 @@ class StudyDesign:
         return kilometres(self.centres[target], self.centres)
 
     def region(self, target: int) -> np.ndarray:
-        """Return the mask of the target's region, itself included.
-
-        Names, where both fires have one, decide. A study's only pair is one region however far apart.
-        """
-        inside = self.distances(target) <= self.settings.region_km
-        if name := self._regions[target]:
-            inside = np.where(self._regions == "", inside, self._regions == name)
+        """Return the mask of the target's region. A study's only pair is one region however far apart."""
+        inside = self._regions.around(target)
         return inside | self.pair if self.pair[target] and self.pair.sum() == 2 else inside
+
+    def earlier(self, target: int) -> np.ndarray:
+        """Return the mask of the fires of earlier years, but for those of the target's own fire season."""
+        return (self.years < self.years[target]) & (self._days < self._days[target] - SEASON_DAYS)
+
+    def later(self, target: int) -> np.ndarray:
+        """Return the mask of the fires to which the target is `earlier`."""
+        return (self.years > self.years[target]) & (self._days > self._days[target] + SEASON_DAYS)
 
     def remote(self, target: int) -> np.ndarray:
         """Return the mask of the fires that train the target's held-out model."""

@@ -44,7 +44,7 @@ FIGURES: dict[str, dict[str, float | tuple[float, float]]] = {
 def beside_paper(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> pd.DataFrame:
     """Return a row per figure. Ours is the mean and range over fires, or empty if the study lacks it."""
     names = _descriptors(study)
-    ours = dict(_ours(tables, study, names.get(S)))
+    ours = dict(_ours(tables, study, names[S]))
     rows = []
     for result, figures in FIGURES.items():
         for source, figure in figures.items():
@@ -59,15 +59,13 @@ def beside_paper(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> pd.D
 def _descriptors(study: StudyDesign) -> dict[str, str]:
     """Return the study's own name for each of the paper's descriptors."""
     columns = study.features.columns
-    names = {
-        study.features.sources.get(name, {"s2": S}.get(name, name)): name for name in reversed(list(columns))
-    }
-    together = {column for source in (T, A) for column in columns.get(names.get(source, ""), ["?"])}
+    names = {source: study.features.from_source(source) or source for source in (T, A, S, W)}
+    together = {column for source in (T, A) for column in columns.get(names[source], ["?"])}
     return names | {BOTH: next((name for name in columns if set(columns[name]) == together), BOTH)}
 
 
 def _ours(
-    tables: Mapping[str, pd.DataFrame], study: StudyDesign, sentinel2: str | None
+    tables: Mapping[str, pd.DataFrame], study: StudyDesign, sentinel2: str
 ) -> Iterator[tuple[str, dict[str, pd.Series]]]:
     """Yield each result as a value per fire, by descriptor."""
     benchmark = study.names[study.benchmark & ~study.pair]

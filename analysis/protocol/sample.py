@@ -10,6 +10,9 @@ import numpy as np
 import pandas as pd
 
 from embercube.analysis.stats.geo import cartesian
+from embercube.cube.errors import InputError, nearest
+
+_SPELLINGS = {"s2": "sentinel2", "sentinel-2": "sentinel2"}
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,12 @@ class FireData:
 
 @dataclass(frozen=True)
 class Features:
-    """The columns of each descriptor, the codes of the categorical columns, and each descriptor's source."""
+    """The columns of each descriptor, the codes of the categorical columns, and what each descriptor is."""
 
     columns: Mapping[str, Sequence[str]]
     classes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     sources: Mapping[str, str] = field(default_factory=dict)
+    embeddings: Sequence[str] = ()
 
     def names(self, descriptor: str) -> list[str]:
         """Return the name of each column of `encode`'s result."""
@@ -71,6 +75,39 @@ class Features:
 
     def is_categorical(self, descriptor: str) -> bool:
         return all(column in self.classes for column in self.columns[descriptor])
+
+    def class_maps(self, among: Iterable[str]) -> list[str]:
+        """Return the descriptors that are one column of classes, WorldCover first."""
+        maps = [name for name in among if self.is_categorical(name) and len(self.columns[name]) == 1]
+        return sorted(maps, key=lambda name: self.sources.get(name) != "worldcover")
+
+    def from_source(self, source: str) -> str | None:
+        """Return a descriptor of a source, or else one named after it. Of several, the first by name."""
+        names = sorted(self.columns)
+        found = [name for name in names if self.sources.get(name) == source]
+        found += [name for name in names if _SPELLINGS.get(name.lower(), name.lower()) == source]
+        return found[0] if found else None
+
+    def reference(self, asked: str | None = None) -> str:
+        """Return the descriptor against which gains are measured, whatever the order of the descriptors.
+
+        By default it is Sentinel-2. Else it is one of plain numbers, else one of classes, else an embedding:
+        among those, the one with the fewest columns.
+        """
+        if asked is not None:
+            for name in sorted(self.columns, key=lambda name: name != asked):
+                if name.casefold() == asked.casefold():
+                    return name
+            raise InputError(
+                f"evaluate.reference: there is no descriptor {asked!r}. {nearest(asked, self.columns)}"
+            )
+        embedded = {column for name in self.embeddings for column in self.columns[name]}
+
+        def rank(name: str) -> tuple[bool, bool, int, str]:
+            columns = self.columns[name]
+            return not embedded.isdisjoint(columns), self.is_categorical(name), len(columns), name
+
+        return self.from_source("sentinel2") or min(self.columns, key=rank)
 
     @cached_property
     def used(self) -> list[str]:

@@ -103,6 +103,10 @@ class TargetFire:
         if self.index not in self.study.detailed:
             raise Unsupported(f"done for {self.settings.max_detailed} of the fires only (max_detailed)")
 
+    def require_folds(self) -> None:
+        if reason := self.study.fires[self.index].no_folds:
+            raise Unsupported(reason)
+
     def require_probe(self) -> None:
         if self.study.learner.estimator is not None:
             raise Unsupported("it needs the built-in probe, and an estimator was given")
@@ -110,6 +114,11 @@ class TargetFire:
     @shared
     def x(self, descriptor: str) -> np.ndarray:
         return self.sample.x(descriptor)
+
+    @property
+    def land_cover(self) -> str | None:
+        """Its first categorical descriptor, if any."""
+        return next(iter(self.study.features.class_maps(self.descriptors)), None)
 
     @property
     def has_folds(self) -> bool:

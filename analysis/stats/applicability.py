@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
+from embercube.analysis.stats.components import principal_axes
+
 AXES = 16
 HUBS = 128
 AROUND = 256
@@ -104,7 +106,7 @@ class Applicability:
         stretch /= np.linalg.norm(stretch * spread) or 1
         rows = ((x - centre) * stretch).astype(np.float32)
         axes = np.zeros((AXES, x.shape[1]), np.float32)
-        axes[: x.shape[1]] = np.linalg.eigh(rows.T.astype(float) @ rows)[1].T[::-1][:AXES]
+        axes[: x.shape[1]] = principal_axes(rows.T.astype(float) @ rows)[1].T[:AXES]
         points = np.vstack([axes @ rows.T, np.vecdot(rows, rows)])
         centres, members = _neighbourhoods(np.ascontiguousarray(points[:AXES].T))
         hubs = np.ascontiguousarray(np.vstack([-2 * centres.T, np.vecdot(centres, centres)]))

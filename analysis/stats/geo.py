@@ -1,5 +1,6 @@
 """Distances between fires, which may lie in different UTM zones or across the antimeridian."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,20 @@ def kilometres(centre: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Return great-circle distances between Earth-centred points."""
     chord = np.linalg.norm(others - centre, axis=-1) / 1000
     return 2 * 6371 * np.arcsin(np.minimum(chord / (2 * 6371), 1))
+
+
+class Regions:
+    """Which fires share a region: those of one region name, in any letter case, else those within `km`."""
+
+    def __init__(self, centres: np.ndarray, names: Iterable[str | None], km: float) -> None:
+        self._centres, self._km = centres, km
+        self._names = np.array([" ".join((name or "").split()).casefold() for name in names])
+
+    def around(self, fire: int) -> np.ndarray:
+        """Return the mask of a fire's region, itself included. Names decide if both fires have one."""
+        near = kilometres(self._centres[fire], self._centres) <= self._km
+        name = self._names[fire]
+        return np.where(self._names == "", near, self._names == name) if name else near
 
 
 def utm(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:

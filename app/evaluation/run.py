@@ -70,6 +70,7 @@ def run_protocol(
         Reports of earlier runs on the same rows and settings. They join the result and are not redone.
     """
     fires = sorted(fires, key=lambda fire: fire.name)
+    settings = settings.with_options(reference=features.reference(settings.reference))
     reports = dict(done or {})
     experiments = registry.with_needs([*settings.experiments, *reports])
     todo = [experiment for experiment in experiments if experiment.name not in reports]

@@ -14,7 +14,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from embercube.analysis.stats import map_metrics
-from embercube.analysis.stats.geo import cartesian, kilometres
+from embercube.analysis.stats.geo import Regions, cartesian
 from embercube.analysis.stats.metrics import auc
 from embercube.cube.errors import InputError
 from embercube.cube.maps.land import Land, lattice, near, pixel_hectares, project, stride_for
@@ -67,13 +67,12 @@ def trials(job: Job, names: Sequence[str], per_fire: bool) -> Iterator[Trial]:
     """Yield regions, each around the largest fire of its year that no region has taken yet."""
     fires = sorted(job.fires, key=lambda fire: (fire.date.year, -fire.area_ha, fire.area.window))
     centres = cartesian(*shapely.get_coordinates(shapely.centroid([fire.geometry for fire in fires])).T)
-    years, regions = np.array([f.date.year for f in fires]), np.array([f.region or "" for f in fires])
+    years = np.array([fire.date.year for fire in fires])
+    regions = Regions(centres, [fire.region for fire in fires], job.study.evaluate.region_km)
     waiting = np.ones(len(fires), bool)
-    for first, fire in enumerate(fires):
+    for first in range(len(fires)):
         if waiting[first]:
-            region = kilometres(centres[first], centres) <= job.study.evaluate.region_km
-            if fire.region:
-                region = np.where(regions == "", region, regions == fire.region)
+            region = regions.around(first)
             targets = (
                 [first] if per_fire else np.flatnonzero(region & waiting & (years == years[first])).tolist()
             )

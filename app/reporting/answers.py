@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 
 from embercube.analysis.protocol.means import mean_by
 from embercube.maps import verdict as backtest
-from embercube.reporting.findings import Findings, count
+from embercube.reporting.results import StudyResults, count
 
 FEWEST_FIRES = 3
 """For an interval over fires. A smooth map can hit one or two scars by luck."""
@@ -23,7 +23,7 @@ PATCHES_CAVEAT = (
     " Without cubes the made-up scars are patches of the sample, and that test can pass too often where "
     "the rows are clustered. Build the cubes to confirm a pass."
 )
-Finding = tuple[str, str] | None
+Verdict = tuple[str, str] | None
 """A verdict and the sentence behind it; None if the descriptor has no result."""
 
 
@@ -39,7 +39,7 @@ class Answer:
     evidence: dict[str, str] = field(default_factory=dict)
 
 
-def answers(found: Findings) -> list[Answer]:
+def answers(found: StudyResults) -> list[Answer]:
     return [ask(found) for ask in (_within, _placebo, _elsewhere, _adaptation, _forecast)]
 
 
@@ -63,9 +63,9 @@ def _mean(values: pd.Series, form: str = ".2f") -> str:
 
 
 def _answer(
-    found: Findings, section: str, question: str, judge: Callable[[str], Finding], note: str, missing: str
+    found: StudyResults, section: str, question: str, judge: Callable[[str], Verdict], note: str, missing: str
 ) -> Answer:
-    judged = {name: finding for name in found.leads if (finding := judge(name))}
+    judged = {name: verdict for name in found.headline if (verdict := judge(name))}
     if not judged:
         return Answer(section, question, {UNTESTED: []}, missing)
     groups: dict[str, list[str]] = {}
@@ -75,19 +75,19 @@ def _answer(
     return Answer(section, question, verdicts, note, {name: text for name, (_, text) in judged.items()})
 
 
-def _beside_reference(found: Findings, name: str, column: str, fires: pd.Index) -> str:
-    if not found.embeddings or found.reference is None:
+def _beside_reference(found: StudyResults, name: str, column: str, fires: pd.Index) -> str:
+    if not found.embeddings:
         return ""
     other = found.by_fire("summary", column, descriptor=found.reference).reindex(fires)
     return "" if other.isna().any() else f" There {found.reference} scores {other.mean():.2f}."
 
 
-def _within(found: Findings) -> Answer:
+def _within(found: StudyResults) -> Answer:
     reference = found.reference
-    if not found.embeddings or reference is None:
+    if not found.embeddings:
         return _ranking(found)
 
-    def judge(name: str) -> Finding:
+    def judge(name: str) -> Verdict:
         own, other = (found.by_fire("summary", "within_auc", descriptor=d) for d in (name, reference))
         gain = (own - other).dropna()
         if gain.empty:
@@ -109,7 +109,7 @@ def _within(found: Findings) -> Answer:
     return _answer(found, "within", question, judge, _within_note(found), found.why_skipped("within"))
 
 
-def gains(found: Findings) -> pd.DataFrame:
+def gains(found: StudyResults) -> pd.DataFrame:
     """Return each descriptor's difference from the reference by fire and scope, with its interval."""
     columns = ["fire", "descriptor", "scope", "difference", "low", "high"]
     if not found.has("bootstrap_differences"):
@@ -124,7 +124,7 @@ def gains(found: Findings) -> pd.DataFrame:
     return pd.concat([found.rows("bootstrap_differences", reference=found.reference), turned])[columns]
 
 
-def _ranking(found: Findings) -> Answer:
+def _ranking(found: StudyResults) -> Answer:
     """Without an embedding and something to compare it with, say how the descriptors stand."""
     question = "How well is burned land told from the rest inside a fire?"
     scores = {name: found.by_fire("summary", "within_auc", descriptor=name) for name in found.descriptors}
@@ -143,7 +143,7 @@ def _ranking(found: Findings) -> Answer:
     return Answer("within", question, best, _within_note(found), evidence)
 
 
-def _within_note(found: Findings) -> str:
+def _within_note(found: StudyResults) -> str:
     note = "Trained on some blocks of a fire and scored on its other blocks. Chance here is not 0.5"
     position = found.by_fire("baselines", "within_auc", baseline="coordinates")
     return note + (
@@ -151,18 +151,18 @@ def _within_note(found: Findings) -> str:
     )
 
 
-def has_patches(found: Findings) -> bool:
+def has_patches(found: StudyResults) -> bool:
     return found.has("placebo") and len(found.rows("placebo", method="patches")) > 0
 
 
-def _placebo(found: Findings) -> Answer:
+def _placebo(found: StudyResults) -> Answer:
     loose = has_patches(found)
 
     def combined(name: str, reference: str | None) -> pd.Series | None:
         rows = found.rows("placebo_combined", descriptor=name, reference=reference)
         return rows.iloc[0] if len(rows) else None
 
-    def judge(name: str) -> Finding:
+    def judge(name: str) -> Verdict:
         if not found.has("placebo", "placebo_combined") or (test := combined(name, "")) is None:
             return None
         own = found.rows("placebo", descriptor=name)
@@ -182,7 +182,7 @@ def _placebo(found: Findings) -> Answer:
 
     note = (
         "Any patch of land differs from its surroundings, so made-up scars set the chance level. The test "
-        "misses most smooth signals: a large p is inconclusive, not a finding against the descriptor."
+        "misses most smooth signals: a large p is inconclusive, not a verdict against the descriptor."
     )
     note += PATCHES_CAVEAT * loose
     return _answer(found, "placebo", "Does it beat the placebo?", judge, note, found.why_skipped("placebo"))
@@ -192,8 +192,8 @@ def _p(value: float) -> str:
     return "p<0.001" if value < 0.001 else f"p={value:.3f}"
 
 
-def _elsewhere(found: Findings) -> Answer:
-    def judge(name: str) -> Finding:
+def _elsewhere(found: StudyResults) -> Answer:
+    def judge(name: str) -> Verdict:
         auc = found.by_fire("summary", "held_out_auc", descriptor=name)
         if auc.empty:
             return None
@@ -216,7 +216,7 @@ def _elsewhere(found: Findings) -> Answer:
     missing = found.why_skipped("transfer")
     if found.has("summary") and found.rows("summary")["notes"].str.contains("no other region").all():
         missing = "No other region was available, so nothing here shows that a model works elsewhere."
-        for name in found.leads:
+        for name in found.headline:
             if len(near := found.by_fire("summary", "neighbour_auc", descriptor=name)):
                 missing += f" Trained on neighbouring fires, {name} scores {near.mean():.2f}."
     note = "Trained on other regions only: the fire and all its neighbours are withheld."
@@ -227,8 +227,8 @@ def _few(values: pd.Series) -> str:
     return " Too few fires to rule out luck." * (len(values) < FEWEST_FIRES)
 
 
-def _adaptation(found: Findings) -> Answer:
-    def judge(name: str) -> Finding:
+def _adaptation(found: StudyResults) -> Answer:
+    def judge(name: str) -> Verdict:
         if not found.has("adaptation"):
             return None
         within = found.by_fire("summary", "within_auc", descriptor=name)
@@ -263,9 +263,9 @@ def _adaptation(found: Findings) -> Answer:
     return _answer(found, "adaptation", "How many local blocks restore it?", judge, note, missing)
 
 
-def _lead_returns(found: Findings, name: str) -> str:
+def _lead_returns(found: StudyResults, name: str) -> str:
     """Say from how many blocks on an embedding stays ahead of the reference, both trained on those alone."""
-    if not found.embeddings or found.reference is None:
+    if not found.embeddings:
         return ""
     own, other = (
         mean_by(found.rows("adaptation", descriptor=descriptor, training="local"), ["blocks", "fire"])
@@ -280,8 +280,8 @@ def _lead_returns(found: Findings, name: str) -> str:
     return f" Ahead of {found.reference} from {count(ahead[0], 'local block')} on."
 
 
-def _forecast(found: Findings) -> Answer:
-    def judge(name: str) -> Finding:
+def _forecast(found: StudyResults) -> Answer:
+    def judge(name: str) -> Verdict:
         auc = found.by_fire("summary", "forecast_auc", descriptor=name)
         if auc.empty:
             return None
@@ -296,7 +296,7 @@ def _forecast(found: Findings) -> Answer:
         "Trained on fires of earlier years only. It ranks land around a fire that did happen, and says "
         "nothing of whether or when one starts."
     )
-    if set(found.leads) & set(found.rasters):
+    if set(found.headline) & set(found.rasters):
         note += " A raster forecasts only if it was made before the fire, which is not checked."
     tested = ""
     if found.has("backtest"):

@@ -5,7 +5,7 @@ from typing import Literal
 
 import pandas as pd
 
-from embercube.reporting.findings import Style
+from embercube.reporting.results import Style
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +47,24 @@ class Chart:
 
 
 @dataclass(frozen=True, eq=False)
+class ExperimentChart:
+    """The figure that an experiment of another package draws from its tables."""
+
+    experiment: str
+    tables: dict[str, pd.DataFrame]
+
+
+AnyChart = Chart | ExperimentChart
+
+
+@dataclass(frozen=True, eq=False)
 class Section:
     """An experiment's part of the page: a figure, how to read it, and its tables by caption."""
 
     name: str
     title: str
     text: str
-    chart: Chart | None
+    chart: AnyChart | None
     tables: dict[str, pd.DataFrame]
     files: tuple[str, ...]
     """The result tables that hold the rest."""

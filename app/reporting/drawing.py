@@ -14,9 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from embercube.analysis import registry
 from embercube.cube.maps.lettering import lettering
-from embercube.reporting.charts import Chart
-from embercube.reporting.findings import Style
+from embercube.reporting.charts import AnyChart, Chart, ExperimentChart
+from embercube.reporting.results import Style
 
 WIDTH = 7.2
 """Inches, as are all lengths here: a journal's two columns."""
@@ -44,10 +45,10 @@ SETTINGS: dict[Any, Any] = {
 }
 
 
-def render(chart: Chart, styles: Mapping[str, Style], simulated: bool) -> dict[str, bytes]:
+def render(chart: AnyChart, styles: Mapping[str, Style], simulated: bool) -> dict[str, bytes]:
     """Return the figure's files by suffix."""
     files = {}
-    with lettering(SETTINGS, for_pdf=True):
+    with lettering(SETTINGS):
         figure = draw(chart, styles, simulated)
         notes = {"Title": SIMULATED} if simulated else {}
         for suffix, more in (("png", {}), ("pdf", {"CreationDate": None})):
@@ -57,19 +58,29 @@ def render(chart: Chart, styles: Mapping[str, Style], simulated: bool) -> dict[s
     return files
 
 
-def draw(chart: Chart, styles: Mapping[str, Style], simulated: bool) -> Figure:
-    data = chart.data if "panel" in chart.data else chart.data.assign(panel="")
-    panels = {str(name): rows for name, rows in data.groupby("panel", sort=False)}
-    if chart.kind == "matrix":
-        figure = _matrix(chart, panels)
-    else:
-        present = set(data["descriptor"])
-        used = {name: style for name, style in {**styles, **chart.styles}.items() if name in present}
-        figure = (_dots if chart.kind == "dots" else _curves)(chart, panels, used)
+def draw(chart: AnyChart, styles: Mapping[str, Style], simulated: bool) -> Figure:
+    figure = _plug_in(chart) if isinstance(chart, ExperimentChart) else _built_in(chart, styles)
     if simulated:
         corner = 1 - 0.06 / WIDTH, 0.05 / figure.get_figheight()
         figure.text(*corner, SIMULATED, ha="right", va="bottom", color="#a33a00", size=7)
     return figure
+
+
+def _plug_in(chart: ExperimentChart) -> Figure:
+    figure = Figure((WIDTH, 3), layout="constrained")
+    if paint := registry.load(chart.experiment).figure:
+        paint(chart.tables, figure.add_subplot())
+    return figure
+
+
+def _built_in(chart: Chart, styles: Mapping[str, Style]) -> Figure:
+    data = chart.data if "panel" in chart.data else chart.data.assign(panel="")
+    panels = {str(name): rows for name, rows in data.groupby("panel", sort=False)}
+    if chart.kind == "matrix":
+        return _matrix(chart, panels)
+    present = set(data["descriptor"])
+    used = {name: style for name, style in {**styles, **chart.styles}.items() if name in present}
+    return (_dots if chart.kind == "dots" else _curves)(chart, panels, used)
 
 
 def _short(name: object, width: int = 30, lines: int = 2) -> str:
@@ -151,15 +162,8 @@ def _dots(chart: Chart, panels: dict[str, pd.DataFrame], styles: dict[str, Style
                 ax.plot(ends.ravel(), y.repeat(3), color=colour, lw=1.1, alpha=0.55)
             if "cloud" in own:
                 heights = y.repeat(own["cloud"].map(len))
-                ax.plot(
-                    np.concatenate(own["cloud"].tolist()),
-                    heights,
-                    "|",
-                    color=colour,
-                    ms=4,
-                    mew=0.5,
-                    alpha=0.5,
-                )
+                ticks = np.concatenate(own["cloud"].tolist())
+                ax.plot(ticks, heights, "|", color=colour, ms=4, mew=0.5, alpha=0.5)
             if "other" in own:
                 ax.plot(own["other"], y, marker, color=colour, mfc="white", ms=3.8, mew=0.8)
             ax.plot(own["value"], y, marker, color=colour, ms=4.2, mec="white", mew=0.3)

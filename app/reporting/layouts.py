@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from embercube.reporting.charts import Chart
-from embercube.reporting.findings import Findings
+from embercube.reporting.results import StudyResults
 
 MOST_FIRES = 12
 """With more, a figure shows the spread over fires instead of a row for each."""
@@ -62,7 +62,7 @@ def stack(panels: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
 
 
-def wide(found: Findings, data: pd.DataFrame, keys: Mapping[str, str] | Sequence[str]) -> pd.DataFrame:
+def wide(found: StudyResults, data: pd.DataFrame, keys: Mapping[str, str] | Sequence[str]) -> pd.DataFrame:
     """Give each descriptor's `value` a column. `keys` are the rows' columns, or map them to headings."""
     names = dict(keys) if isinstance(keys, Mapping) else {key: key for key in keys}
     groups = data.groupby(list(names), sort=False)

@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 
 from embercube.cube.grid import PIXEL_M
-from embercube.reporting import record
+from embercube.reporting import quality
 from embercube.reporting.answers import answers
 from embercube.reporting.charts import Section
-from embercube.reporting.findings import Findings, count
 from embercube.reporting.markup import render
+from embercube.reporting.results import StudyResults, count
 from embercube.runs.job import Job
 from embercube.runs.statements import RESEARCH_ONLY
 from embercube.study.file import public
@@ -21,7 +21,7 @@ from embercube.study.file import public
 
 def page(
     job: Job,
-    found: Findings,
+    found: StudyResults,
     chapters: Mapping[str, list[Section]],
     figures: Mapping[str, bytes],
     drawn: Mapping[str, dict[str, Any]],
@@ -48,9 +48,9 @@ def page(
         fires=len(job.fires),
         pixel_m=PIXEL_M,
         problems=pd.DataFrame(map(asdict, job.problems), columns=["fire", "step", "cause"]),
-        quality=record.quality(job, found, drawn),
-        provenance=record.provenance(job),
+        quality=quality.tables(job, found, drawn),
+        provenance=quality.provenance(job),
         settings=json.dumps(public(job.study), indent=1, ensure_ascii=False),
-        versions=record.versions(),
-        credits=record.credits(job),
+        versions=quality.versions(),
+        credits=quality.credits(job),
     )

@@ -2,13 +2,12 @@
 
 import base64
 import io
-import threading
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
+from embercube.analysis.stats.components import Components, as_rgb
 from embercube.cube.grid import Window
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import VALUES, Arrays, Layer
@@ -16,8 +15,6 @@ from embercube.zarr_store.layer import VALUES, Arrays, Layer
 MOST_BYTES = 192 << 20
 """Of a layer's stored values, held at once."""
 FITTED_PIXELS = 10_000
-_one_fit = threading.Lock()
-"""Dask's configuration is shared by a worker's threads."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,29 +68,16 @@ def component_colours(layer: Layer, arrays: Arrays) -> np.ndarray | None:
         return layer.decode({array: values.take(places, axis=-1) for array, values in flat.items()}).T
 
     chosen = np.random.default_rng(0).choice(places, min(len(places), FITTED_PIXELS), replace=False)
-    fitted = decoded(np.sort(chosen)).astype(float)
-    if not (varies := np.ptp(fitted, axis=0) > 0).any():
+    fitted = decoded(np.sort(chosen))
+    components = Components.fit(fitted, 3)
+    if not components.shares.any():
         return None
-    mean, spread = fitted.mean(axis=0), np.where(varies, fitted.std(axis=0), np.inf)
-    weights = _directions((fitted - mean) / spread, min(3, int(varies.sum()))).T / spread[:, None]
-    low, high = np.percentile((fitted - mean) @ weights, [2, 98], axis=0)
-    weights, mean = weights.astype(np.float32), mean.astype(np.float32)
+    limits = np.percentile(components.transform(fitted), [2, 98], axis=0)
     colours = np.zeros((valid.size, 4), np.uint8)
     for part in np.array_split(places, -(-len(places) * len(layer.bands) // 4_000_000)):
-        shares = np.clip(((decoded(part) - mean) @ weights - low) / np.where(high > low, high - low, 1), 0, 1)
-        colours[part, :3] = 255 * shares[:, np.minimum(range(3), weights.shape[1] - 1)]
+        colours[part, :3] = as_rgb(components.transform(decoded(part)), limits)
     colours[places, 3] = 255
     return colours.reshape(*valid.shape, 4)
-
-
-def _directions(values: np.ndarray, count: int) -> np.ndarray:
-    import dask.array
-    from dask_ml.decomposition import PCA
-
-    with _one_fit, dask.config.set(scheduler="synchronous"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Running on a single-machine scheduler")
-        lazy = dask.array.from_array(values, chunks=-1, name=False)
-        return np.asarray(PCA(count, svd_solver="full").fit(lazy).components_)
 
 
 def as_data_uri(colours: np.ndarray, most_bytes: int, exact: bool = False) -> str:

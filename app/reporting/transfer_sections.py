@@ -4,8 +4,8 @@ import pandas as pd
 
 from embercube.maps.verdict import verdict
 from embercube.reporting.charts import Chart, Section
-from embercube.reporting.findings import Findings, over_fires
 from embercube.reporting.layouts import OVER_FIRES, SCOPES, matrix, per_fire, stack, wide
+from embercube.reporting.results import StudyResults, over_fires
 
 CHANGING_FIRES = " Means over fires; the table says how many stand behind each point."
 
@@ -15,7 +15,7 @@ def _curve(table: pd.DataFrame, x: str) -> pd.DataFrame:
     return data.rename(columns={x: "x"}).drop(columns=["low", "high"])
 
 
-def transfer(found: Findings) -> Section:
+def transfer(found: StudyResults) -> Section:
     table = found.rows("transfer").rename(columns={"auc": "value"})
     pairs = table[table["kind"] == "pair"].rename(columns={"source": "row", "fire": "column"})
     chart, shown = matrix(pairs, x_labels={"row": "Trained on", "column": "Scored on"})
@@ -28,7 +28,7 @@ def transfer(found: Findings) -> Section:
     return Section("transfer", "Transfer matrix", text + shown, chart, tables, ("transfer",))
 
 
-def sources(found: Findings) -> Section:
+def sources(found: StudyResults) -> Section:
     curve = _curve(found.rows("transfer_sources"), "sources")
     panels = {"By number of source fires": curve}
     tables = {"By source fires": wide(found, curve, {"x": "source fires"})}
@@ -45,7 +45,7 @@ def sources(found: Findings) -> Section:
     return Section("sources", "Source fires and regularisation", text, chart, tables, files)
 
 
-def decay(found: Findings) -> Section:
+def decay(found: StudyResults) -> Section:
     bins = found.rows("decay_bins")
     data = bins.assign(x=(bins["from"] + bins["to"]) / 2, value=bins["auc"])
     axes = {
@@ -63,7 +63,7 @@ def decay(found: Findings) -> Section:
     return Section("decay", "Decay", text, chart, tables, ("decay", "decay_bins", "decay_pairs"))
 
 
-def adaptation(found: Findings) -> Section:
+def adaptation(found: StudyResults) -> Section:
     titles = {"local": "Local blocks alone", "pooled": "Added to other regions"}
     panels = {
         title: _curve(found.rows("adaptation", training=kind), "blocks") for kind, title in titles.items()
@@ -82,7 +82,7 @@ def adaptation(found: Findings) -> Section:
     )
 
 
-def cosines(found: Findings) -> Section:
+def cosines(found: StudyResults) -> Section:
     data = found.rows("cosines").rename(columns={"other": "row", "fire": "column", "cosine": "value"})
     chart, shown = matrix(data, label="Cosine", line=0, x_labels={"row": "Fire", "column": "Fire"})
     text = "Between two fires' probe weights, 1 is the same rule, 0 an unrelated one and -1 its opposite."
@@ -90,7 +90,7 @@ def cosines(found: Findings) -> Section:
     return Section("cosines", "Weight cosines", text + shown, chart, tables, ("cosines",))
 
 
-def weights(found: Findings) -> Section:
+def weights(found: StudyResults) -> Section:
     table = found.rows("weights")
     parts = {"full weights": "auc", "shared part": "shared_auc", "remainder": "remainder_auc"}
     norms = {"shared part": "shared_norm", "remainder": "remainder_norm"}
@@ -110,7 +110,7 @@ def weights(found: Findings) -> Section:
     return Section("weights", "Shared and local weights", text + OVER_FIRES, chart, tables, ("weights",))
 
 
-def rank(found: Findings) -> Section:
+def rank(found: StudyResults) -> Section:
     panels = {title: _curve(found.rows("rank", scope=scope), "components") for scope, title in SCOPES.items()}
     data = stack(panels)
     chart = Chart("curves", data, x_labels=dict.fromkeys(panels, "Principal components"), log_x=tuple(panels))
@@ -119,7 +119,7 @@ def rank(found: Findings) -> Section:
     return Section("rank", "Rank curves", text, chart, tables, ("rank",))
 
 
-def forecast(found: Findings) -> Section:
+def forecast(found: StudyResults) -> Section:
     titles = {"nearby": "Earlier, nearby", "remote": "Earlier, remote", "pooled": "Earlier, pooled"}
     titles["reverse"] = "Later (no forecast)"
     data = stack({title: found.rows("forecast", training=kind, gap=True) for kind, title in titles.items()})
@@ -133,7 +133,7 @@ def forecast(found: Findings) -> Section:
     return Section("forecast", "Forecast", text + more, chart, {"By fire": table}, ("forecast",))
 
 
-def backtest(found: Findings) -> Section:
+def backtest(found: StudyResults) -> Section:
     table, keys = found.rows("backtest"), ["year", "region", "descriptor", "scope"]
     points = found.rows("backtest_curve").merge(table[[*keys, "burned_ha"]], on=keys)
     points = points.assign(
@@ -150,7 +150,7 @@ def backtest(found: Findings) -> Section:
     return Section("backtest", "Backtest", verdict(table) + text, chart, tables, files)
 
 
-def paper(found: Findings) -> Section:
+def paper(found: StudyResults) -> Section:
     table = found.rows("paper")
     data = table[table["descriptor"].isin(found.descriptors)].dropna(subset="ours")
     data = data.assign(

@@ -7,14 +7,14 @@ import pandas as pd
 from embercube.analysis.protocol.means import mean_by
 from embercube.reporting.answers import PATCHES_CAVEAT, gains, has_patches
 from embercube.reporting.charts import Chart, Section
-from embercube.reporting.findings import Findings, over_fires
 from embercube.reporting.layouts import OVER_FIRES, SCOPES, per_fire, stack, wide
 from embercube.reporting.markup import headline_scores
+from embercube.reporting.results import StudyResults, over_fires
 
 INTERVALS = "Bars are 95 % jackknife intervals over blocks, which assume that blocks are independent."
 
 
-def scores(found: Findings) -> Section:
+def scores(found: StudyResults) -> Section:
     summary = found.rows("summary")
     panels = {}
     for scope, title in (SCOPES | {"neighbour": "From neighbours", "forecast": "Forecast"}).items():
@@ -30,7 +30,7 @@ def scores(found: Findings) -> Section:
     return Section("scores", "All scores", text + bars, chart, {"Scores": table}, ("summary", "bootstrap"))
 
 
-def within(found: Findings) -> Section:
+def within(found: StudyResults) -> Section:
     means = mean_by(found.rows("within"), ["fire", "descriptor", "allocation"]).dropna()
     groups = means.groupby(level=["fire", "descriptor"], sort=False)
     data = groups.agg(value="mean", low="min", high="max", cloud=list).reset_index()
@@ -47,7 +47,7 @@ def within(found: Findings) -> Section:
     )
 
 
-def differences(found: Findings) -> Section:
+def differences(found: StudyResults) -> Section:
     table = gains(found)
     data = stack({title: table[table["scope"] == scope] for scope, title in SCOPES.items()})
     label = f"AUC minus that of “{found.reference}”"
@@ -58,7 +58,7 @@ def differences(found: Findings) -> Section:
     return Section("gains", title, text + bars, chart, tables, ("bootstrap_differences", "bootstrap"))
 
 
-def placebo(found: Findings) -> Section:
+def placebo(found: StudyResults) -> Section:
     table = found.rows("placebo")
     names = {"auc": "value", "placebo_auc": "other", "placebo_low": "low", "placebo_high": "high"}
     bars = "Bars span the made-up scars."
@@ -77,7 +77,7 @@ def placebo(found: Findings) -> Section:
     return Section("placebo", "Placebo scars", text + bars, chart, tables, files)
 
 
-def buffers(found: Findings) -> Section:
+def buffers(found: StudyResults) -> Section:
     table = found.rows("buffers")
     table = table.assign(row=table["buffer_m"].map("{:,g} m".format))
     data = over_fires(table, ["row", "descriptor"])
@@ -97,7 +97,7 @@ def buffers(found: Findings) -> Section:
     return Section("buffers", "Buffers", text + OVER_FIRES * bool(len(data)), chart, tables, ("buffers",))
 
 
-def baselines(found: Findings) -> Section:
+def baselines(found: StudyResults) -> Section:
     table = found.rows("baselines")
     table = table.assign(
         row=table["baseline"] + " alone", descriptor=table["descriptor"].replace("", "(position)")
@@ -114,7 +114,7 @@ def baselines(found: Findings) -> Section:
     return Section("baselines", "Plain baselines", text + OVER_FIRES, chart, tables, ("baselines",))
 
 
-def matched(found: Findings) -> Section:
+def matched(found: StudyResults) -> Section:
     parts = []
     if found.has("matched"):
         table = found.rows("matched")
@@ -139,7 +139,7 @@ def _common_classes(table: pd.DataFrame, most: int = 10) -> pd.DataFrame:
     return table[table["cover"].isin(table["cover"].value_counts().index[:most])]
 
 
-def models(found: Findings) -> Section:
+def models(found: StudyResults) -> Section:
     table = found.rows("models")
     table = table.assign(row=table["model"].map({"logistic": "tuned logistic", "lightgbm": "tuned LightGBM"}))
     summary = found.rows("summary")
@@ -157,7 +157,7 @@ def models(found: Findings) -> Section:
     return Section("models", "Other models", text + OVER_FIRES, Chart("dots", data), tables, ("models",))
 
 
-def ablations(found: Findings) -> Section:
+def ablations(found: StudyResults) -> Section:
     names = {"raw_codes": "without dequantisation", "with_nodata": "with no-data pixels"}
     table = found.rows("ablations")
     data = over_fires(table.assign(row=table["variant"].map(names)), ["row", "descriptor"], "change")
@@ -167,7 +167,7 @@ def ablations(found: Findings) -> Section:
     return Section("ablations", "Ablations", text + OVER_FIRES, chart, tables, ("ablations",))
 
 
-def separation(found: Findings) -> Section:
+def separation(found: StudyResults) -> Section:
     table = _common_classes(found.rows("describe"))
     data = over_fires(
         table.assign(row=table["cover"].map(found.cover_name)), ["row", "descriptor"], "separation"
@@ -178,7 +178,7 @@ def separation(found: Findings) -> Section:
     return Section("separation", "Separation", text + OVER_FIRES, chart, tables, ("describe", "components"))
 
 
-def land_cover(found: Findings) -> Section:
+def land_cover(found: StudyResults) -> Section:
     table = found.rows("land_cover")
     names = map(found.cover_name, table["cover"], table["descriptor"])
     table = table.assign(cover=list(names))

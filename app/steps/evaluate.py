@@ -10,16 +10,15 @@ import pandas as pd
 
 from embercube.analysis import registry
 from embercube.analysis.models.linear import Probes
-from embercube.analysis.protocol.sample import Features, FireData
+from embercube.analysis.protocol.sample import FireData
 from embercube.analysis.protocol.settings import Settings
-from embercube.cube.sampling.sample import feature_columns
 from embercube.evaluation import saved
 from embercube.evaluation.run import Evaluation, run_protocol
 from embercube.evaluation.tasks import FAILED, Report
 from embercube.runs.job import Job, Problem
 from embercube.runs.output import Output, fingerprint
 from embercube.steps.placements import placements_of
-from embercube.study.descriptors import parts_of
+from embercube.study.descriptors import features_of
 from embercube.version import VERSION
 from embercube.zarr_store.location import Location, redact
 
@@ -32,7 +31,7 @@ def evaluate(
 ) -> dict[str, pd.DataFrame]:
     """Bring the experiments up to date. Those of earlier runs that still hold are kept, and returned too."""
     settings = job.study.evaluate.with_options(only=only, lightgbm=lightgbm or None)
-    features, output = study_features(job), job.output
+    features, output = features_of(job.study, job.layers), job.output
     fires = [
         FireData(
             fire.name,
@@ -77,28 +76,13 @@ def load_probes(output: Output, slug: str) -> dict[str, Probes]:
     return saved.load_probes(output.root, slug)
 
 
-def study_features(job: Job) -> Features:
-    """Return the pixel-table columns of each descriptor and combination that some fire has."""
-    layers = {name: job.layers[name] for name in job.study.descriptors if name in job.layers}
-    columns = {name: feature_columns(name, layer) for name, layer in layers.items()}
-    classes = {
-        column: () for name, layer in layers.items() if layer.encoding == "class" for column in columns[name]
-    }
-    columns = {
-        name: [column for part in parts for column in columns[part]]
-        for name, parts in parts_of(job.study).items()
-        if layers.keys() >= set(parts)
-    }
-    return Features(columns, classes, {name: job.study.descriptors[name].source for name in layers})
-
-
 def evaluation_key(job: Job) -> str:
     """Return the fingerprint of everything on which the results and the saved models depend."""
     fires = sorted(
         (f.name, f.slug, job.samples[f.slug].key, str(f.date), f.region, f.role) for f in job.fires
     )
     settings = job.study.evaluate.model_dump(exclude={"only", "lightgbm"})
-    columns = list(study_features(job).columns.items())
+    columns = list(features_of(job.study, job.layers).columns.items())
     return fingerprint(VERSION, fires, columns, settings, job.study.seed, job.study.table_only)
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import pandas as pd
 
-from embercube.reporting.atlas import Plate, in_batches, write_plates
-from embercube.reporting.charts import Chart
-from embercube.reporting.findings import Findings, Style
+from embercube.reporting.charts import AnyChart
+from embercube.reporting.fire_map import FireMap
 from embercube.reporting.page import page
-from embercube.reporting.record import count_columns
+from embercube.reporting.quality import count_columns
+from embercube.reporting.results import StudyResults, Style
 from embercube.reporting.sections import chapters
 from embercube.runs import outdated
 from embercube.runs.job import Job
@@ -31,7 +31,7 @@ MAP_BYTES = 16_000_000
 
 def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
     """Bring the page up to date. A figure or map that fails is left out, and listed in `job.problems`."""
-    output, found = job.output, Findings.of(job, tables)
+    output, found = job.output, StudyResults.of(job, tables)
     plates, origin = _plates(job, found), outdated.report_origin(job)
     digests = {name: _digest(table) for name, table in tables.items()}
     key = fingerprint(origin, digests, sorted(map(str, job.problems)), [*plates.values()])
@@ -51,7 +51,7 @@ def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
 
 
 def _draw(
-    job: Job, found: Findings, charts: Mapping[str, Chart], plates: Mapping[Plate, str]
+    job: Job, found: StudyResults, charts: Mapping[str, AnyChart], plates: Mapping[FireMap, str]
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
     """Return each figure's PNG by section, and each map's layers by slug. Unchanged maps are not redrawn."""
     output = job.output
@@ -60,22 +60,19 @@ def _draw(
     stale = [plate for plate, key in plates.items() if not output.fresh(f"atlas/{plate.slug}", key)]
     for plate in stale:
         output.reserve(f"atlas/{plate.slug}", [plate.path])
-    tasks: dict[Callable[[], Any], tuple[Plate, ...] | str] = {
-        partial(write_plates, batch): batch for batch in in_batches(stale)
-    }
+    tasks: dict[Callable[[], Any], FireMap | str] = {plate.write: plate for plate in stale}
     for name, chart in charts.items():
         files = {suffix: output / f"figures/{name}.{suffix}" for suffix in SUFFIXES}
         tasks[partial(_write_figure, chart, files, found.styles, job.study.simulated)] = name
 
     figures, failed = {}, set()
     for outcome in job.runner.map(operator.call, tasks, label="Drawing the report"):
-        if isinstance(subject := tasks[outcome.item], tuple):
-            for plate, error in zip(subject, outcome.value or [outcome.error] * len(subject), strict=True):
-                if error is None:
-                    output.stamp(f"atlas/{plate.slug}", plates[plate], [plate.path])
-                else:
-                    failed.add(plate)
-                    job.report_problem(job.recipes[plate.slug].fire.name, "report", error)
+        subject = tasks[outcome.item]
+        if isinstance(subject, FireMap) and outcome.error is None:
+            output.stamp(f"atlas/{subject.slug}", plates[subject], [subject.path])
+        elif isinstance(subject, FireMap):
+            failed.add(subject)
+            job.report_problem(job.recipes[subject.slug].fire.name, "report", outcome.error)
         elif outcome.error is None:
             figures[subject] = outcome.value
         else:
@@ -84,7 +81,7 @@ def _draw(
 
 
 def _write_figure(
-    chart: Chart, files: Mapping[str, Location], styles: Mapping[str, Style], simulated: bool
+    chart: AnyChart, files: Mapping[str, Location], styles: Mapping[str, Style], simulated: bool
 ) -> bytes:
     """Draw a figure into files, given by suffix, and return the PNG. Only this loads Matplotlib."""
     from embercube.reporting.drawing import render
@@ -102,7 +99,7 @@ def _digest(table: pd.DataFrame) -> str:
     return fingerprint(list(table), int(pd.util.hash_pandas_object(plain, index=False).sum()))
 
 
-def _plates(job: Job, found: Findings) -> dict[Plate, str]:
+def _plates(job: Job, found: StudyResults) -> dict[FireMap, str]:
     """Return what each map is made from, and its fingerprint."""
     fires = sorted(job.fires, key=lambda fire: -fire.area_ha)[:MOST_MAPS]
     # Sizes change in steps, so that one more fire seldom redraws the others.
@@ -122,7 +119,7 @@ def _plates(job: Job, found: Findings) -> dict[Plate, str]:
     plates = {}
     for fire in fires:
         stored = {} if job.study.table_only else job.recipes[fire.slug].found
-        plate = Plate(
+        plate = FireMap(
             job.output,
             fire.slug,
             fire.area,

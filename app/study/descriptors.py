@@ -1,7 +1,12 @@
 """The descriptors and combinations that a study evaluates and maps."""
 
+from collections.abc import Mapping
+
+from embercube.analysis.protocol.sample import Features
 from embercube.cube.errors import InputError, nearest
+from embercube.cube.sampling.sample import feature_columns
 from embercube.study.file import Study
+from embercube.zarr_store.layer import Layer
 
 
 def parts_of(study: Study) -> dict[str, list[str]]:
@@ -15,6 +20,23 @@ def parts_of(study: Study) -> dict[str, list[str]]:
     if len(both) == 2 and set(both) not in map(set, parts.values()):
         parts.setdefault("both", both)
     return parts
+
+
+def features_of(study: Study, layers: Mapping[str, Layer]) -> Features:
+    """Return the pixel-table columns of each descriptor and combination that these layers give."""
+    sources = {name: source for name, source in study.descriptors.items() if name in layers}
+    own = {name: feature_columns(name, layers[name]) for name in sources}
+    columns = {
+        name: [column for part in parts for column in own[part]]
+        for name, parts in parts_of(study).items()
+        if own.keys() >= set(parts)
+    }
+    return Features(
+        columns,
+        classes={column: () for name in own if layers[name].encoding == "class" for column in own[name]},
+        sources={name: source.source for name, source in sources.items()},
+        embeddings=[name for name, source in sources.items() if source.embedding],
+    )
 
 
 def main_descriptor(study: Study, asked: str | None = None) -> str:

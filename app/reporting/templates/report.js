@@ -170,5 +170,5 @@ function startMaps(fires, pixelM) {
 }
 
 for (const heading of document.querySelectorAll("th")) heading.onclick = () => sortBy(heading);
-const atlas = document.getElementById("atlas"), fires = JSON.parse(atlas.textContent);
-if (fires.length) startMaps(fires, Number(atlas.dataset.pixelM));
+const mapData = document.getElementById("map-data"), fires = JSON.parse(mapData.textContent);
+if (fires.length) startMaps(fires, Number(mapData.dataset.pixelM));

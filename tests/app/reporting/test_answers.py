@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from embercube.reporting.answers import answers, interval
-from embercube.reporting.findings import Findings
+from embercube.reporting.results import StudyResults
 
 NOISE = np.array([-0.01, 0, 0.01, 0.005])
 COLUMNS = ["within_auc", "held_out_auc", "held_out_loss", "forecast_auc", "neighbour_auc"]
@@ -22,7 +22,7 @@ def ask(number, fires=4, tables=None, **embedding):
         )
     ]
     tables = {name: pd.DataFrame(table) for name, table in (tables or {}).items()}
-    found = Findings({"summary": pd.concat(rows), **tables}, ["s2", "emb"], ["emb"], "s2", True)
+    found = StudyResults({"summary": pd.concat(rows), **tables}, ["s2", "emb"], ["emb"], "s2", True)
     return answers(found)[number]
 
 
@@ -98,7 +98,7 @@ def test_a_question_without_results_gives_the_reason():
     }
     answer = ask(4, tables=tables)
     assert list(answer.verdicts) == ["Not tested"] and "no fire burned in an earlier year" in answer.note
-    assert [list(own.verdicts) for own in answers(Findings({}, ["a"]))] == [["Not tested"]] * 5
+    assert [list(own.verdicts) for own in answers(StudyResults({}, ["a"]))] == [["Not tested"]] * 5
 
 
 @pytest.mark.parametrize(("last", "words"), [(0.8, "Ahead of s2 from 4 local blocks on"), (0.6, "Not ahead")])

@@ -11,8 +11,8 @@ from PIL import Image
 from embercube.cube.maps import lettering
 from embercube.reporting import drawing
 from embercube.reporting.charts import Chart
-from embercube.reporting.findings import Findings, over_fires
 from embercube.reporting.markup import MOST_ROWS, grid
+from embercube.reporting.results import StudyResults, over_fires
 from embercube.reporting.sections import chapters
 from tests.support import samples as simulated
 
@@ -25,7 +25,7 @@ def tables():
 
 
 def sections(tables):
-    found = Findings(tables, ["a", "b", "cover"], ["a"], "b", classes={"cover": {}})
+    found = StudyResults(tables, ["a", "b", "cover"], ["a"], "b", classes={"cover": {}})
     parts = chapters(found, lambda name, error: pytest.fail(f"{name}: {error!r}"))
     return found, {section.name: section for own in parts.values() for section in own}
 

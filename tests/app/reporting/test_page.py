@@ -72,7 +72,7 @@ def html(out):
 
 
 def maps(out):
-    return {m["name"]: m for m in json.loads(re.search(r'id="atlas".*?>(.*?)</script>', html(out))[1])}
+    return {m["name"]: m for m in json.loads(re.search(r'id="map-data".*?>(.*?)</script>', html(out))[1])}
 
 
 def picture(layer):

@@ -1,6 +1,6 @@
 """The layers of one fire's map on the page, made on a worker. Lengths are in the cube's pixels."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,8 @@ import shapely
 from PIL import ImageColor
 
 from embercube.cube.grid import PIXEL_M, StudyArea, Window
-from embercube.reporting.findings import COLOURS
 from embercube.reporting.pictures import Lattice, as_data_uri, component_colours, thinned
+from embercube.reporting.results import COLOURS
 from embercube.runs.output import Output
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import VALUES
@@ -33,11 +33,10 @@ LAND = {
 }
 MOST_KEYS = 16
 POINT_BYTES = 14
-BATCH_PIXELS, MOST_IN_BATCH = 8_000_000, 16
 
 
 @dataclass(frozen=True, eq=False)
-class Plate:
+class FireMap:
     """What one fire's map is made from. A layer whose source is None is left out.
 
     Parameters
@@ -186,32 +185,6 @@ class Plate:
             "ramp": {"colours": RAMP, "low": f"{low:+.1f}", "high": f"{high:+.1f}"},
             "note": f"A relative score, not a probability. {note[0].upper()}{note[1:]}.",
         }
-
-
-def in_batches(plates: Iterable[Plate]) -> list[tuple[Plate, ...]]:
-    """Give small plates to one task: each worker that makes any first spends seconds importing dask-ml."""
-    batches: list[tuple[Plate, ...]] = []
-    pixels = BATCH_PIXELS
-    for plate in plates:
-        own = max(plate.window.size, BATCH_PIXELS // MOST_IN_BATCH)
-        if pixels + own > BATCH_PIXELS:
-            batches.append(())
-            pixels = 0
-        batches[-1] += (plate,)
-        pixels += own
-    return batches
-
-
-def write_plates(plates: Iterable[Plate]) -> list[Exception | None]:
-    """Write each plate, and return what went wrong with it."""
-    errors: list[Exception | None] = []
-    for plate in plates:
-        try:
-            plate.write()
-            errors.append(None)
-        except Exception as error:
-            errors.append(error)
-    return errors
 
 
 def _rgb(colours: Sequence[str]) -> np.ndarray:

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from embercube.analysis.protocol.means import mean_by
-
-if TYPE_CHECKING:
-    from embercube.runs.job import Job
+from embercube.runs.job import Job
+from embercube.study.descriptors import features_of
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#222222", "#56B4E9", "#999999")
 """After Okabe and Ito's palette, which readers with any common colour blindness can tell apart."""
@@ -19,15 +18,15 @@ Style = tuple[str, str]
 
 
 @dataclass(frozen=True)
-class Findings:
+class StudyResults:
     """The results, and the part that each descriptor plays in them.
 
     Attributes
     ----------
     descriptors
         Descriptors and combinations, in the study's order.
-    reference
-        The descriptor that embeddings are compared with: Sentinel-2, else the first other one of numbers.
+    embeddings, reference
+        The embeddings, and the descriptor with which they are compared.
     classes
         Names of land-cover codes, by descriptor.
     """
@@ -44,24 +43,18 @@ class Findings:
     """The user's own descriptors, whose dates are not known."""
 
     @classmethod
-    def of(cls, job: "Job", tables: Mapping[str, pd.DataFrame]) -> "Findings":
-        sources = {name: source for name, source in job.study.descriptors.items() if name in job.layers}
-        scored = tables["summary"]["descriptor"].unique() if "summary" in tables else []
-        embeddings = [name for name, source in sources.items() if source.embedding]
-        maps = [name for name in sources if job.layers[name].encoding == "class"]
-        maps.sort(key=lambda name: sources[name].source != "worldcover")
-        plain = [name for name in sources if name not in embeddings and name not in maps]
-        indices = [name for name in plain if sources[name].source == "sentinel2"]
-        indices += [name for name in plain if name.lower() in ("s2", "sentinel2", "sentinel-2")]
+    def of(cls, job: Job, tables: Mapping[str, pd.DataFrame]) -> "StudyResults":
+        features = features_of(job.study, job.layers)
+        reference = features.reference(job.study.evaluate.reference)
         return cls(
             tables,
-            list(dict.fromkeys([*sources, *scored])),
-            embeddings,
-            next(iter(indices + plain), None),
-            bool(indices),
-            {name: job.layers[name].classes for name in maps},
+            list(features.columns),
+            [name for name in features.embeddings if name != reference],
+            reference,
+            reference == features.from_source("sentinel2"),
+            {name: job.layers[name].classes for name in features.class_maps(features.sources)},
             job.study.labels.block_m,
-            [name for name, source in sources.items() if source.source == "raster"],
+            [name for name, source in features.sources.items() if source == "raster"],
         )
 
     @property
@@ -73,7 +66,7 @@ class Findings:
         }
 
     @property
-    def leads(self) -> list[str]:
+    def headline(self) -> list[str]:
         """The descriptors that the answers are about. The choice never depends on a score."""
         numeric = [name for name in self.descriptors if name not in self.classes]
         return list(self.embeddings or numeric or self.descriptors)[:4]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from embercube.reporting.findings import Findings
+from embercube.reporting.results import StudyResults
 from embercube.runs.job import Job
 from embercube.runs.statements import perimeter_credits
 
@@ -40,7 +40,7 @@ def count_columns(job: Job, slug: str) -> dict[str, tuple[str, str]]:
     }
 
 
-def quality(job: Job, found: Findings, drawn: Mapping[str, Mapping[str, Any]]) -> dict[str, pd.DataFrame]:
+def tables(job: Job, found: StudyResults, drawn: Mapping[str, Mapping[str, Any]]) -> dict[str, pd.DataFrame]:
     """Return the tables by caption. `drawn` holds the saved maps by slug, which carry the clear counts."""
     fires, lost, scenes, clear, notes = [], [], [], [], []
     for fire in job.fires:
@@ -64,7 +64,7 @@ def quality(job: Job, found: Findings, drawn: Mapping[str, Mapping[str, Any]]) -
             spread = dict(zip(("fewest", "median", "most"), map(round, ends), strict=True))
             clear.append(own | {"descriptor": name, "count": what} | spread)
     pixels = pd.DataFrame(lost).convert_dtypes()
-    tables = {
+    made = {
         "Fires and their samples": pd.DataFrame(fires),
         "Pixels left out, by cause": pixels.loc[:, [c == "fire" or pixels[c].any() for c in pixels]],
         "Scenes per month": pd.DataFrame(scenes),
@@ -73,10 +73,10 @@ def quality(job: Job, found: Findings, drawn: Mapping[str, Mapping[str, Any]]) -
         "Skipped work": _skipped(found),
     }
     if found.has("backtest_skipped"):
-        tables["Skipped backtests"] = found.rows("backtest_skipped")
+        made["Skipped backtests"] = found.rows("backtest_skipped")
     if found.has("limits"):
-        tables["Limits reached"] = found.rows("limits", reached=True).drop(columns="reached")
-    return {caption: table for caption, table in tables.items() if len(table)}
+        made["Limits reached"] = found.rows("limits", reached=True).drop(columns="reached")
+    return {caption: table for caption, table in made.items() if len(table)}
 
 
 def _notes(layer: Mapping[str, Any]) -> list[str]:
@@ -93,7 +93,7 @@ def _notes(layer: Mapping[str, Any]) -> list[str]:
     return notes + [f"{item}: {note}" for item, note in layer.get("notes", {}).items()]
 
 
-def _skipped(found: Findings) -> pd.DataFrame:
+def _skipped(found: StudyResults) -> pd.DataFrame:
     """Gather the fires that were skipped for the same reason."""
     if not found.has("skipped"):
         return pd.DataFrame()
