@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from embercube.queries.functions import clip, polygon_stats, query, similar, similarity_map  # noqa: F401
     from embercube.queries.info import info  # noqa: F401
     from embercube.result import Result  # noqa: F401
+    from embercube.steps.clean import clean  # noqa: F401
     from embercube.steps.plan import plan  # noqa: F401
     from embercube.steps.verify import verify  # noqa: F401
     from embercube.study.file import load_study  # noqa: F401
@@ -34,6 +35,7 @@ _EXPORTS = {
     "maps.models": "load_model",
     "queries.functions": "clip polygon_stats query similar similarity_map",
     "result": "Result",
+    "steps.clean": "clean",
     "steps.plan": "plan",
     "steps.verify": "verify",
     "study.file": "load_study",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 from embercube.cube.errors import InputError
 from embercube.pipeline import (
     MAP_NEEDS,
-    result_of,
+    conclude,
     through_build,
     through_evaluate,
     through_map,
@@ -17,7 +17,6 @@ from embercube.pipeline import (
 from embercube.result import Result
 from embercube.runs.job import Job, new_runner, open_job
 from embercube.runs.output import Out, Output
-from embercube.steps.catalogue import write_catalogue
 from embercube.study.file import Study, StudyLike
 
 if TYPE_CHECKING:
@@ -30,22 +29,21 @@ def _report(job: Job, tables: "dict[str, pd.DataFrame]") -> Result:
     from embercube.steps.report import write_report
 
     write_report(job, tables)
-    return result_of(job, tables)
+    return conclude(job, tables)
 
 
 def build(study: StudyLike, out: Out = None, **options: Any) -> Result:
     """Build one cube per fire under `out/cubes`. Takes the options of `run`."""
     with open_job(study, out, **options) as job:
         (through_sample if job.study.table_only else through_build)(job, search=True)
-        write_catalogue(job)
-        return result_of(job)
+        return conclude(job)
 
 
 def sample(study: StudyLike, out: Out = None, **options: Any) -> Result:
     """Draw burned and control pixels into `out/pixels.parquet`. Takes the options of `run`."""
     with open_job(study, out, **options) as job:
         through_sample(job)
-        return result_of(job)
+        return conclude(job)
 
 
 def evaluate(
@@ -79,7 +77,7 @@ def evaluate(
         if not isinstance(study_or_table, str | Path | Mapping | Study) or is_table_file(study_or_table):
             raise InputError("Name the table's features: --features 'name=A*', or features={'name': ['A*']}.")
         with open_job(study_or_table, out, **options) as job:
-            return result_of(job, through_evaluate(job, only, lightgbm))
+            return conclude(job, through_evaluate(job, only, lightgbm))
 
     from embercube.steps.evaluate_table import evaluate_table
 
@@ -141,7 +139,7 @@ def map(
             raise InputError(
                 "A table-only study has no cubes to map. Name an area and a year to map instead."
             )
-        return result_of(job, through_map(job, MAP_NEEDS))
+        return conclude(job, through_map(job, MAP_NEEDS))
 
 
 def report(

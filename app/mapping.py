@@ -13,10 +13,11 @@ from embercube.cube.errors import InputError, nearest
 from embercube.cube.maps.land import Land
 from embercube.cube.names import slug
 from embercube.maps.inputs import find_inputs, training_fires
-from embercube.pipeline import result_of, through_evaluate, through_sample
+from embercube.pipeline import conclude, through_evaluate, through_sample
 from embercube.result import Result
+from embercube.runs.freshness import fingerprint
 from embercube.runs.job import Problem, log, open_job
-from embercube.runs.output import Out, fingerprint
+from embercube.runs.output import Out
 from embercube.study.descriptors import main_descriptor, parts_of
 from embercube.study.file import StudyLike, load_study
 
@@ -63,7 +64,7 @@ def backtest(
     descriptor, learner = main_descriptor(study, descriptor), _learner(learner or study.map.learner)
     with open_job(study, out, **options) as job:
         through_sample(job)
-        return result_of(job, backtest(job, descriptor, learner))
+        return conclude(job, backtest(job, descriptor, learner))
 
 
 def map_area(
@@ -122,11 +123,14 @@ def map_area(
         model = model if isinstance(model, Model) else load_model(model)
         names = [own for own in model.layers if own in study.descriptors]
     is_file = isinstance(area, str | Path) and os.path.isfile(area)  # noqa: PTH113 (a long box is no error here)
+    is_named = bool(name)
     name = slug(
         name or f"{Path(area).stem if is_file else f'area-{fingerprint(land.outline.wkb_hex)[:6]}'}-{year}"
     )
 
     with open_job(study, out, **options) as job:
+        if not is_named:
+            step.require_same_area(job, name, land)
         named = [train] if isinstance(train, str) else train
         fires = training_fires(job, land, year, named) if model is None else []
         inputs = find_inputs(job, land, year, names)

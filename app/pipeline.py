@@ -1,15 +1,16 @@
 """The order of the steps. Each function here brings a job up to date as far as one of them."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
 from embercube.analysis.registry import split_names
 from embercube.result import Result
-from embercube.runs import outdated
 from embercube.runs.job import Job, log
-from embercube.runs.recipe import find_recipes
+from embercube.steps.build import build
 from embercube.steps.catalogue import write_catalogue
+from embercube.steps.inputs import find_recipes
+from embercube.steps.sample import expect_samples, sample
+from embercube.steps.unchecked import keep_unchecked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,25 +23,18 @@ BACKTEST = "backtest"
 
 
 def through_build(job: Job, search: bool = False) -> None:
-    from embercube.steps.build import build
-
     find_recipes(job, search=search)
-    maps_left = outdated.check(job)
-    if not job.study.table_only:
-        build(job)
-    if maps_left:
-        write_catalogue(job)
+    build(job)
+    keep_unchecked(job)
+    expect_samples(job)
 
 
 def through_sample(job: Job, search: bool = False) -> None:
-    from embercube.steps.sample import sample
-
     through_build(job, search)
     sample(job)
-    if job.output.stamped("results/backtest"):
-        from embercube.maps.backtest import drop_stale
-
-        drop_stale(job)
+    if job.study.table_only and keep_unchecked(job):
+        expect_samples(job)
+        sample(job)
 
 
 def through_evaluate(
@@ -62,15 +56,13 @@ def through_evaluate(
         experiments = [*settings.experiments, *also]
     through_sample(job, search)
     tables = evaluate(job, experiments, lightgbm) if experiments else {}
-    if outdated.check(job):
-        write_catalogue(job)
     if BACKTEST in names:
         from embercube.maps.backtest import backtest
 
         return tables | backtest(job)
-    stamp = job.output.stamped("results/backtest") or {"files": ()}
-    kept = [path for path in stamp["files"] if path.endswith(".parquet")]
-    return tables | {PurePosixPath(path).stem: job.output.read_parquet(path) for path in kept}
+    if (record := job.records.current().get(f"results/{BACKTEST}")) is not None:
+        return tables | job.output.read_results(record.facts["tables"])
+    return tables
 
 
 def through_map(
@@ -81,13 +73,14 @@ def through_map(
 
     main_descriptor(job.study)
     tables = through_evaluate(job, only, lightgbm, search, () if job.study.table_only else MAP_NEEDS)
-    tables["maps"] = map_fires(job)
+    return tables | {"maps": map_fires(job)}
+
+
+def conclude(job: Job, tables: "Mapping[str, pd.DataFrame] | None" = None) -> Result:
+    """End a run that has done its steps: set aside what no longer holds, and return the result."""
     write_catalogue(job)
-    return tables
-
-
-def result_of(job: Job, tables: "Mapping[str, pd.DataFrame] | None" = None) -> Result:
-    return warned(Result.of(job, tables or {}))
+    moved = job.records.set_aside(job.failed_slugs())
+    return warned(Result.of(job, tables or {}, moved))
 
 
 def warned(result: Result) -> Result:

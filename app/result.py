@@ -1,6 +1,6 @@
 """What a step returns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,10 @@ class Result(Mapping[str, "pd.DataFrame"]):
     cubes
         Each finished fire's cube by the fire's name; empty for a table-only run.
     problems
-        The work that failed. If there is any, the results cover only the other fires.
+        The work that failed. If there is any, the results cover only the other fires, and
+        those whose stored data could be used unchecked.
+    set_aside
+        The names of the outputs that no longer held, and were moved to `state/versions/`.
     """
 
     out: str
@@ -30,12 +33,13 @@ class Result(Mapping[str, "pd.DataFrame"]):
     problems: list[Problem]
     simulated: bool
     tables: Mapping[str, "pd.DataFrame"]
+    set_aside: Sequence[str] = ()
 
     @classmethod
-    def of(cls, job: Job, tables: Mapping[str, "pd.DataFrame"]) -> "Result":
+    def of(cls, job: Job, tables: Mapping[str, "pd.DataFrame"], set_aside: Sequence[str]) -> "Result":
         cubes = {fire.name: str(job.output.cube(fire.slug)) for fire in job.fires}
         fires, stored = list(cubes), {} if job.study.table_only else cubes
-        return cls(str(job.output.root), fires, stored, job.problems, job.study.simulated, tables)
+        return cls(str(job.output.root), fires, stored, job.problems, job.study.simulated, tables, set_aside)
 
     def __getitem__(self, name: str) -> "pd.DataFrame":
         return self.tables[name]

@@ -49,14 +49,16 @@ def embedding(shape: tuple[int, int], seed: int) -> np.ndarray:
 def simulated_cube() -> Cube:
     layers, location = {"tessera": LAYER}, Location.of(scratch("scoring") / "cube.zarr")
     cube = Cube(location, store_grid(GRID), layers, {"tessera": "1"}, {"provenance": {"tessera": {}}})
-    if not lifecycle.is_current(cube):
-        lifecycle.begin(cube, {"tessera": []})
+    if not lifecycle.finished(location):
+        cells = [(row, column) for row in range(2) for column in range(2)]
+        build = lifecycle.plan(cube, cells, location / "versions")
+        lifecycle.begin(build, {})
         stored = quantise(embedding((TILE, TILE), 1))
         for tile in GRID.tiles():
             cube.write_tile(
                 "tessera", *tile.within(GRID), {VALUES: stored["embeddings"], "scale": stored["scales"]}
             )
-        lifecycle.finish(cube, [(row, column) for row in range(2) for column in range(2)], lambda *_: None)
+        lifecycle.finish(build, lambda *_: None)
     return Cube.open(location)
 
 

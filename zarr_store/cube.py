@@ -11,10 +11,13 @@ import xxhash
 
 from embercube.zarr_store.layer import Arrays, Layer
 from embercube.zarr_store.location import Location
-from embercube.zarr_store.metadata import SHARD, Grid, array_name, pixel_array, to_json
+from embercube.zarr_store.metadata import SHARD, Grid, array_name, coordinates, pixel_array, to_json
 from embercube.zarr_store.shards import Index, ShardedArray, StoreError
 
 FORMAT = 1
+ROOT, INPUTS = "zarr.json", "inputs.json"
+DAMAGED = "embercube_damaged"
+"""The root attribute in which `verify` lists bad files."""
 Cell = tuple[int, int]
 """A tile's row and column in the cube, which are those of its shards."""
 
@@ -28,15 +31,20 @@ def checksum(data: bytes | memoryview) -> str:
 
 
 class _ListedArray(ShardedArray):
-    """An array whose shards are known, so that a lost one is an error instead of fill."""
+    """An array whose shards are known, so that a lost or damaged one is an error instead of fill."""
 
-    def __init__(self, location: Location, metadata: Mapping[str, Any], stored: set[str]) -> None:
+    def __init__(
+        self, location: Location, metadata: Mapping[str, Any], stored: set[str], damaged: set[str]
+    ) -> None:
         super().__init__(location, metadata)
-        self._stored = stored
+        self._stored, self._damaged = stored, damaged
 
     def index(self, shard: Index) -> np.ndarray | None:
-        if "/".join(["c", *map(str, shard)]) not in self._stored:
+        path = "/".join(["c", *map(str, shard)])
+        if path not in self._stored:
             return None
+        if path in self._damaged:
+            raise StoreError(f"{self.file(shard)} is damaged. Run `embercube build` to restore it.")
         index = super().index(shard)
         if index is None:
             raise StoreError(f"{self.file(shard)} is missing. Run `embercube build` to restore it.")
@@ -55,6 +63,8 @@ class Cube:
         The fire's name and date and, under `provenance`, each layer's settings, identity and quality.
     shards
         Size and checksum of every shard by path. None until the cube is finished.
+    damaged
+        The paths of the files that `verify` found bad.
     """
 
     location: Location
@@ -63,13 +73,14 @@ class Cube:
     keys: dict[str, str]
     attrs: dict[str, Any] = field(default_factory=dict)
     shards: dict[str, tuple[int, str]] | None = None
+    damaged: frozenset[str] = frozenset()
 
     @classmethod
     def open(cls, path: str | Path | Location) -> "Cube":
         """Open a finished cube with one request."""
         location = Location.of(path)
         try:
-            attrs = json.loads((location / "zarr.json").read()).get("attributes", {})
+            attrs = json.loads((location / ROOT).read()).get("attributes", {})
         except (FileNotFoundError, ValueError):
             if (location / "label/zarr.json").exists():
                 raise IncompleteCube(
@@ -87,7 +98,8 @@ class Cube:
         layers = {name: Layer.from_json(layer) for name, layer in own["layers"].items()}
         shards = {path: (size, digest) for path, (size, digest) in own["shards"].items()}
         attrs["provenance"] = json.loads(attrs["provenance"])
-        return cls(location, Grid(**own["grid"]), layers, own["keys"], attrs, shards)
+        damaged = frozenset(json.loads(attrs.pop(DAMAGED, "[]")))
+        return cls(location, Grid(**own["grid"]), layers, own["keys"], attrs, shards, damaged)
 
     def root_attributes(self) -> dict[str, Any]:
         """Return what `open` reads. Nested values are JSON text, so that the cube also saves as netCDF."""
@@ -96,6 +108,18 @@ class Cube:
         nested = {"provenance": self.attrs["provenance"], "embercube": own}
         text = {name: to_json(value).decode() for name, value in nested.items()}
         return {**self.attrs, "embercube_format": FORMAT, **text}
+
+    def documents(self) -> tuple[dict[str, dict[str, Any]], dict[str, bytes]]:
+        """Return each array's metadata, and every small file that does not hold pixels or records."""
+        axes = coordinates(self.grid, self.layers)
+        arrays = {
+            array_name(name, array): pixel_array(name, layer, array, self.grid)
+            for name, layer in self.layers.items()
+            for array in layer.dtypes
+        } | {name: document for name, (document, _) in axes.items()}
+        files = {f"{name}/{ROOT}": to_json(document) for name, document in arrays.items()}
+        files |= {f"{name}/c" + "/0" * len(doc["shape"]): data for name, (doc, data) in axes.items()}
+        return arrays, files
 
     @property
     def descriptors(self) -> dict[str, Layer]:
@@ -108,8 +132,11 @@ class Cube:
         metadata = pixel_array(name, self.layers[name], array, self.grid)
         if self.shards is None:
             return ShardedArray(self.location / folder, metadata)
-        stored = {path.partition("/")[2] for path in self.shards if path.startswith(f"{folder}/")}
-        return _ListedArray(self.location / folder, metadata, stored)
+        stored, damaged = (
+            {path.partition("/")[2] for path in paths if path.startswith(f"{folder}/")}
+            for paths in (self.shards, self.damaged)
+        )
+        return _ListedArray(self.location / folder, metadata, stored, damaged)
 
     def read(self, name: str, rows: slice, columns: slice) -> Arrays:
         """Read a box of a layer as it is stored; `Layer.decode` turns that into numbers."""
@@ -127,12 +154,12 @@ class Cube:
 
     def markers(self, name: str) -> list[dict[str, Any]]:
         """Return the markers of a layer's done tiles."""
-        files = sorted(self.records(name).files().keys() - {"inputs.json"})
+        files = sorted(self.records(name).files().keys() - {INPUTS})
         return [json.loads((self.records(name) / file).read()) for file in files]
 
     def inputs(self, name: str) -> list[dict[str, Any]]:
         """Return the exact inputs of a layer."""
-        return json.loads((self.records(name) / "inputs.json").read())
+        return json.loads((self.records(name) / INPUTS).read())
 
     def write_tile(
         self, name: str, rows: slice, columns: slice, arrays: Arrays, quality: Mapping[str, Any] | None = None

@@ -1,45 +1,54 @@
-"""Start, resume, finish and verify a cube.
+"""Plan, start and finish the build of a cube.
 
-A cube has its root `zarr.json` only while every tile is done, so no Zarr reader opens a partial one.
+A finished cube stays readable while its changed layers are built in a folder of versions beside it, as
+`<versions>/<key>/<layer>/...`. They are moved in once all are whole, and the layers that they displace are
+moved out to the same folder, where a later build finds them by their key.
 """
 
 import json
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from embercube.zarr_store import metadata
-from embercube.zarr_store.cube import Cell, Cube, IncompleteCube, checksum
-from embercube.zarr_store.location import Location, request_pool
+from embercube.zarr_store.cube import INPUTS, ROOT, Cell, Cube, IncompleteCube
+from embercube.zarr_store.location import Location
 from embercube.zarr_store.shards import StoreError
 
-T = TypeVar("T")
-U = TypeVar("U")
+RECORDS = re.compile(r"([^/]+)/done/([^/]+)/")
+"""The start of the path of a layer's marker, with the layer's name and key."""
 
 
-def _each(cube: Cube, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
-    return list((map if cube.location.is_local else request_pool().map)(function, items))
+class TileCopy(NamedTuple):
+    """A tile that is done in another folder, or under another layer's name."""
+
+    origin: Location
+    origin_name: str
+    name: str
+    cell: Cell
 
 
-def _read_marker(file: Location) -> dict[str, Any] | None:
-    try:
-        return json.loads(file.read())
-    except (FileNotFoundError, ValueError):
-        return None
+@dataclass(frozen=True)
+class Build:
+    """The way from what is stored to `cube`.
 
+    Attributes
+    ----------
+    targets
+        By layer, the cube to write its tiles to: `cube` itself, or its twin among the versions.
+    remaining
+        By layer, the tiles that must be made.
+    """
 
-def _documents(cube: Cube) -> tuple[dict[str, dict[str, Any]], dict[str, bytes]]:
-    """Return each array's metadata, and every small file that does not hold pixels or records."""
-    coordinates = metadata.coordinates(cube.grid, cube.layers)
-    arrays = {
-        metadata.array_name(name, array): metadata.pixel_array(name, layer, array, cube.grid)
-        for name, layer in cube.layers.items()
-        for array in layer.dtypes
-    } | {name: document for name, (document, _) in coordinates.items()}
-    files = {f"{name}/zarr.json": metadata.to_json(document) for name, document in arrays.items()}
-    files |= {f"{name}/c" + "/0" * len(doc["shape"]): data for name, (doc, data) in coordinates.items()}
-    return arrays, files
+    cube: Cube
+    cells: Sequence[Cell]
+    versions: Location
+    stored: Cube | None
+    targets: dict[str, Cube]
+    remaining: dict[str, list[Cell]]
+    copies: list[TileCopy]
 
 
 def finished(location: Location) -> Cube | None:
@@ -50,53 +59,122 @@ def finished(location: Location) -> Cube | None:
         return None
 
 
-def is_current(cube: Cube) -> bool:
-    """Tell whether the stored cube is finished, has these settings and inputs, and has lost no file."""
-    stored = finished(cube.location)
-    if stored is None or stored.keys != cube.keys:
-        return False
-    if any(stored.attrs.get(key) != value for key, value in cube.attrs.items() if key != "provenance"):
+def has_layers(cube: Cube, stored: Cube) -> bool:
+    """Tell whether a stored cube has the layers wanted, and has lost no file."""
+    if stored.damaged or stored.keys != cube.keys:
         return False
     files = cube.location.files()
-    sizes = {path: size for path, (size, _) in (stored.shards or {}).items()}
-    whole = all(files.get(path) == size for path, size in sizes.items())
-    return whole and _documents(cube)[1].keys() <= files.keys()
+    whole = all(files.get(path) == size for path, (size, _) in (stored.shards or {}).items())
+    return whole and stored.documents()[1].keys() <= files.keys()
 
 
-def remaining(cube: Cube, cells: Sequence[Cell]) -> dict[str, list[Cell]]:
-    """Return each layer's tiles that are not done, or whose shards are gone or cut short. Writes nothing."""
-    files = cube.location.files()
-
-    def done(name: str, cell: Cell) -> bool:
-        file = cube.marker(name, cell)
-        marker = _read_marker(file) if cube.path_of(file) in files else None
-        return marker is not None and all(files.get(p) == size for p, (size, _) in marker["shards"].items())
-
-    pairs = [(name, cell) for name in cube.layers for cell in cells]
-    states = dict(zip(pairs, _each(cube, lambda pair: done(*pair), pairs), strict=True))
-    return {name: [cell for cell in cells if not states[name, cell]] for name in cube.layers}
+def is_current(cube: Cube, stored: Cube) -> bool:
+    """Tell whether a stored cube has the layers wanted, and says the same of them and of itself."""
+    attrs = [name for name in cube.attrs if name != "provenance"]
+    same_attrs = all(stored.attrs.get(name) == cube.attrs[name] for name in attrs)
+    return same_attrs and _description(stored) == _description(cube) and has_layers(cube, stored)
 
 
-def begin(cube: Cube, inputs: Mapping[str, list[dict[str, Any]]]) -> None:
-    """Mark the cube incomplete, drop the layers that other settings made, and describe the arrays."""
-    (cube.location / "zarr.json").delete()
-    files = cube.location.files()
-    lists = {name: cube.path_of(cube.records(name) / "inputs.json") for name in cube.layers}
-    kept = {
-        metadata.array_name(name, array)
-        for name, layer in cube.layers.items()
-        if lists[name] in files
-        for array in layer.dtypes
+def _description(cube: Cube) -> tuple[object, ...]:
+    """Return what a cube says of its layers before their tiles are made."""
+    records = cube.attrs.get("provenance", {})
+    stated = {
+        (name, field): record[field]
+        for name, record in records.items()
+        for field in ("settings", "credit", "absent")
+        if field in record
     }
-    ours = {path.partition("/")[0] for path in files if path.partition("/")[2] == "zarr.json"}
-    # Markers go first: a deletion that is cut short must not leave a done tile without its shards.
-    stale = [path for path in files if path.partition("/")[0] in ours - kept and "/done/" in path]
-    _each(cube, lambda path: (cube.location / path).delete(), stale)
-    for folder in ours - kept:
-        (cube.location / folder).delete_folder()
-    listed = {lists[name]: metadata.to_json(inputs.get(name, [])) for name in cube.layers if name not in kept}
-    for documents in (_documents(cube)[1], listed):
-        _each(cube, lambda file: (cube.location / file[0]).write(file[1]), documents.items())
+    return list(cube.layers.items()), stated
+
+
+def _read_marker(file: Location) -> dict[str, Any] | None:
+    try:
+        return json.loads(file.read())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _held(paths: Iterable[str]) -> set[tuple[str, str]]:
+    """Return the name and key of each layer that has records among some paths."""
+    return {(match[1], match[2]) for match in map(RECORDS.match, paths) if match}
+
+
+def _arrays(cube: Cube, name: str) -> set[str]:
+    return {metadata.array_name(name, array) for array in cube.layers[name].dtypes}
+
+
+def plan(cube: Cube, cells: Sequence[Cell], versions: Location) -> Build:
+    """Find the tiles that are done, in the cube or among its versions. Writes nothing."""
+    stored = finished(cube.location)
+    files: dict[Location, dict[str, int]] = defaultdict(dict, {cube.location: cube.location.files()})
+    for path, size in versions.files().items():
+        key, _, rest = path.partition("/")
+        files[versions / key][rest] = size
+    for path in stored.damaged if stored else ():
+        files[cube.location].pop(path, None)
+    held = {folder: _held(paths) for folder, paths in files.items()}
+    taken = {path.partition("/")[0] for path in files[cube.location] if "/c/" in path}
+    taken |= {name for name, _ in held[cube.location]}
+
+    def fits_in_place(name: str, key: str) -> bool:
+        is_free = taken.isdisjoint(_arrays(cube, name)) and (name, key) not in held.get(versions / key, ())
+        return is_free or (name, key) in held[cube.location]
+
+    # Layers with one key, such as `label` and `block`, are written by one task and so to one place.
+    beside = {key for name, key in cube.keys.items() if not fits_in_place(name, key)}
+    targets = {
+        name: replace(cube, location=versions / key) if key in beside else cube
+        for name, key in cube.keys.items()
+    }
+
+    def locate(tile: tuple[str, Cell]) -> TileCopy | None:
+        name, cell = tile
+        key, places = cube.keys[name], [(targets[name].location, name)]
+        for folder in (cube.location, versions / key):
+            twins = sorted(other for other, own in held.get(folder, ()) if own == key)
+            places += [(folder, other) for other in twins if other == name or cube.layers[name].bands]
+        for folder, other in places:
+            path = f"{other}/done/{key}/{cell[0]}.{cell[1]}"
+            marker = _read_marker(folder / path) if path in files.get(folder, ()) else None
+            if marker and all(files[folder].get(shard) == n for shard, (n, _) in marker["shards"].items()):
+                return TileCopy(folder, other, name, cell)
+        return None
+
+    tiles = [(name, cell) for name in cube.layers for cell in cells]
+    remaining: dict[str, list[Cell]] = {name: [] for name in cube.layers}
+    copies = []
+    for (name, cell), done in zip(tiles, cube.location.each(locate, tiles), strict=True):
+        if done is None:
+            remaining[name].append(cell)
+        elif (done.origin, done.origin_name) != (targets[name].location, name):
+            copies.append(done)
+    return Build(cube, cells, versions, stored, targets, remaining, copies)
+
+
+def begin(build: Build, inputs: Mapping[str, list[dict[str, Any]]]) -> None:
+    """Record each layer's inputs, and copy the tiles that are done elsewhere."""
+    cube = build.cube
+    documents = {
+        target.records(name) / INPUTS: metadata.to_json(inputs.get(name, []))
+        for name, target in build.targets.items()
+        if build.remaining[name] or not (target.records(name) / INPUTS).exists()
+    }
+    if build.stored is None and "label" in cube.layers:
+        # Tells an unfinished cube from any other folder.
+        documents[cube.location / "label/zarr.json"] = cube.documents()[1]["label/zarr.json"]
+    cube.location.each(lambda file: file.write(documents[file]), documents)
+
+    def copy(tile: TileCopy) -> None:
+        target, (row, column) = build.targets[tile.name], tile.cell
+        path = f"{tile.origin_name}/done/{cube.keys[tile.name]}/{row}.{column}"
+        marker, shards = json.loads((tile.origin / path).read()), {}
+        for shard, entry in marker["shards"].items():
+            shards[renamed := tile.name + shard.removeprefix(tile.origin_name)] = entry
+            (target.location / renamed).write((tile.origin / shard).read())
+        target.marker(tile.name, tile.cell).write(metadata.to_json(marker | {"shards": shards}))
+
+    for tile in build.copies:
+        copy(tile)
 
 
 def provenance(cube: Cube, markers: Mapping[str, list[dict[str, Any]]]) -> dict[str, dict[str, Any]]:
@@ -113,57 +191,126 @@ def provenance(cube: Cube, markers: Mapping[str, list[dict[str, Any]]]) -> dict[
     return records
 
 
-def finish(cube: Cube, cells: Sequence[Cell], accept: Callable[[str, dict[str, str]], None]) -> Cube:
-    """Gather the tile markers into the root document, which makes the cube readable.
+def finish(build: Build, accept: Callable[[str, dict[str, str]], None]) -> Cube:
+    """Gather the tile markers into the root document, and put the new layers in place.
 
     `accept` sees each layer's name and skipped inputs, and raises to refuse them. The tiles that skipped
     any are then undone, so that the next build reads them again.
     """
-    markers = {}
-    for name in cube.layers:
-        read = _each(cube, _read_marker, [cube.marker(name, cell) for cell in cells])
+    cube, markers = build.cube, {}
+    for name, target in build.targets.items():
+        read = cube.location.each(_read_marker, [target.marker(name, cell) for cell in build.cells])
         markers[name] = [marker for marker in read if marker is not None]
-        if len(markers[name]) < len(cells):
+        if len(markers[name]) < len(build.cells):
             raise StoreError(f"{cube.location} lacks a tile of {name}. Run the build again.")
     records = provenance(cube, markers)
-    for name in cube.layers:
+    for name, target in build.targets.items():
         try:
             accept(name, records[name]["skipped"])
         except Exception:
-            for cell, marker in zip(cells, markers[name], strict=True):
+            for cell, marker in zip(build.cells, markers[name], strict=True):
                 if marker.get("skipped"):
-                    cube.marker(name, cell).delete()
+                    target.marker(name, cell).delete()
             raise
     shards = {path: entry for own in markers.values() for m in own for path, entry in m["shards"].items()}
     done = replace(cube, attrs=cube.attrs | {"provenance": records}, shards=shards)
-    root = metadata.group(done.root_attributes(), _documents(cube)[0])
-    (cube.location / "zarr.json").write(metadata.to_json(root))
+    _install(build, done)
     return done
 
 
-def damage(cube: Cube) -> dict[str, str]:
-    """Read every file of a finished cube; return what is wrong with each bad one, by path."""
-    expected = {path: (len(data), checksum(data)) for path, data in _documents(cube)[1].items()}
-    del expected["spatial_ref/zarr.json"]  # its WKT text varies with the PROJ release
-    faults = {}
-    for path, (size, digest) in (expected | (cube.shards or {})).items():
-        try:
-            data = (cube.location / path).read()
-        except FileNotFoundError:
-            faults[path] = "missing"
-            continue
-        if checksum(data) != digest:
-            faults[path] = "truncated" if len(data) < size else "altered"
-    return faults
-
-
-def condemn(cube: Cube, paths: Iterable[str]) -> None:
-    """Mark the cube incomplete and undo the tiles of the damaged files, for the next build to redo."""
-    layer_of = {
-        metadata.array_name(n, array): n for n, layer in cube.layers.items() for array in layer.dtypes
+def _install(build: Build, done: Cube) -> None:
+    """Make `done` the stored cube. While layers change places the root is gone, and files are only moved."""
+    home, stored, files = done.location, build.stored, done.location.files()
+    arrays, documents = done.documents()
+    wanted = {*documents, *(done.shards or ())}
+    sound = stored.documents()[1] if stored else {}
+    documents = {
+        path: data
+        for path, data in documents.items()
+        if path not in files or sound.get(path) != data or (stored and path in stored.damaged)
     }
-    for path in paths:
-        if path in (cube.shards or {}):
-            folder, *_, row, column = path.split("/")
-            cube.marker(layer_of[folder], (int(row), int(column))).delete()
-    (cube.location / "zarr.json").delete()
+    root = metadata.to_json(metadata.group(done.root_attributes(), arrays))
+    leaving = _held(files) - done.keys.items()
+    arriving = {target.location for target in build.targets.values()} - {home}
+    staging = build.versions / "documents" if stored and (leaving or arriving) else home
+    home.each(lambda path: (staging / path).write(documents[path]), documents)
+    if staging != home:
+        (staging / ROOT).write(root)
+        (home / ROOT).delete()
+
+    ours = {path.partition("/")[0] for path in [*wanted, *sound]}
+    for name, key in leaving:
+        tiles = _tiles(home, name, key, files)
+        if not _is_succeeded(build, name, key):
+            _move_tiles(home, build.versions / key, tiles)
+        (home / f"{name}/done/{key}").delete_folder()
+        ours |= {name, f"{name}_band", *(path.partition("/")[0] for paths in tiles for path in paths)}
+    for name, target in build.targets.items():
+        if (origin := target.location) != home:
+            _move_tiles(origin, home, _tiles(origin, name, done.keys[name], origin.files()))
+    for folder in ours - {path.partition("/")[0] for path in wanted}:
+        (home / folder).delete_folder()
+    for path in files.keys() - wanted:
+        if path.partition("/")[0] in ours and "/c/" in path:
+            (home / path).delete()
+
+    if staging == home:
+        (home / ROOT).write(root)
+    else:
+        home.each(lambda path: (staging / path).move(home / path), documents)
+        (staging / ROOT).move(home / ROOT)
+    for folder in {path.partition("/")[0] for path in build.versions.files()} & set(done.keys.values()):
+        (build.versions / folder).delete_folder()
+
+
+def _tiles(folder: Location, name: str, key: str, files: Mapping[str, int]) -> list[list[str]]:
+    """Return the paths of each stored tile of a layer, its marker last. `inputs.json` counts as a tile."""
+
+    def paths(record: str) -> list[str]:
+        marker = None if record.endswith(INPUTS) else _read_marker(folder / record)
+        return [*(shard for shard in (marker["shards"] if marker else ()) if shard in files), record]
+
+    return folder.each(paths, [path for path in files if path.startswith(f"{name}/done/{key}/")])
+
+
+def _move_tiles(origin: Location, target: Location, tiles: list[list[str]]) -> None:
+    """Move tile by tile, so that an interruption leaves nearly all done in one place or the other."""
+    origin.each(lambda paths: [(origin / path).move(target / path) for path in paths], tiles)
+
+
+def _is_succeeded(build: Build, name: str, key: str) -> bool:
+    """Tell whether the new cube has the same values under another name, or a later answer to the request."""
+    cube, stored = build.cube, build.stored
+    if key in cube.keys.values():
+        return True
+    if name not in cube.layers:
+        return False
+    if not cube.layers[name].bands or build.targets[name] is cube:
+        return True
+    old, new = (
+        own.attrs.get("provenance", {}).get(name, {}).get("request") for own in (stored or cube, cube)
+    )
+    return stored is not None and old is not None and old == new
+
+
+def rekey(cube: Cube, keys: Mapping[str, str]) -> None:
+    """Store a finished cube's root again with other keys for some layers, whose shards stay as they are."""
+    new = replace(cube, keys=cube.keys | dict(keys))
+    for name in keys:
+        for file in cube.records(name).files():
+            (new.records(name) / file).write((cube.records(name) / file).read())
+    (cube.location / ROOT).write(metadata.to_json(metadata.group(new.root_attributes(), new.documents()[0])))
+    for name in keys:
+        if keys[name] != cube.keys[name]:
+            cube.records(name).delete_folder()
+
+
+def delete(location: Location) -> None:
+    """Remove a cube, finished or not, but leave files that others have put beside its arrays."""
+    (location / ROOT).delete()
+    folders = {path.partition("/")[0] for path in location.files() if "/" in path}
+    for folder in sorted(folders, key=lambda name: name == "label"):
+        if any(path == ROOT or path.startswith(("c/", "done/")) for path in (location / folder).files()):
+            (location / folder).delete_folder()
+    if not location.files():
+        location.delete_folder()

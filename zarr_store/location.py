@@ -5,7 +5,7 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from embercube.zarr_store import disk, transport
 from embercube.zarr_store.retries import RequestFailed, RetryPolicy, TooLarge
 
 T = TypeVar("T")
+U = TypeVar("U")
 REQUESTS_IN_FLIGHT = 64
 _pool = ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="embercube-request")
 
@@ -215,6 +216,16 @@ class Location:
             return {path: disk.version(status) for path, status in disk.walk(self.address)}
         return {path: transport.version(meta) for path, meta in self._request(transport.listing).items()}
 
+    def folders(self) -> set[str]:
+        """Return the names of the folders directly below this one."""
+        if self.is_local:
+            return {path.name for path in Path(self.address).glob("*/")}
+        return {path.partition("/")[0] for path in self.files() if "/" in path}
+
+    def each(self, function: Callable[[U], T], items: Iterable[U]) -> list[T]:
+        """Call a function that makes requests here on every item: concurrently, unless on a local disk."""
+        return list((map if self.is_local else request_pool().map)(function, items))
+
     def delete(self) -> None:
         """Remove the file, if there is one."""
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -225,6 +236,6 @@ class Location:
 
     def delete_folder(self) -> None:
         if not self.is_local:
-            list(request_pool().map(lambda name: (self / name).delete(), self.files()))
+            self.each(lambda name: (self / name).delete(), self.files())
         elif Path(self.address).exists():
             shutil.rmtree(self.address)

@@ -29,6 +29,7 @@ COMMANDS = {
     "info": "info:info",
     "report": "steps:report",
     "verify": "verify:verify",
+    "clean": "clean:clean",
 }
 
 

@@ -1,6 +1,7 @@
 """The last lines of a command that computes."""
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from embercube.result import Result
 
 MOST_ROWS = 48
+SHOWN_GROUPS = ("samples", "results", "maps", "areas", "report")
 ALWAYS = {"within_auc": "within", "held_out_auc": "held out"}
 IF_ANY = {
     "neighbour_auc": "neighbours",
@@ -61,16 +63,24 @@ def print_summary(summary: "pd.DataFrame", simulated: bool) -> None:
         )
 
 
-def print_outdated(out: str) -> None:
-    """Say where a page or map has gone that no longer holds."""
-    from embercube.runs import outdated
-    from embercube.runs.output import Output
+def _kinds(names: Iterable[str]) -> str:
+    """Word the names of outputs, such as `maps/rhodes`, for a reader."""
+    words = {"samples": "pixel tables", "maps": "fires' maps", "areas": "area maps"}
+    groups = {name.partition("/")[0] for name in names}
+    return ", ".join(words.get(group, group) for group in SHOWN_GROUPS if group in groups)
 
-    if names := outdated.waiting(Output.of(out)):
+
+def print_outdated(out: str, set_aside: Iterable[str] = ()) -> None:
+    """Say which outputs no longer hold, and where they are."""
+    from embercube.runs.output import VERSIONS, Output
+
+    if moved := _kinds(set_aside):
         print(
-            f"Out of date, and moved to {outdated.FOLDER}/: the {' and '.join(names)}. "
-            "`embercube report` brings all up to date."
+            f"Out of date or no longer asked for, and moved to {VERSIONS}/: {moved}. They return if the "
+            "study asks for them again; `embercube clean` deletes them."
         )
+    if staying := _kinds(Output.of(out).manifest().get("outdated", ())):
+        print(f"Out of date, and still in place: {staying}. `embercube info` lists them.")
 
 
 def close(result: "Result", report: bool = False) -> None:
@@ -82,7 +92,7 @@ def close(result: "Result", report: bool = False) -> None:
         print(f"Skipped in whole or part, with reasons in results/skipped.csv: {names}")
     if result.out:
         print(f"\n{len(result.fires)} {'simulated ' * result.simulated}fire(s) in {result.out}")
-        print_outdated(result.out)
+        print_outdated(result.out, result.set_aside)
     if report:
         print(f"Report: {result.out}/report.html")
     if result.problems:

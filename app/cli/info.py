@@ -42,7 +42,7 @@ def info(out: Cubes, as_json: Json = False) -> None:
         rows = [
             [
                 *place(f["name"], f),
-                f["cube"],
+                f["cube"] + ("" if f["checked"] else ", not checked in the last run"),
                 f["burned"] or "-",
                 f["controls"] or "-",
                 "yes" if f["map"] else "no",
@@ -59,6 +59,8 @@ def info(out: Cubes, as_json: Json = False) -> None:
         )
     print()
     print_table(["descriptor", "edition", "bands", "stored as", "columns"], rows)
+    if outdated := [name for name in facts.get("outdated", ()) if not name.startswith("atlas/")]:
+        print(f"\nOut of date: {', '.join(outdated)}")
     if problems := facts.get("problems"):
         print()
         print_table(["failed", "step", "cause"], [[p["fire"], p["step"], p["cause"]] for p in problems])

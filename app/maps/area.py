@@ -12,8 +12,9 @@ import pandas as pd
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from embercube.cube.errors import InputError
 from embercube.cube.maps import parts as scored_tiles
-from embercube.cube.maps.land import near, project, stride_for
+from embercube.cube.maps.land import Land, near, project, stride_for
 from embercube.cube.maps.layers import Written, write_layer
 from embercube.cube.maps.styles import CLASSES, LAYERS, Style
 from embercube.cube.maps.zones import tally
@@ -23,9 +24,9 @@ from embercube.maps.models import Model, load_model
 from embercube.maps.plan import MapPlan
 from embercube.maps.record import describe, notes, readme
 from embercube.maps.training import Training
-from embercube.runs import outdated
+from embercube.runs.freshness import fingerprint
 from embercube.runs.job import Job
-from embercube.runs.output import fingerprint
+from embercube.runs.output import Output
 from embercube.runs.statements import perimeter_credits, statements
 from embercube.version import VERSION
 from embercube.zarr_store.location import Location
@@ -49,6 +50,16 @@ def _train(training: Training, evidence: Mapping[str, Any], target: Location) ->
     model.save(target)
 
 
+def require_same_area(job: Job, name: str, land: Land) -> None:
+    """Refuse a default name that the map of another area has."""
+    record = job.records.stored.get(f"areas/{name}")
+    if record and record.facts and record.facts["area"] != fingerprint(land.outline.wkb_hex):
+        raise InputError(
+            f"{job.output / f'maps/{name}'} holds the map of another area. Give this one a --name; to "
+            f"replace that map, --name {name}."
+        )
+
+
 def map_area(job: Job, order: MapPlan) -> dict[str, Any]:
     """Bring a map up to date, scoring only the tiles that no earlier run finished, and return its record."""
     output, model, land = job.output, order.model, order.inputs.feed.land
@@ -63,27 +74,31 @@ def map_area(job: Job, order: MapPlan) -> dict[str, Any]:
     key = fingerprint(
         tiles_key, order.evidence, order.nearby, order.typical, settings, perimeter_credits(job)
     )
-    stamp = f"areas/{order.name}"
+    records, name = job.records, f"areas/{order.name}"
     tables = [name for name, rows in order.evidence.items() if isinstance(rows, list) and rows]
     files = [f"{order.folder}/{name}" for name in [*FILES, *(f"{name}.csv" for name in tables)]]
-    drafts = output / f"state/area-drafts/{order.name}"
-    if not output.fresh(stamp, key):
-        output.clear(f"zones/{order.name}")
-        output.clear(stamp)
-        output.reserve(stamp, files)
-        _make(job, order, scored_tiles.begin(drafts, tiles_key), burns)
-        for name in tables:
-            output.write_csv(f"{order.folder}/{name}.csv", pd.DataFrame(order.evidence[name]))
-    output.stamp(stamp, key, files, outdated.area_origin(job) if isinstance(model, Training) else None)
-    (output / f"{order.folder}/{outdated.NOTE}").delete()
-    drafts.delete_folder()
+    if isinstance(model, Training):
+        target = records.target("area map", name, ["fires"], plan=key)
+    else:
+        target = records.target("area map of a saved model", name, plan=key)
+    if not records.reuse(target):
+        records.require_free(name, files)
+        draft = records.draft(target)
+        _make(job, order, draft, scored_tiles.Parts(draft / "parts"), burns)
+        for table in tables:
+            draft.write_csv(f"{order.folder}/{table}.csv", pd.DataFrame(order.evidence[table]))
+        records.commit(target, files, {"area": fingerprint(land.outline.wkb_hex)})
+        if f"zones/{order.name}" in records.stored:
+            records.move_aside(f"zones/{order.name}")
     return output.read_json(f"{order.folder}/map.json")
 
 
-def _make(job: Job, order: MapPlan, parts: scored_tiles.Parts, burns: list[BaseGeometry]) -> None:
+def _make(
+    job: Job, order: MapPlan, draft: Output, parts: scored_tiles.Parts, burns: list[BaseGeometry]
+) -> None:
     """Train or copy the model, score the tiles that `parts` lacks, and write the map's files."""
     model, land = order.model, order.inputs.feed.land
-    saved = job.output / f"{order.folder}/model.zip"
+    saved = draft / f"{order.folder}/model.zip"
     if isinstance(model, Training):
         _on_worker(job, "Training", partial(_train, model, order.evidence, saved))
     else:
@@ -99,7 +114,7 @@ def _make(job: Job, order: MapPlan, parts: scored_tiles.Parts, burns: list[BaseG
             if any(skipped.values()):
                 parts.file(tile, map_tiles.SAMPLES).delete()
         raise
-    _publish(job, order, parts, load_model(saved), found)
+    _publish(job, order, draft, parts, load_model(saved), found)
 
 
 def _paint(
@@ -129,13 +144,13 @@ def _styles(breaks: list[float]) -> dict[str, Style]:
 
 
 def _publish(
-    job: Job, order: MapPlan, parts: scored_tiles.Parts, model: Model, found: dict[str, Any]
+    job: Job, order: MapPlan, output: Output, parts: scored_tiles.Parts, model: Model, found: dict[str, Any]
 ) -> None:
     """Write the layers, then the tables, the picture and the record."""
     from embercube.cube.maps.preview import preview
 
-    output, feed, breaks = job.output, order.inputs.feed, found["breaks"]
-    land, styles, folder = feed.land, _styles(breaks), job.output / order.folder
+    feed, breaks = order.inputs.feed, found["breaks"]
+    land, styles, folder = feed.land, _styles(breaks), output / order.folder
     credits = [*(answer.credit for _, answer in feed.sources.values()), *model.facts["credits"]]
     about = statements(job.study, credits + perimeter_credits(job), model.facts["simulated"])
     record = describe(order.name, order.year, order.inputs, model, about, order.nearby, order.typical)
@@ -199,18 +214,18 @@ def sum_zones(job: Job, order: MapPlan, zones: gpd.GeoDataFrame) -> pd.DataFrame
     # Only what is near the map is projected: a zone's metres mean nothing on the far side of the Earth.
     close = zones.geometry.intersection(grid.footprint().buffer(0.05).envelope)
     shapes = [shapely.MultiPolygon(list(_polygons(project(shape, grid.epsg)))) for shape in close]
-    made = output.stamped(f"areas/{order.name}") or {}
-    key = fingerprint(made.get("key"), own.to_csv(), [shape.wkb_hex for shape in shapes])
-    stamp, files = f"zones/{order.name}", [f"{order.folder}/zones.{kind}" for kind in ("parquet", "csv")]
-    if not output.fresh(stamp, key):
-        output.reserve(stamp, files)
+    records, made = job.records, job.records.stored[f"areas/{order.name}"].key
+    zoning = own.to_csv(), [shape.wkb_hex for shape in shapes]
+    target = records.target("zones", f"zones/{order.name}", map=made, zones=zoning)
+    files = [f"{order.folder}/zones.{kind}" for kind in ("parquet", "csv")]
+    if not records.reuse(target):
         table = _on_worker(job, "Summing zones", partial(tally, output / order.folder, grid, shapes))
         own = own.rename(columns={name: f"zone_{name}" for name in table})
         own = own.astype(dict.fromkeys(own.columns[own.dtypes == "O"], "string"))
         table = (own if len(own.columns) else pd.DataFrame({"zone": table.index + 1})).join(table)
-        output.write_parquet(files[0], table)
-        output.write_csv(files[1], table)
-        output.stamp(stamp, key, files)
+        records.draft(target).write_parquet(files[0], table)
+        records.draft(target).write_csv(files[1], table)
+        records.commit(target, files)
     return output.read_parquet(files[0])
 
 

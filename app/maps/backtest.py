@@ -22,9 +22,9 @@ from embercube.cube.maps.stream import Feed, cover
 from embercube.maps.inputs import Inputs, find_inputs, having
 from embercube.maps.models import Model
 from embercube.maps.training import Training
-from embercube.runs.job import Fire, Job
-from embercube.runs.outdated import check_report
-from embercube.runs.output import fingerprint
+from embercube.runs.freshness import fingerprint
+from embercube.runs.job import Job
+from embercube.runs.recipe import Fire
 from embercube.study.descriptors import main_descriptor, parts_of
 from embercube.version import VERSION
 
@@ -59,7 +59,7 @@ class Trial:
         return self.targets[0].region or self.targets[0].name
 
     @property
-    def stamp(self) -> str:
+    def name(self) -> str:
         return f"backtests/{self.targets[0].slug}"
 
 
@@ -214,12 +214,11 @@ def run_trials(
     job: Job, descriptor: str, learner: str, around: Sequence[Fire] | None = None
 ) -> dict[str, pd.DataFrame]:
     """Return the tables of all trials, or of those that score one of some fires. Finished ones are kept."""
-    output, names = job.output, parts_of(job.study)[descriptor]
+    records, names = job.records, parts_of(job.study)[descriptor]
     sources = [job.study.water, *(job.study.descriptors[name] for name in names)]
     per_fire = any(source is not None and source.per_fire for source in sources)
     every = list(trials(job, names, per_fire))
-    for stamp in set(output.stamps("backtests")) - {trial.stamp for trial in every}:
-        output.clear(stamp)
+    records.release(set(records.names("backtests")) - {trial.name for trial in every})
     slugs = {fire.slug for fire in (job.fires if around is None else around)}
     found: dict[Trial, Rows] = {trial: {} for trial in every if any(f.slug in slugs for f in trial.targets)}
 
@@ -238,15 +237,15 @@ def run_trials(
         except (InputError, OSError) as error:
             fail(trial, error)
             continue
-        if stamp_found := output.fresh(trial.stamp, plan.key):
-            found[trial] = stamp_found["facts"]
+        if record := records.reuse(records.target("backtest year", trial.name, plan=plan.key)):
+            found[trial] = record.facts
         else:
             plans.append(plan)
     for plan, rows in _run(job, plans):
         if isinstance(rows, BaseException):
             fail(plan.trial, rows)
         else:
-            output.stamp(plan.trial.stamp, plan.key, [], rows)
+            records.commit(records.target("backtest year", plan.trial.name, plan=plan.key), [], rows)
             found[plan.trial] = rows
     labels = {
         trial: dict(zip(KEYS, (trial.year, trial.region, descriptor, learner), strict=True))
@@ -263,22 +262,11 @@ def run_trials(
 def backtest(job: Job, descriptor: str | None = None, learner: str | None = None) -> dict[str, pd.DataFrame]:
     """Bring `results/backtest*` up to date, for a job whose fires are sampled."""
     tables = run_trials(job, main_descriptor(job.study, descriptor), learner or job.study.map.learner)
-    key = fingerprint(_study_key(job), [table.to_json(double_precision=15) for table in tables.values()])
-    if not job.output.fresh("results/backtest", key):
-        files = [path for name, table in tables.items() for path in job.output.write_result(name, table)]
-        job.output.stamp("results/backtest", key, files, _study_key(job))
-        check_report(job)
+    values = [table.to_json(double_precision=15) for table in tables.values()]
+    target = job.records.target("backtest", "results/backtest", ["fires"], tables=values)
+    if not job.records.reuse(target):
+        draft = job.records.draft(target)
+        files = [path for name, table in tables.items() for path in draft.write_result(name, table)]
+        whole = not any(problem.step.startswith("backtest") for problem in job.problems)
+        job.records.commit(target, files, {"tables": list(tables)}, whole=whole)
     return tables
-
-
-def _study_key(job: Job) -> str:
-    fires = sorted((job.samples[fire.slug].key, str(fire.date), fire.region or "") for fire in job.fires)
-    settings = job.study.evaluate.model_dump(include={"c", "folds", "max_pooled_rows", "region_km", "gap_m"})
-    return fingerprint(fires, settings, job.study.map.model_dump())
-
-
-def drop_stale(job: Job) -> None:
-    """Remove `results/backtest*` if they were made from other samples or settings."""
-    if (stamp := job.output.stamped("results/backtest")) and stamp["facts"] != _study_key(job):
-        job.output.clear("results/backtest")
-        check_report(job)

@@ -14,9 +14,10 @@ from embercube.cube.maps.land import Land, project
 from embercube.cube.maps.stream import MASK, Feed
 from embercube.cube.sources.base import NotPublished, Request
 from embercube.cube.sources.worldcover import WATER_CODES
-from embercube.runs.job import Fire, Job
-from embercube.runs.output import fingerprint
-from embercube.runs.recipe import require_readable
+from embercube.runs.admission import require_readable
+from embercube.runs.freshness import fingerprint
+from embercube.runs.job import Job
+from embercube.runs.recipe import Fire
 from embercube.study.file import public
 from embercube.zarr_store.layer import Layer
 
@@ -41,7 +42,9 @@ class Inputs:
         return {name: f.layer for name, f in found.items()}, {name: f.identity for name, f in found.items()}
 
     def require_readable(self, job: Job) -> None:
-        require_readable(job, (item for _, found in self.feed.sources.values() for item in found.inputs))
+        require_readable(
+            job.runner, (item for _, found in self.feed.sources.values() for item in found.inputs)
+        )
 
     def check(self, skipped: Iterable[Mapping[str, Mapping[str, str]]]) -> None:
         """Let each source refuse a map that lost too many of its inputs, given each tile's losses."""

@@ -14,7 +14,8 @@ from embercube.maps.inputs import Inputs, are_near, having, nearby
 from embercube.maps.models import Model, require_same
 from embercube.maps.training import Training
 from embercube.maps.verdict import verdict
-from embercube.runs.job import Fire, Job
+from embercube.runs.job import Job
+from embercube.runs.recipe import Fire
 from embercube.study.descriptors import parts_of
 
 EVIDENCE = (

@@ -21,8 +21,10 @@ from embercube.cube.grid import transformer
 from embercube.cube.maps.land import REACH_M, BlockFolds
 from embercube.cube.sampling.sample import feature_columns
 from embercube.maps.models import Model
-from embercube.runs.job import Fire, Job
-from embercube.runs.output import Output, fingerprint
+from embercube.runs.freshness import fingerprint
+from embercube.runs.job import Job
+from embercube.runs.output import Output
+from embercube.runs.recipe import Fire
 from embercube.runs.statements import perimeter_credits
 from embercube.study.descriptors import parts_of
 from embercube.zarr_store.layer import Layer

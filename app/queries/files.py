@@ -30,7 +30,9 @@ def suffix(to: str | Path) -> str:
     return Path(str(Location.of(to))).suffix.lower()
 
 
-def destination(to: str | Path, suffixes: tuple[str, ...], inputs: Iterable[Any] = ()) -> Location:
+def destination(
+    to: str | Path, suffixes: tuple[str, ...], inputs: Iterable[Any] = (), out: Any = None
+) -> Location:
     """Check where an answer is to go, before any work."""
     target = Location.of(to)
     if suffix(to) not in suffixes:
@@ -41,6 +43,13 @@ def destination(to: str | Path, suffixes: tuple[str, ...], inputs: Iterable[Any]
         raise InputError(f"{target} is a folder. Name a file.")
     if any(isinstance(given, str | Path) and Location.of(given) == target for given in inputs):
         raise InputError(f"{target} is an input of this query and would be overwritten. Name another file.")
+    if out is not None and target.exists():
+        root = Output.of(getattr(out, "out", out)).root
+        for output in map(Output.of, [root, root.address.rpartition("/cubes/")[0] or root]):
+            if (output / MANIFEST).exists() and output.is_input(target):
+                raise InputError(
+                    f"{target} is an input of the study and would be overwritten. Name another file."
+                )
     parts = target.address.partition("?")[0].split("/")
     for depth, name in enumerate(parts):
         if name in OUR_NAMES and (Output.of("/".join(parts[:depth]) or "/") / MANIFEST).exists():

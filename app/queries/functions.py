@@ -47,7 +47,7 @@ class _Question:
             raise TypeError(f"unknown option {unknown!r}. {nearest(unknown, Options.__annotations__)}")
         self.options, self.to, self.all_cubes = options, to, open_cubes(out)
         is_file = to is not None and (raster or to != STDOUT)
-        self.target = destination(str(to), RASTERS if raster else TABLES, inputs) if is_file else None
+        self.target = destination(str(to), RASTERS if raster else TABLES, inputs, out) if is_file else None
         cubes = self.all_cubes.only(listed(options.get("fires")))
         filters = (options.get(name) for name in ("label", "block", "land_cover", "where"))
         descriptors = cubes.descriptors(listed(options.get("descriptors")))

@@ -6,9 +6,10 @@ from typing import Any
 from embercube.cube.grid import Window, transformer
 from embercube.cube.query.cubes import Cubes
 from embercube.queries.inputs import open_target
+from embercube.runs.manifest import entries
 from embercube.runs.output import Output
+from embercube.runs.records import Records
 from embercube.zarr_store.cube import Cube, IncompleteCube
-from embercube.zarr_store.location import request_pool
 
 
 def lonlat_bounds(window: Window) -> list[float]:
@@ -47,11 +48,11 @@ def _of_cube(cube: Cube) -> dict[str, Any]:
 
 
 def _of_output(output: Output, manifest: dict[str, Any]) -> dict[str, Any]:
-    study = manifest.get("study", {})
+    study, records = manifest.get("study", {}), Records(output).stored
 
     def of_fire(fire: dict[str, Any]) -> dict[str, Any]:
         slug, state, size = fire["slug"], "not stored", 0
-        if not study["table_only"]:
+        if fire["cube"]:
             try:
                 state, size = (
                     "complete",
@@ -61,16 +62,17 @@ def _of_output(output: Output, manifest: dict[str, Any]) -> dict[str, Any]:
                 state = "incomplete"
             except FileNotFoundError:
                 state = "missing"
-        sample = (output.stamped(f"samples/{slug}") or {}).get("facts") or {}
-        facts = {key: fire[key] for key in ("name", "slug", "date", "area_ha")}
+        sample = getattr(records.get(f"samples/{slug}"), "facts", None) or {}
+        facts = {key: fire[key] for key in ("name", "slug", "date", "area_ha", "checked")}
         facts |= _place(Window.around(fire["epsg"], fire["bounds"])) | {"cube": state, "bytes": size}
         facts |= {key: sample.get(key) for key in ("burned", "controls")}
         return facts | {"map": (output / f"maps/{slug}.tif").exists()}
 
-    fires = list((map if output.root.is_local else request_pool().map)(of_fire, manifest.get("fires", [])))
+    fires = output.root.each(of_fire, entries(manifest))
     facts = {"kind": "output", "path": str(output.root), "name": study.get("name")}
     facts |= {key: study.get(key, False) for key in ("simulated", "table_only")}
     facts |= {"embercube": manifest.get("embercube"), "fires": fires, "bytes": sum(f["bytes"] for f in fires)}
+    facts["outdated"] = manifest.get("outdated", [])
     return facts | {"descriptors": manifest.get("descriptors", {}), "problems": manifest.get("problems", [])}
 
 

@@ -14,6 +14,7 @@ from embercube.cube.errors import InputError
 from embercube.cube.grid import Window, transformer
 from embercube.cube.polygons import BOX_FORM, lonlat_polygons, parse_boxes, parse_numbers, require_on_globe
 from embercube.cube.query.cubes import Cubes, Entry
+from embercube.runs.manifest import entries as fire_entries
 from embercube.runs.output import MANIFEST, Output
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Layer
@@ -38,18 +39,23 @@ def open_cubes(out: Any) -> Cubes:
     if isinstance(target, Cube):
         return Cubes.single(target)
     output, manifest = target
-    if not manifest.get("fires"):
-        raise InputError(f"{output.root} has no finished cube. Run `embercube build` first.")
-    if manifest["study"]["table_only"]:
+    fires = [fire for fire in fire_entries(manifest) if fire["cube"]]
+    if not fires and manifest.get("study", {}).get("table_only"):
         raise InputError(
             f"{output.root} is a table-only output, which has no cubes. Read its pixels.parquet, or run "
             "`embercube build` without --table-only."
         )
+    if not fires:
+        raise InputError(f"{output.root} has no finished cube. Run `embercube build` first.")
     entries = [
         Entry(
-            f["name"], int(f["date"][:4]) - 1, output.cube(f["slug"]), Window.around(f["epsg"], f["bounds"])
+            f["name"],
+            int(f["date"][:4]) - 1,
+            output.cube(f["slug"]),
+            Window.around(f["epsg"], f["bounds"]),
+            f["checked"],
         )
-        for f in manifest["fires"]
+        for f in fires
     ]
     records = manifest["descriptors"]
     identities = {name: record.pop("identity") for name, record in records.items()}

@@ -65,18 +65,14 @@ class FireMap:
     most_bytes: int
 
     @property
-    def path(self) -> str:
-        return f"state/report-maps/{self.slug}.json"
-
-    @property
     def window(self) -> Window:
         return Window.hull(*self.area.tiles)
 
     def share(self, part: float) -> int:
         return int(part * self.most_bytes)
 
-    def write(self) -> None:
-        """Save the layers as JSON, for the page's script."""
+    def draw(self) -> dict[str, Any]:
+        """Return the layers as JSON values, for the page's script."""
         pixels = self.output.read_parquet(self.sample, ["x", "y", "block", "burned", *self.counts])
         layers = {"colours": self._colours(), "score": self._score(), "cover": self._cover()}
         layers["folds"] = self._folds(pixels)
@@ -87,7 +83,7 @@ class FireMap:
             "samples": self._samples(pixels),
         }
         drawn["layers"] = {name: layer for name, layer in layers.items() if layer}
-        self.output.write_json(self.path, drawn | {"counts": counts})
+        return drawn | {"counts": counts}
 
     def _place(self, x: Any, y: Any) -> np.ndarray:
         return np.column_stack([x / PIXEL_M - self.window.left, -y / PIXEL_M - self.window.top])

@@ -3,19 +3,23 @@
 import datetime
 import logging
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from embercube.cluster.runner import Runner
 from embercube.cube.errors import InputError
 from embercube.cube.fires.cems_copies import Copies
-from embercube.cube.grid import StudyArea, study_area
+from embercube.cube.grid import study_area
+from embercube.cube.sources.versions import begin_run
+from embercube.runs import manifest
 from embercube.runs.admission import admit
-from embercube.runs.output import Output
+from embercube.runs.output import FORMAT, INPUT_FILES, Output
+from embercube.runs.recipe import Fire, Recipe, inputs_of
+from embercube.runs.records import Records
 from embercube.study.file import Study, load_study, public
 from embercube.version import VERSION
 from embercube.zarr_store.layer import Layer
@@ -23,30 +27,9 @@ from embercube.zarr_store.location import redact
 
 if TYPE_CHECKING:
     import geopandas as gpd
-    from shapely.geometry.base import BaseGeometry
-
-    from embercube.runs.recipe import Recipe
 
 log = logging.getLogger("embercube")
 ACTIVATIONS = "state/cems"
-
-
-@dataclass(frozen=True)
-class Fire:
-    """A fire under study. `geometry` is in longitude and latitude; `area` is on its zone's grid."""
-
-    name: str
-    slug: str
-    date: datetime.date
-    area_ha: float
-    geometry: "BaseGeometry"
-    area: StudyArea
-    region: str | None = None
-    role: str | None = None
-
-    @property
-    def descriptor_year(self) -> int:
-        return self.date.year - 1
 
 
 @dataclass(frozen=True)
@@ -85,13 +68,30 @@ class Job:
     """Every fire in the study's files, studied or not."""
     fires: list[Fire] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    recipes: dict[str, "Recipe"] = field(default_factory=dict)
+    recipes: dict[str, Recipe] = field(default_factory=dict)
     """By slug: how the cube is made."""
     layers: dict[str, Layer] = field(default_factory=dict)
     """By descriptor, for those that some fire has."""
     identities: dict[str, str] = field(default_factory=dict)
     samples: dict[str, SampleFiles] = field(default_factory=dict)
     """By slug."""
+    built: set[str] = field(default_factory=set)
+    """The slugs of the fires whose stored cubes are those of their recipes."""
+    failed_fires: list[Fire] = field(default_factory=list)
+    has_searched: bool = False
+    """Whether the run is about the fires' own cubes and samples, and so speaks for them in the manifest."""
+
+    @cached_property
+    def records(self) -> Records:
+        return Records(self.output, self.study)
+
+    def gather_layers(self) -> None:
+        """Note the layer and identity of each descriptor that some fire has, in the study's order."""
+        answers = {
+            name: found for fire in self.fires for name, found in self.recipes[fire.slug].found.items()
+        }
+        self.layers = {name: answers[name].layer for name in self.study.descriptors if name in answers}
+        self.identities = {name: answers[name].identity for name in self.layers}
 
     def report_problem(self, what: str, step: str, error: BaseException) -> None:
         """Record a failure that leaves the fires in the run."""
@@ -105,6 +105,32 @@ class Job:
         if any(other is fire for other in self.fires):
             self.report_problem(fire.name, step, error)
             self.fires = [other for other in self.fires if other is not fire]
+            self.failed_fires.append(fire)
+
+    def take_back(self, recipes: Sequence[Recipe], note: str) -> None:
+        """Return failed fires to the run with these recipes, and add a note to their problems."""
+        if not recipes:
+            return
+        names = {recipe.fire.name for recipe in recipes}
+        self.recipes |= {recipe.fire.slug: recipe for recipe in recipes}
+        place = {slug: number for number, slug in enumerate(self.burns["slug"])}
+        self.fires = sorted([*self.fires, *(recipe.fire for recipe in recipes)], key=lambda f: place[f.slug])
+        self.failed_fires = [fire for fire in self.failed_fires if fire.name not in names]
+        self.built |= set() if self.study.table_only else {recipe.fire.slug for recipe in recipes}
+        self.problems = [
+            replace(problem, cause=f"{problem.cause.rstrip('.')}. {note}")
+            if problem.fire in names
+            else problem
+            for problem in self.problems
+        ]
+        self.gather_layers()
+
+    def failed_slugs(self) -> set[str]:
+        """Return the slugs of the fires that had a problem in this run, unreadable rows included."""
+        names = {problem.fire for problem in self.problems}
+        known = [(fire.name, fire.slug) for fire in (*self.fires, *self.failed_fires)]
+        known += [(entry["name"], entry["slug"]) for entry in manifest.entries(self.output.manifest())]
+        return {slug for name, slug in known if name in names}
 
     def require_fires(self) -> None:
         """Stop the run if no fire is left."""
@@ -118,32 +144,42 @@ class Job:
             "\n".join(lines)
         )
 
-    def save_manifest(self) -> None:
-        """Describe the run in the output, for the commands that read it without the study file."""
-        descriptors = {
-            name: layer.to_json()
-            | {"identity": self.identities[name], "embedding": self.study.descriptors[name].embedding}
-            for name, layer in self.layers.items()
-        }
-        fires = [
-            {"name": fire.name, "slug": fire.slug, "date": fire.date, "area_ha": round(fire.area_ha, 2)}
-            | {"epsg": fire.area.window.epsg, "bounds": fire.area.window.bounds}
+    def save_manifest(self, **more: Any) -> None:
+        """Describe the run so far, for the commands that read the output without the study file."""
+        earlier = self.output.manifest()
+        ready = self.built | self.samples.keys()
+        finished = [
+            manifest.entry_of(fire, fire.slug in self.built, self.recipes[fire.slug].checked)
             for fire in self.fires
+            if fire.slug in ready
         ]
-        problems = [asdict(problem) for problem in self.problems]
+        waiting = {fire.name for fire in self.fires} | {problem.fire for problem in self.problems}
         entries = {
-            "study": public(self.study),
-            "descriptors": descriptors,
-            "fires": fires,
-            "problems": problems,
+            "fires": manifest.with_unchecked(finished, manifest.entries(earlier), waiting),
+            "unfinished": sorted({f.slug for f in self.fires} - ready | {f.slug for f in self.failed_fires}),
+            "problems": [asdict(problem) for problem in self.problems],
         }
-        self.output.write_manifest(embercube=VERSION, **entries)
+        if finished or not entries["fires"]:
+            descriptors = {
+                name: layer.to_json()
+                | {"identity": self.identities[name], "embedding": self.study.descriptors[name].embedding}
+                for name, layer in self.layers.items()
+            }
+            more |= {"embercube": VERSION, "root": str(self.output.root), "study": public(self.study)}
+            more |= {"descriptors": descriptors}
+        self.output.write_manifest(**more, **entries)
+
+    def note_inputs(self) -> None:
+        """Keep this run, and later queries, from writing over the files that the recipes read."""
+        self.records.inputs |= {path for item in inputs_of(self.recipes.values()) for path in item.paths}
+        self.output.write(INPUT_FILES, "\n".join(sorted(self.records.inputs)).encode())
 
 
 def new_job(study: Study, output: Output, runner: Runner, copies: Copies | None = None) -> Job:
     """Read the study's fires and place each on the grid. Writes nothing."""
     from embercube.cube.fires.load import load_fires
 
+    begin_run()
     unusable: list[Any] = []
     burns = load_fires(study.fires, unusable, copies or Copies(output / ACTIVATIONS))
     job = Job(study, output, runner, burns)
@@ -197,10 +233,15 @@ def open_job(
     runner = new_runner(output, **cluster)
     job = new_job(study, output, runner, copies := Copies(output / ACTIVATIONS))
     with output.claim(), runner:
+        if output.manifest()["format"] < FORMAT:
+            from embercube.runs.upgrade import upgrade
+
+            upgrade(job.records, study)
         copies.save()
         try:
             yield job
         finally:
-            if job.recipes:
-                with suppress(OSError):
-                    job.save_manifest()
+            with suppress(OSError):
+                job.records.note_area_maps()
+                save = job.save_manifest if job.has_searched else output.write_manifest
+                save(outdated=job.records.outdated())

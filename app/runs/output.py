@@ -1,25 +1,30 @@
-"""The folder or bucket prefix that a run writes, and the record of what made each file in it."""
+"""The folder or bucket prefix that a run writes."""
 
-import hashlib
 import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from embercube.cube.errors import InputError
+from embercube.zarr_store.disk import TEMPORARY
 from embercube.zarr_store.location import Location
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "embercube.json"
-STAGING = re.compile(r"([\d.]+|c|.*\.(parquet|csv|json|tif|png|pdf|npz))#\d+")
+VERSIONS = "state/versions"
+"""Holds what is not in place: outputs that are being written, and those that were set aside."""
+LAYER_VERSIONS = f"{VERSIONS}/layers"
+INPUT_FILES = "state/inputs.txt"
+"""The local files that the last run read, one on each line."""
 OUR_NAMES = (
     *("cubes", "pixels.parquet", "nodata.parquet", "fires.parquet", "results", "maps", "figures"),
     *("stac", "state", "report.html"),
@@ -27,10 +32,8 @@ OUR_NAMES = (
 Out = str | Path | None
 
 
-def fingerprint(*parts: Any) -> str:
-    """Return a short digest of JSON values; dates, paths and bytes count by their text."""
-    text = json.dumps(parts, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:20]
+def result_paths(names: Iterable[str]) -> list[str]:
+    return [f"results/{name}.{kind}" for name in names for kind in ("parquet", "csv")]
 
 
 def spreadsheet_safe(table: "pd.DataFrame") -> "pd.DataFrame":
@@ -62,6 +65,17 @@ class Output:
     def cube(self, slug: str) -> Location:
         return self / f"cubes/{slug}.zarr"
 
+    def layer_versions(self, slug: str) -> Location:
+        return self / f"{LAYER_VERSIONS}/{slug}"
+
+    def cubes(self, without: Collection[str] = ()) -> dict[str, Location]:
+        """Return the cubes under `cubes/` by slug, finished or not, whether or not the study has them."""
+        folders = (self / "cubes").folders()
+        slugs = sorted(
+            {name.removesuffix(".zarr") for name in folders if name.endswith(".zarr")} - set(without)
+        )
+        return {slug: self.cube(slug) for slug in slugs if (self.cube(slug) / "label/done").files()}
+
     def manifest(self) -> dict[str, Any]:
         """Return the study's name, settings, descriptors, fires and problems as of the last run."""
         try:
@@ -75,6 +89,22 @@ class Output:
     def write_manifest(self, **entries: Any) -> None:
         current = self.manifest() if (self / MANIFEST).exists() else {}
         self.write_json(MANIFEST, current | entries | {"format": FORMAT})
+
+    def is_input(self, file: Location) -> bool:
+        """Tell whether the study of the last run reads a file, even if its folder has moved since."""
+        manifest, listed = self.manifest(), self / INPUT_FILES
+        paths = listed.read().decode().splitlines() if listed.exists() else []
+        study = manifest.get("study", {})
+        tables = [*study.get("fires", ()), *study.get("descriptors", {}).values(), study.get("labels", {})]
+        paths += [value for table in tables for value in table.values() if isinstance(value, str)]
+        if file.is_local and self.root.is_local:
+            then = manifest.get("root", self.root.address)
+            local = [path for path in paths if os.path.isabs(path)]  # noqa: PTH117
+            paths += [
+                os.path.normpath(Path(self.root.address, os.path.relpath(path, then))) for path in local
+            ]
+        patterns = (re.sub(r"\{\w+\}", "*", path) for path in paths if "{" in path or "*" in path)
+        return str(file) in paths or any(fnmatchcase(str(file), pattern) for pattern in patterns)
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -98,13 +128,11 @@ class Output:
                 self._sweep()
 
     def _sweep(self) -> None:
-        """Remove the staging files, `NAME#1`, of local writes that a killed process never finished."""
-        if not self.root.is_local:
-            return
-        for name in OUR_NAMES:
-            for folder, _, files in os.walk((self / name).address):
-                for file in filter(STAGING.fullmatch, files):
-                    Path(folder, file).unlink(missing_ok=True)
+        """Remove the temporary files of local writes that a killed process never finished."""
+        if self.root.is_local:
+            for name in OUR_NAMES:
+                for file in Path((self / name).address).rglob(TEMPORARY):
+                    file.unlink(missing_ok=True)
 
     def _holds(self, name: str) -> bool:
         entry = self / name
@@ -116,11 +144,13 @@ class Output:
     def read_json(self, path: str) -> Any:
         return json.loads((self / path).read())
 
-    def write_json(self, path: str, value: Any) -> None:
-        """Write JSON, leaving the file alone if it already says the same."""
-        data = json.dumps(value, indent=1, default=str).encode()
+    def write(self, path: str, data: bytes) -> None:
+        """Write a file, unless it already holds the same."""
         if not (self / path).exists() or (self / path).read() != data:
             (self / path).write(data)
+
+    def write_json(self, path: str, value: Any) -> None:
+        self.write(path, json.dumps(value, indent=1, default=str).encode())
 
     def read_parquet(self, path: str, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         import pyarrow as pa
@@ -141,46 +171,16 @@ class Output:
 
     def write_result(self, name: str, table: "pd.DataFrame") -> list[str]:
         """Write `results/<name>.parquet` and `.csv`, and return their paths."""
-        self.write_parquet(f"results/{name}.parquet", table)
-        self.write_csv(f"results/{name}.csv", table)
-        return [f"results/{name}.parquet", f"results/{name}.csv"]
+        parquet, csv = paths = result_paths([name])
+        self.write_parquet(parquet, table)
+        self.write_csv(csv, table)
+        return paths
 
-    def stamp(self, name: str, key: str, files: Iterable[str], facts: Any = None) -> None:
-        """Record that the work `name`, with fingerprint `key`, has written these files."""
-        sizes = {path: self._size(path) for path in files}
-        self.write_json(f"state/{name}.json", {"key": key, "files": sizes, "facts": facts})
+    def read_results(self, names: Iterable[str]) -> dict[str, "pd.DataFrame"]:
+        return {name: self.read_parquet(f"results/{name}.parquet") for name in names}
 
-    def reserve(self, name: str, files: Iterable[str]) -> None:
-        """List files before they are written, so that `clear` finds them if the run dies before `stamp`."""
-        self.write_json(f"state/{name}.json", {"key": None, "files": dict.fromkeys(files), "facts": None})
-
-    def fresh(self, name: str, key: str) -> dict[str, Any] | None:
-        """Return the stamp (`files`, `facts`) if it has this fingerprint and its files are whole."""
-        stamp = self.stamped(name)
-        if stamp and stamp["key"] == key and all(self._size(p) == n for p, n in stamp["files"].items()):
-            return stamp
-        return None
-
-    def stamped(self, name: str) -> dict[str, Any] | None:
-        """Return a stamp, whatever made it."""
-        try:
-            return self.read_json(f"state/{name}.json")
-        except (FileNotFoundError, ValueError):
-            return None
-
-    def stamps(self, group: str) -> list[str]:
-        """List the stamps named `<group>/...`."""
-        return [f"{group}/{file.removesuffix('.json')}" for file in (self / f"state/{group}").files()]
-
-    def clear(self, name: str) -> None:
-        """Delete the files that a stamp lists, and the stamp. Call it before redoing the work."""
-        if stamp := self.stamped(name):
-            for path in stamp["files"]:
-                (self / path).delete()
-            (self / f"state/{name}.json").delete()
-
-    def _size(self, path: str) -> int | None:
+    def size(self, path: str) -> int | None:
         try:
             return int((self / path).version().partition("-")[0])
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return None

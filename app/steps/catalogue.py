@@ -1,12 +1,13 @@
 """A static STAC catalogue of a study's cubes and maps, under `stac/`."""
 
 import posixpath
+from collections.abc import Collection
 from typing import Any
 
 import shapely
 
-from embercube.runs.job import Fire, Job
-from embercube.runs.output import fingerprint
+from embercube.runs.job import Job
+from embercube.runs.recipe import Fire
 from embercube.runs.statements import MEANING, RESEARCH_ONLY
 
 ROOT = "stac/catalog.json"
@@ -71,20 +72,15 @@ def _catalog(path: str, name: str, description: str, relation: str, members: lis
     }
 
 
-def _has_map(job: Job, fire: Fire) -> bool:
-    stamp = job.output.stamped(f"maps/{fire.slug}")
-    return bool(stamp and stamp["key"]) and (job.output / f"maps/{fire.slug}.tif").exists()
-
-
-def _documents(job: Job) -> Documents:
+def _documents(job: Job, mapped: Collection[str]) -> Documents:
     cubes: Documents = {}
     maps: Documents = {}
-    for fire in [] if job.study.table_only else job.fires:
+    for fire in (fire for fire in job.fires if fire.slug in job.built):
         path = f"stac/cubes/{fire.slug}-cube.json"
         about = "The year before the fire, labels and blocks. `embercube.open_cube` decodes them."
         asset = {"href": f"cubes/{fire.slug}.zarr", "type": ZARR, "description": about}
         cubes[path] = _item(job, fire, "cube", path, "cube", asset)
-        if _has_map(job, fire):
+        if f"maps/{fire.slug}" in mapped:
             asset = {
                 "href": f"maps/{fire.slug}.tif",
                 "type": COG,
@@ -95,6 +91,12 @@ def _documents(job: Job) -> Documents:
                 job, fire, "map", own, "score", asset | {"data_type": "float32", "nodata": "nan"}
             )
             maps[own]["links"].append(_link("derived_from", path, own))
+    # A fire that failed keeps its items.
+    listed = job.records.stored["stac"].files if "stac" in job.records.stored else {}
+    for slug in sorted(job.failed_slugs()):
+        for items, path in ((cubes, f"stac/cubes/{slug}-cube.json"), (maps, f"stac/maps/{slug}-map.json")):
+            if path in listed and path not in items and (job.output / path).exists():
+                items[path] = job.output.read_json(path)
     groups = {
         f"stac/{name}/catalog.json": (name, about + _note(job), "item", list(items))
         for name, about, items in (
@@ -115,13 +117,13 @@ def _documents(job: Job) -> Documents:
 
 def write_catalogue(job: Job) -> None:
     """Bring the catalogue up to date. Its links are relative, so the output can be moved."""
-    output, documents = job.output, _documents(job)
-    key = fingerprint(documents)
-    if output.fresh("stac", key):
+    records = job.records
+    mapped = [name for name in records.current() if name.startswith("maps/")]
+    if not (documents := _documents(job, set(mapped))):
+        records.release(["stac"])
         return
-    output.clear("stac")
-    if documents:
-        output.reserve("stac", documents)
+    target = records.target("catalogue", "stac", ["fires", *mapped], documents=documents)
+    if not records.reuse(target):
         for path, document in documents.items():
-            output.write_json(path, document)
-        output.stamp("stac", key, documents)
+            records.draft(target).write_json(path, document)
+        records.commit(target, documents)

@@ -15,14 +15,17 @@ from embercube.analysis.protocol.settings import Settings
 from embercube.evaluation import saved
 from embercube.evaluation.run import Evaluation, run_protocol
 from embercube.evaluation.tasks import FAILED, Report
+from embercube.runs.freshness import Target
 from embercube.runs.job import Job, Problem
-from embercube.runs.output import Output, fingerprint
+from embercube.runs.output import Output, result_paths
+from embercube.runs.records import Records
 from embercube.steps.placements import placements_of
 from embercube.study.descriptors import features_of
-from embercube.version import VERSION
 from embercube.zarr_store.location import Location, redact
 
 OVERVIEW = "results/overview"
+OTHER_RESULTS = (OVERVIEW, "results/maps", "results/backtest")
+"""The records under `results/` that are no experiment's."""
 SCRATCH = "state/scratch"
 
 
@@ -30,8 +33,10 @@ def evaluate(
     job: Job, only: str | Iterable[str] | None = None, lightgbm: bool = False
 ) -> dict[str, pd.DataFrame]:
     """Bring the experiments up to date. Those of earlier runs that still hold are kept, and returned too."""
-    settings = job.study.evaluate.with_options(only=only, lightgbm=lightgbm or None)
-    features, output = features_of(job.study, job.layers), job.output
+    settings = _with_stored_options(
+        job, job.study.evaluate.with_options(only=only, lightgbm=lightgbm or None)
+    )
+    features, output, records = features_of(job.study, job.layers), job.output, job.records
     fires = [
         FireData(
             fire.name,
@@ -47,15 +52,29 @@ def evaluate(
         )
         for fire in job.fires
     ]
-    key = evaluation_key(job)
-    done = _still_valid(output, key, settings)
-    overview = output.fresh(OVERVIEW, fingerprint(key, sorted(done)))
-    if overview and done.keys() >= set(settings.experiments):
-        tables = _read(output, overview["facts"]["tables"])
+    targets, done = _targets(job, settings), {}
+    for name, target in targets.items():
+        if (name in settings.experiments or records.holds(target)) and (record := records.reuse(target)):
+            facts = record.facts
+            done[name] = Report(output.read_results(facts["tables"]), list(map(tuple, facts["skipped"])))
+    targets = {
+        name: target for name, target in targets.items() if name in done or name in settings.experiments
+    }
+    records.release(set(records.names("results")) - {*OTHER_RESULTS, *(t.name for t in targets.values())})
+    upstream = {"fires": records.expected["fires"]} | {target.name: target.key for target in targets.values()}
+    options = settings.lightgbm, job.study.table_only
+    overview = Target.of(
+        "overview", OVERVIEW, job.study, upstream, samples=sorted(job.samples), options=options
+    )
+    if done.keys() == targets.keys() and (record := records.reuse(overview)):
+        tables = output.read_results(record.facts["tables"])
         return tables | {name: table for report in done.values() for name, table in report.tables.items()}
 
-    output.clear(OVERVIEW)
+    for name in targets.keys() - done.keys():
+        tables_of = [table for table in registry.load(name).tables if not table.startswith("_")]
+        records.require_free(targets[name].name, result_paths(tables_of))
     with scratch_in(output) as scratch:
+        kept = scratch / "kept"
         evaluation = run_protocol(
             fires,
             features,
@@ -63,27 +82,50 @@ def evaluate(
             seed=job.study.seed,
             runner=job.runner,
             scratch=scratch,
-            keep=output.root,
+            keep=kept,
             done=done,
         )
-    save(output, evaluation, key, settings, done)
-    job.problems += problems(evaluation)
+        job.problems += problems(evaluation)
+        new = {
+            name: targets[name] for name, report in evaluation.reports.items() if report is not done.get(name)
+        }
+        asked = {"in_study": job.study.evaluate.experiments, "lightgbm": settings.lightgbm}
+        save(records, evaluation, new, overview, kept, asked)
     return evaluation.tables
+
+
+def _with_stored_options(job: Job, settings: Settings) -> Settings:
+    """Keep the boosted models that an earlier command added, as long as they hold."""
+    record = job.records.current().get("results/models")
+    return settings.with_options(lightgbm=True) if record and record.facts["lightgbm"] else settings
+
+
+def _targets(job: Job, settings: Settings) -> dict[str, Target]:
+    """Describe the experiments asked for, and the stored ones unless the study file has dropped them."""
+    study, names = job.study, list(settings.experiments)
+    for record in job.records.current().values():
+        if record.kind in registry.names():
+            is_dropped = (
+                record.kind in record.facts["in_study"] and record.kind not in study.evaluate.experiments
+            )
+            names += [] if is_dropped else [record.kind]
+    targets: dict[str, Target] = {}
+    for experiment in registry.with_needs(names):
+        name = experiment.name
+        upstream = {"fires": job.records.expected["fires"]}
+        upstream |= {targets[need].name: targets[need].key for need in experiment.needs}
+        # Of the built-in experiments, only the placebo test reads the cubes.
+        reads_cubes = name == "placebo" or name not in registry.BUILT_IN
+        options = settings.used_by(name), reads_cubes and study.table_only
+        targets[name] = Target.of(
+            name, f"results/{name}", study, upstream, samples=sorted(job.samples), options=options
+        )
+    return targets
 
 
 def load_probes(output: Output, slug: str) -> dict[str, Probes]:
     """Return a fire's saved models by descriptor, once `within` and `transfer` have run."""
     return saved.load_probes(output.root, slug)
-
-
-def evaluation_key(job: Job) -> str:
-    """Return the fingerprint of everything on which the results and the saved models depend."""
-    fires = sorted(
-        (f.name, f.slug, job.samples[f.slug].key, str(f.date), f.region, f.role) for f in job.fires
-    )
-    settings = job.study.evaluate.model_dump(exclude={"only", "lightgbm"})
-    columns = list(features_of(job.study, job.layers).columns.items())
-    return fingerprint(VERSION, fires, columns, settings, job.study.seed, job.study.table_only)
 
 
 def problems(evaluation: Evaluation) -> list[Problem]:
@@ -95,7 +137,7 @@ def problems(evaluation: Evaluation) -> list[Problem]:
 
 @contextmanager
 def scratch_in(output: Output) -> Iterator[Location]:
-    """Lend a folder of the output, after removing what a killed run left there."""
+    """Yield a scratch folder in the output, after removing what a killed run left there."""
     (output / SCRATCH).delete_folder()
     try:
         yield output / f"{SCRATCH}/{uuid.uuid4().hex}"
@@ -103,48 +145,40 @@ def scratch_in(output: Output) -> Iterator[Location]:
         (output / SCRATCH).delete_folder()
 
 
-def clear_experiment(output: Output, name: str) -> None:
-    """Remove an experiment's files, also those that workers wrote in a run that died before stamping them."""
-    output.clear(f"results/{name}")
-    for folder in saved.folders(name):
-        (output / folder).delete_folder()
-
-
-def _still_valid(output: Output, key: str, settings: Settings) -> dict[str, Report]:
-    """Return the reports of the experiments that need no redoing, and remove the others' files."""
-    done = {}
-    for name in registry.names():
-        stamp = output.fresh(f"results/{name}", key)
-        if stamp and (name != "models" or stamp["facts"]["lightgbm"] or not settings.lightgbm):
-            facts = stamp["facts"]
-            done[name] = Report(_read(output, facts["tables"]), list(map(tuple, facts["skipped"])))
-        else:
-            clear_experiment(output, name)
-    return done
-
-
-def _read(output: Output, names: Iterable[str]) -> dict[str, pd.DataFrame]:
-    return {name: output.read_parquet(f"results/{name}.parquet") for name in names}
-
-
 def save(
-    output: Output, evaluation: Evaluation, key: str, settings: Settings, done: Mapping[str, Report]
+    records: Records,
+    evaluation: Evaluation,
+    targets: Mapping[str, Target],
+    overview: Target,
+    kept: Location,
+    facts: Mapping[str, Any],
 ) -> None:
-    """Write and stamp the new tables. Work in which something failed gets a stamp that never matches."""
+    """Put the tables of some experiments in place with the overview, and with their files from `kept`.
 
-    def write(stamp: str, key: str, names: list[str], files: list[str], **facts: Any) -> None:
-        output.reserve(
-            stamp, [*files, *(f"results/{name}.{kind}" for name in names for kind in ("parquet", "csv"))]
-        )
-        written = [path for name in names for path in output.write_result(name, evaluation.tables[name])]
-        output.stamp(stamp, key, [*files, *written], {"tables": names, **facts})
-
-    failed = evaluation.failed
-    for name, report in evaluation.reports.items():
-        if report is not done.get(name):
-            own = "" if name in failed else key
-            facts = {"skipped": report.skipped, "lightgbm": settings.lightgbm}
-            write(f"results/{name}", own, list(report.tables), report.files, **facts)
+    If one that failed in part would replace a whole one, all the earlier results stay.
+    """
     claimed = {name for report in evaluation.reports.values() for name in report.tables}
-    rest = [name for name in evaluation.tables if name not in claimed]
-    write(OVERVIEW, "" if failed else fingerprint(key, sorted(evaluation.reports)), rest, [])
+    rest = Report({name: table for name, table in evaluation.tables.items() if name not in claimed})
+    failed, ready = evaluation.failed, []
+    reports = [(target, evaluation.reports[name], name not in failed) for name, target in targets.items()]
+    for target, report, whole in [*reports, (overview, rest, not failed)]:
+        draft = records.draft(target)
+        files = [path for name, table in report.tables.items() for path in draft.write_result(name, table)]
+        kept.each(partial(_move, kept, draft), report.files)
+        own = {"tables": list(report.tables), "skipped": report.skipped, **facts}
+        ready.append((target, [*report.files, *files], own, whole))
+    if not all(records.may_replace(target.name, whole) for target, *_, whole in ready[:-1]):
+        for target, files, own, whole in ready:
+            records.store(target, files, own, whole=whole)
+        causes = "\n".join(map(str, problems(evaluation)[:20]))
+        raise OSError(
+            f"{causes}\nThe earlier results stay in place. Run again, or leave this out with --only."
+        )
+    if failed and overview.name in records.stored:
+        records.move_aside(overview.name)
+    for target, files, own, whole in ready:
+        records.commit(target, files, own, whole=whole)
+
+
+def _move(origin: Location, draft: Output, path: str) -> None:
+    (origin / path).move(draft / path)

@@ -3,6 +3,7 @@
 import io
 import os
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -13,7 +14,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from embercube.analysis import registry
 from embercube.analysis.protocol.sample import FireData
 from embercube.analysis.protocol.settings import Settings
 from embercube.analysis.protocol.table import labels, match_features, per_fire, pixel_table
@@ -23,12 +23,12 @@ from embercube.cube.fires.dates import read_dates
 from embercube.cube.fires.schemas import find_column
 from embercube.cube.missing import UNKNOWN
 from embercube.cube.names import file_key, slug
-from embercube.evaluation.run import run_protocol
+from embercube.evaluation.run import Evaluation, run_protocol
 from embercube.result import Result
+from embercube.runs.freshness import Target
 from embercube.runs.output import Output
+from embercube.runs.records import Records
 from embercube.steps.evaluate import (
-    OVERVIEW,
-    clear_experiment,
     problems,
     save,
     scratch_in,
@@ -111,6 +111,7 @@ def evaluate_table(
         facts = _facts(frame, pixels, roles, date_order)
     del frame
 
+    inputs = set() if isinstance(table, pd.DataFrame) else {Location.of(table).address}
     output = None if out is None else Output.of(out)
     with _scratch(output, runner) as scratch, _errors_from(origin):
         fires = []
@@ -121,14 +122,27 @@ def evaluate_table(
             own: dict[str, Any] = {fact: values.get(name) for fact, values in facts.items()}
             fires.append(FireData(str(name), slug(str(name)), partial(_read_rows, path), **own))
         del pixels, data
-        keep = None if output is None else output.root
+        keep = None if output is None else scratch / "kept"
         evaluation = run_protocol(
             fires, found, options, seed=seed, runner=runner, scratch=scratch, keep=keep, estimator=estimator
         )
         if output is not None:
-            save(output, evaluation, "table", options, {})
+            _save(Records(output, inputs=inputs), evaluation, scratch / "kept")
     where = "" if output is None else str(output.root)
     return Result(where, [fire.name for fire in fires], {}, problems(evaluation), False, evaluation.tables)
+
+
+def _save(records: Records, evaluation: Evaluation, kept: Location) -> None:
+    """Replace the output's results. A table has no fingerprint, so no later run reuses them."""
+
+    def target(name: str) -> Target:
+        return Target.of(name, f"results/{name}", None, {}, samples=uuid.uuid4().hex, options=None)
+
+    records.release(records.names("results"))
+    save(
+        records, evaluation, {name: target(name) for name in evaluation.reports}, target("overview"), kept, {}
+    )
+    records.set_aside()
 
 
 def _is_classifier(estimator: Any) -> bool:
@@ -243,14 +257,11 @@ def _read_rows(path: Location) -> pd.DataFrame:
 
 @contextmanager
 def _scratch(output: Output | None, runner: Runner) -> Iterator[Location]:
-    """Yield a scratch folder that the workers share, and empty the output of earlier results."""
+    """Yield a scratch folder that the workers share."""
     if output is not None:
         with output.claim():
             if "study" in output.manifest():
                 raise InputError(f"{output.root} holds the results of a study. Choose another output folder.")
-            output.clear(OVERVIEW)
-            for name in registry.names():
-                clear_experiment(output, name)
             with scratch_in(output) as scratch:
                 yield scratch
     else:

@@ -12,12 +12,13 @@ from embercube.cube.batches import batches
 from embercube.cube.grid import Window
 from embercube.cube.maps.geotiff import Sheet, write_cog
 from embercube.cube.maps.linear import Linear
-from embercube.cube.maps.parts import Parts, begin
+from embercube.cube.maps.parts import Parts
 from embercube.cube.maps.stored import Band, score_tile
 from embercube.maps.models import as_linear
-from embercube.runs import outdated
-from embercube.runs.job import Fire, Job
-from embercube.runs.output import fingerprint
+from embercube.runs.freshness import Target
+from embercube.runs.job import Job
+from embercube.runs.output import Output
+from embercube.runs.recipe import Fire
 from embercube.runs.statements import perimeter_credits, statements
 from embercube.steps.evaluate import load_probes
 from embercube.study.descriptors import main_descriptor
@@ -25,7 +26,6 @@ from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Layer
 from embercube.zarr_store.location import Location
 
-DRAFTS = "state/map-drafts"
 SPLIT_PIXELS = 8_000_000
 """A larger cube is scored by several tasks, unless other fires keep every worker busy."""
 SCORED_BY = {
@@ -60,8 +60,12 @@ class _Map:
     tiles: list[Window]
     bands: list[Band]
     sheet: Sheet
-    target: Location
-    key: str
+    target: Target
+    draft: Output
+
+    @property
+    def path(self) -> str:
+        return f"maps/{self.slug}.tif"
 
 
 def _plan(job: Job, main: str, perimeters: list[str], fire: Fire) -> _Map | Exception | None:
@@ -85,9 +89,15 @@ def _plan(job: Job, main: str, perimeters: list[str], fire: Fire) -> _Map | Exce
         numbers = [
             (b.models.weights.tobytes().hex(), b.models.offset.tolist(), b.model_of_block) for b in bands
         ]
-        key = fingerprint(recipe.cube.keys, about, list(tags.items()), numbers)
-        sheet, target = Sheet(fire.area.grid, tags, about), job.output / f"maps/{fire.slug}.tif"
-        return _Map(fire.slug, recipe.cube.location, fire.area.tiles, bands, sheet, target, key)
+        upstream = ["credits", f"samples/{fire.slug}"]
+        if any(own["MODEL"] != "folds" for own in tags.values()):
+            upstream.append("results/transfer")
+        name, said = f"maps/{fire.slug}", [about, list(tags.items())]
+        target = job.records.target(
+            "fire map", name, upstream, cube=recipe.cube.keys, models=numbers, tags=said
+        )
+        sheet, draft = Sheet(fire.area.grid, tags, about), job.records.draft(target)
+        return _Map(fire.slug, recipe.cube.location, fire.area.tiles, bands, sheet, target, draft)
     except Exception as error:
         return error
 
@@ -105,7 +115,7 @@ def _write(task: tuple[_Map, Parts | None, int]) -> None:
         scores = partial(score_tile, Cube.open(plan.cube), bands=plan.bands)
     else:
         scores = partial(parts.read, array="scores", dtype="float32")
-    write_cog(plan.target, plan.sheet, ((tile, scores(tile)) for tile in plan.tiles), threads)
+    write_cog(plan.draft / plan.path, plan.sheet, ((tile, scores(tile)) for tile in plan.tiles), threads)
 
 
 def map_fires(job: Job) -> pd.DataFrame:
@@ -116,7 +126,7 @@ def map_fires(job: Job) -> pd.DataFrame:
     pandas.DataFrame
         `fire, path, band, descriptor, model, note`: one row per band, or one that says why a fire has no map.
     """
-    output, main = job.output, main_descriptor(job.study)
+    output, records, main = job.output, job.records, main_descriptor(job.study)
     fires = {} if job.study.table_only else {fire.slug: fire for fire in job.fires}
     with ThreadPoolExecutor(1 if output.root.is_local else 16) as pool:
         found = pool.map(partial(_plan, job, main, perimeter_credits(job)), fires.values())
@@ -125,18 +135,9 @@ def map_fires(job: Job) -> pd.DataFrame:
     errors: dict[str, BaseException] = {
         s: error for s, error in planned.items() if isinstance(error, Exception)
     }
-    for stamp in output.stamps("maps"):
-        if stamp.removeprefix("maps/") not in plans:
-            output.clear(stamp)
-    stale = [plan for plan in plans.values() if not output.fresh(f"maps/{plan.slug}", plan.key)]
-    for plan in stale:
-        output.clear(f"maps/{plan.slug}")
-        output.reserve(f"maps/{plan.slug}", [f"maps/{plan.slug}.tif"])
-    if stale:
+    records.release(f"maps/{slug}" for slug, plan in planned.items() if plan is None)
+    if stale := [plan for plan in plans.values() if not records.reuse(plan.target)]:
         errors |= _make(job, stale)
-    if not errors:
-        (output / DRAFTS).delete_folder()
-        outdated.discard_maps(output)
 
     rows: list[tuple[object, ...]] = []
     for slug, fire in fires.items():
@@ -149,19 +150,20 @@ def map_fires(job: Job) -> pd.DataFrame:
                 rows.append((fire.name, f"maps/{slug}.tif", number, name, tags["MODEL"], tags["SCORED_BY"]))
     table = pd.DataFrame(rows, columns=["fire", "path", "band", "descriptor", "model", "note"])
     table = table.astype({"band": "Int64"})
-    if not output.fresh("results/maps", key := fingerprint(rows)):
-        output.stamp("results/maps", key, output.write_result("maps", table))
-        outdated.check_report(job)
+    made = [plan.target.name for slug, plan in plans.items() if slug not in errors]
+    target = records.target("list of maps", "results/maps", ["fires", *made], rows=rows)
+    if not records.reuse(target):
+        records.commit(target, records.draft(target).write_result("maps", table))
     return table
 
 
 def _make(job: Job, plans: list[_Map]) -> dict[str, BaseException]:
-    """Write and stamp maps, largest first, and return the error of each that failed."""
+    """Write maps, largest first, and return the error of each that failed."""
     sizes = {plan: sum(tile.size for tile in plan.tiles) for plan in plans}
-    slots, origins, errors = job.runner.slots, outdated.map_origins(job), {}
+    slots, errors = job.runner.slots, {}
     fair_share = sum(sizes.values()) / slots
     largest = max(SPLIT_PIXELS, fair_share)
-    split = {p: begin(job.output / f"{DRAFTS}/{p.slug}", p.key) for p in plans if sizes[p] > largest}
+    split = {p: Parts(p.draft / "parts") for p in plans if sizes[p] > largest}
     shares = []
     for plan, parts in split.items():
         tiles = parts.missing(plan.tiles, "scores")
@@ -178,10 +180,9 @@ def _make(job: Job, plans: list[_Map]) -> dict[str, BaseException]:
     ]
     for outcome in job.runner.map(_write, ready, label="Mapping fires"):
         plan = outcome.item[0]
-        if outcome.error is None:
-            if all(tags["MODEL"] == "folds" for tags in plan.sheet.bands.values()):
-                del origins[plan.slug]["others"]
-            job.output.stamp(f"maps/{plan.slug}", plan.key, [f"maps/{plan.slug}.tif"], origins[plan.slug])
-        else:
-            errors[plan.slug] = outcome.error
+        try:
+            outcome.result()
+            job.records.commit(plan.target, [plan.path])
+        except Exception as error:
+            errors[plan.slug] = error
     return errors

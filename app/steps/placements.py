@@ -9,7 +9,8 @@ from embercube.analysis.errors import Unsupported
 from embercube.cube.sampling.labels import Scar
 from embercube.cube.sampling.placements import NoPlacement, Placement, draw_placements
 from embercube.cube.sampling.settings import LabelSettings
-from embercube.runs.job import Fire, Job
+from embercube.runs.job import Job
+from embercube.runs.recipe import Fire
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.location import Location
 

@@ -9,10 +9,10 @@ from embercube.cube.errors import InputError
 from embercube.cube.sampling.sample import feature_columns
 from embercube.runs.job import Job, default_output, new_job, new_runner
 from embercube.runs.output import Output
-from embercube.runs.recipe import Recipe, find_recipes
-from embercube.steps.build import free_bytes, needed_bytes, stored_bytes
+from embercube.runs.recipe import Recipe
+from embercube.steps.build import free_bytes, needed_bytes, plan_build, stored_bytes
+from embercube.steps.inputs import find_recipes
 from embercube.study.file import Study, load_study
-from embercube.zarr_store import lifecycle
 
 FIXED_COLUMNS_BYTES = 40
 """A sampled pixel's position, block and label."""
@@ -24,7 +24,7 @@ def _of_fire(job: Job, recipe: Recipe) -> dict[str, Any]:
     if study.table_only:
         left = {name: list(tiles) for name in cube.layers}
     else:
-        left = lifecycle.remaining(cube, list(tiles))
+        left = plan_build(job, recipe).remaining
     descriptors: dict[str, dict[str, Any]] = {}
     for name in study.descriptors:
         if (found := recipe.found.get(name)) is None:
@@ -43,7 +43,7 @@ def _of_fire(job: Job, recipe: Recipe) -> dict[str, Any]:
     )
     features = sum(len(feature_columns(name, layer)) for name, layer in job.layers.items())
     table = min(study.labels.burned + study.labels.controls, pixels) * (FIXED_COLUMNS_BYTES + 4 * features)
-    disk, needed = table, 0 if job.output.stamped(f"samples/{fire.slug}") else table
+    disk, needed = table, 0 if f"samples/{fire.slug}" in job.records.stored else table
     if not study.table_only:
         disk += sum(stored_bytes(layer, fire.area.tiles) for layer in cube.layers.values())
         needed += needed_bytes(recipe, left)

@@ -14,11 +14,10 @@ from embercube.reporting.page import page
 from embercube.reporting.quality import count_columns
 from embercube.reporting.results import StudyResults, Style
 from embercube.reporting.sections import chapters
-from embercube.runs import outdated
+from embercube.runs.freshness import Target, fingerprint, setting
 from embercube.runs.job import Job
-from embercube.runs.output import fingerprint
+from embercube.runs.output import Output
 from embercube.study.descriptors import main_descriptor, parts_of
-from embercube.version import VERSION
 from embercube.zarr_store.location import Location
 
 PAGE = "report.html"
@@ -31,45 +30,59 @@ MAP_BYTES = 16_000_000
 
 def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
     """Bring the page up to date. A figure or map that fails is left out, and listed in `job.problems`."""
-    output, found = job.output, StudyResults.of(job, tables)
-    plates, origin = _plates(job, found), outdated.report_origin(job)
-    digests = {name: _digest(table) for name, table in tables.items()}
-    key = fingerprint(origin, digests, sorted(map(str, job.problems)), [*plates.values()])
-    if output.fresh("report", key):
+    records, found = job.records, StudyResults.of(job, tables)
+    fire_maps = _fire_maps(job, found)
+    results = {name: own for name, own in sorted(records.current().items()) if name.startswith("results/")}
+    target = records.target(
+        "report",
+        "report",
+        ["fires", "credits", *results],
+        shown=[
+            records.expected,
+            [own.key for own in results.values()],
+            [setting(job.study, field) for field in type(job.study).model_fields],
+        ],
+        tables={name: _digest(table) for name, table in tables.items()},
+        problems=sorted(map(str, job.problems)),
+        maps=[own.key for own in fire_maps.values()],
+    )
+    if records.reuse(target):
         return
-
     earlier_problems = len(job.problems)
     parts = chapters(found, lambda name, error: job.report_problem(f"section {name}", "report", error))
     charts = {section.name: section.chart for own in parts.values() for section in own if section.chart}
     files = [PAGE, *(f"figures/{name}.{suffix}" for name in charts for suffix in SUFFIXES)]
-    output.clear("report")
-    output.reserve("report", files)
-    figures, drawn = _draw(job, found, charts, plates)
-    (output / PAGE).write(page(job, found, parts, figures, drawn).encode())
-    output.stamp("report", key if len(job.problems) == earlier_problems else "", files, origin)
-    outdated.discard_report(output)
+    records.require_free(target.name, files)
+    draft = records.draft(target)
+    figures, drawn = _draw(job, found, charts, fire_maps, draft)
+    (draft / PAGE).write(page(job, found, parts, figures, drawn).encode())
+    files = [PAGE, *(f"figures/{name}.{suffix}" for name in figures for suffix in SUFFIXES)]
+    records.commit(target, files, whole=len(job.problems) == earlier_problems)
 
 
 def _draw(
-    job: Job, found: StudyResults, charts: Mapping[str, AnyChart], plates: Mapping[FireMap, str]
+    job: Job,
+    found: StudyResults,
+    charts: Mapping[str, AnyChart],
+    fire_maps: Mapping[FireMap, Target],
+    draft: Output,
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
     """Return each figure's PNG by section, and each map's layers by slug. Unchanged maps are not redrawn."""
-    output = job.output
-    for stamp in set(output.stamps("atlas")) - {f"atlas/{plate.slug}" for plate in plates}:
-        output.clear(stamp)
-    stale = [plate for plate, key in plates.items() if not output.fresh(f"atlas/{plate.slug}", key)]
-    for plate in stale:
-        output.reserve(f"atlas/{plate.slug}", [plate.path])
-    tasks: dict[Callable[[], Any], FireMap | str] = {plate.write: plate for plate in stale}
+    records = job.records
+    paths = {fire_map: f"state/report-maps/{fire_map.slug}.json" for fire_map in fire_maps}
+    records.release(set(records.names("atlas")) - {target.name for target in fire_maps.values()})
+    stale = [fire_map for fire_map, target in fire_maps.items() if not records.reuse(target)]
+    tasks: dict[Callable[[], Any], FireMap | str] = {fire_map.draw: fire_map for fire_map in stale}
     for name, chart in charts.items():
-        files = {suffix: output / f"figures/{name}.{suffix}" for suffix in SUFFIXES}
+        files = {suffix: draft / f"figures/{name}.{suffix}" for suffix in SUFFIXES}
         tasks[partial(_write_figure, chart, files, found.styles, job.study.simulated)] = name
 
     figures, failed = {}, set()
     for outcome in job.runner.map(operator.call, tasks, label="Drawing the report"):
         subject = tasks[outcome.item]
         if isinstance(subject, FireMap) and outcome.error is None:
-            output.stamp(f"atlas/{subject.slug}", plates[subject], [subject.path])
+            records.draft(fire_maps[subject]).write_json(paths[subject], outcome.value)
+            records.commit(fire_maps[subject], [paths[subject]])
         elif isinstance(subject, FireMap):
             failed.add(subject)
             job.report_problem(job.recipes[subject.slug].fire.name, "report", outcome.error)
@@ -77,7 +90,11 @@ def _draw(
             figures[subject] = outcome.value
         else:
             job.report_problem(f"figure {subject}", "report", outcome.error)
-    return figures, {plate.slug: output.read_json(plate.path) for plate in plates if plate not in failed}
+    return figures, {
+        fire_map.slug: job.output.read_json(paths[fire_map])
+        for fire_map in fire_maps
+        if fire_map not in failed
+    }
 
 
 def _write_figure(
@@ -99,8 +116,8 @@ def _digest(table: pd.DataFrame) -> str:
     return fingerprint(list(table), int(pd.util.hash_pandas_object(plain, index=False).sum()))
 
 
-def _plates(job: Job, found: StudyResults) -> dict[FireMap, str]:
-    """Return what each map is made from, and its fingerprint."""
+def _fire_maps(job: Job, found: StudyResults) -> dict[FireMap, Target]:
+    """Return what each map is made from, and the record that it is to have."""
     fires = sorted(job.fires, key=lambda fire: -fire.area_ha)[:MOST_MAPS]
     # Sizes change in steps, so that one more fire seldom redraws the others.
     shares = min(MOST_MAPS, 2 ** math.ceil(math.log2(max(len(fires), 16))))
@@ -116,10 +133,10 @@ def _plates(job: Job, found: StudyResults) -> dict[FireMap, str]:
         scores = {row.fire: (row.path, row.descriptor, row.note) for row in bands}
     favourites = [*parts_of(job.study)[main_descriptor(job.study)], *found.embeddings, *found.descriptors]
 
-    plates = {}
+    fire_maps = {}
     for fire in fires:
         stored = {} if job.study.table_only else job.recipes[fire.slug].found
-        plate = FireMap(
+        fire_map = FireMap(
             job.output,
             fire.slug,
             fire.area,
@@ -133,7 +150,9 @@ def _plates(job: Job, found: StudyResults) -> dict[FireMap, str]:
             side,
             most_bytes,
         )
-        mapped = plate.score and (job.output.stamped(f"maps/{fire.slug}") or {}).get("key")
-        settings = vars(plate) | {"output": None, "area": None}
-        plates[plate] = fingerprint(VERSION, settings, job.samples[fire.slug].key, mapped)
-    return plates
+        upstream = [f"samples/{fire.slug}", *([f"maps/{fire.slug}"] if fire_map.score else [])]
+        settings = vars(fire_map) | {"output": None, "area": None}
+        fire_maps[fire_map] = job.records.target(
+            "map on the page", f"atlas/{fire.slug}", upstream, plan=settings
+        )
+    return fire_maps

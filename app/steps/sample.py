@@ -1,10 +1,11 @@
 """Draw each fire's pixels into `pixels.parquet`."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from embercube.cube.batches import batches
 from embercube.cube.errors import InputError
@@ -12,23 +13,31 @@ from embercube.cube.grid import Window
 from embercube.cube.sampling.sample import Draw, combine, draw_tiles, final_tables, shortfall
 from embercube.cube.sampling.settings import LabelSettings
 from embercube.cube.sampling.table_only import draw_from_sources
+from embercube.runs.admission import require_readable
+from embercube.runs.freshness import Target, fingerprint
 from embercube.runs.job import Job, SampleFiles
-from embercube.runs.output import Output, fingerprint
-from embercube.runs.recipe import Recipe, inputs_of, require_readable
+from embercube.runs.output import Output
+from embercube.runs.recipe import Recipe, inputs_of
+from embercube.runs.statements import perimeter_credits
 from embercube.steps.build import accept_skips
+from embercube.steps.upgrade_samples import relabel, still_holds
+from embercube.study.descriptors import parts_of
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Layer
 from embercube.zarr_store.location import Location
 
-DRAFTS = "state/drafts"
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
 class _Table:
     """Where and how one fire's sample is written."""
 
+    target: Target
     output: Output
+    """The target's draft."""
     name: str
     slug: str
     epsg: int
@@ -48,10 +57,13 @@ class _Table:
         del draw
         for path, table in zip(self.paths, tables, strict=True):
             self.output.write_parquet(path, table)
-        pixels = tables[0][["burned", "block"]]
-        burned = pixels[pixels["burned"] == 1]
-        facts |= {"burned": len(burned), "controls": len(pixels) - len(burned)}
-        return facts | {"blocks": pixels["block"].nunique(), "burned_blocks": burned["block"].nunique()}
+        return facts | _sizes(tables[0][["burned", "block"]])
+
+
+def _sizes(pixels: "pd.DataFrame") -> dict[str, int]:
+    burned = pixels[pixels["burned"] == 1]
+    sizes = {"burned": len(burned), "controls": len(pixels) - len(burned)}
+    return sizes | {"blocks": pixels["block"].nunique(), "burned_blocks": burned["block"].nunique()}
 
 
 @dataclass(frozen=True)
@@ -83,30 +95,39 @@ def _merge(parts: tuple[_Table, list[str]]) -> dict[str, Any]:
     return table.write(combine(draws, table.settings))
 
 
-def _key(job: Job, recipe: Recipe) -> str:
-    layers, labels = {name: layer.to_json() for name, layer in job.layers.items()}, job.study.labels
-    sizes = job.study.seed, labels.burned, labels.controls
-    return fingerprint(recipe.fire.name, recipe.cube.keys, list(layers.items()), sizes)
+def sample_target(job: Job, recipe: Recipe) -> Target:
+    """Describe a fire's sample, which has the columns of every fire's descriptors."""
+    layers = job.layers | recipe.cube.descriptors
+    columns = [
+        (name, layers[name].bands, layers[name].extras) for name in job.study.descriptors if name in layers
+    ]
+    name = f"samples/{recipe.fire.slug}"
+    return job.records.target("sample", name, fire=recipe.fire.name, layers=recipe.cube.keys, columns=columns)
+
+
+def expect_samples(job: Job) -> None:
+    """Tell the records what the fires' samples are to be, and so which later outputs are out of date."""
+    keys = {fire.slug: sample_target(job, job.recipes[fire.slug]).key for fire in job.fires}
+    fires = [(fire.slug, keys[fire.slug], fire.date, fire.region, fire.role) for fire in job.fires]
+    kinds = [(name, source.source, source.embedding) for name, source in job.study.descriptors.items()]
+    job.records.expected = {f"samples/{slug}": key for slug, key in keys.items()} | {
+        "fires": fingerprint(sorted(fires), kinds, list(parts_of(job.study).items())),
+        "credits": fingerprint(perimeter_credits(job)),
+    }
 
 
 def sample(job: Job) -> None:
-    """Bring each fire's rows up to date, and remove the rows of fires that are no longer in the run."""
-    output = job.output
-    keys = {fire.slug: _key(job, job.recipes[fire.slug]) for fire in job.fires}
-    for stamp in output.stamps("samples"):
-        if stamp.removeprefix("samples/") not in keys:
-            output.clear(stamp)
+    """Bring each fire's rows up to date."""
+    records = job.records
     tables: dict[str, _Table] = {}
-    for fire in job.fires:
-        descriptors = tuple(job.recipes[fire.slug].found)
-        epsg = fire.area.window.epsg
-        table = _Table(output, fire.name, fire.slug, epsg, job.layers, descriptors, job.study.labels)
-        if fresh := output.fresh(f"samples/{fire.slug}", keys[fire.slug]):
-            job.samples[fire.slug] = SampleFiles(keys[fire.slug], *table.paths, fresh["facts"])
-        else:
-            output.clear(f"samples/{fire.slug}")
-            output.reserve(f"samples/{fire.slug}", table.paths)
-            tables[fire.slug] = table
+
+    def take(table: _Table, facts: dict[str, Any]) -> None:
+        # What shapes no value, such as a credit, may have changed since the rows were drawn.
+        stated, stored = job.recipes[table.slug].cube.attrs["provenance"], facts["provenance"]
+        provenance = {name: stored.get(name, {}) | entry for name, entry in stated.items()}
+        job.samples[table.slug] = SampleFiles(
+            table.target.key, *table.paths, facts | {"provenance": provenance}
+        )
 
     def settle(table: _Table, facts: dict[str, Any] | None, error: BaseException | None) -> None:
         recipe = job.recipes[table.slug]
@@ -114,14 +135,46 @@ def sample(job: Job) -> None:
             if error is not None:
                 raise error
             if facts is not None:
-                facts["provenance"] = _provenance(job, recipe, facts.pop("markers"))
-                output.stamp(f"samples/{table.slug}", keys[table.slug], table.paths, facts)
-                job.samples[table.slug] = SampleFiles(keys[table.slug], *table.paths, facts)
+                if "markers" in facts:
+                    facts["provenance"] = _provenance(job, recipe, facts.pop("markers"))
+                records.commit(table.target, table.paths, facts, downloaded=table.slug not in job.built)
+                take(table, records.stored[table.target.name].facts)
         except Exception as cause:
             job.fail(recipe.fire, "sample", cause)
-            output.clear(f"samples/{table.slug}")
 
-    parts = _parts(job, tables, keys)
+    upgrades = {}
+    for fire in job.fires:
+        recipe = job.recipes[fire.slug]
+        target, epsg = sample_target(job, recipe), fire.area.window.epsg
+        names = tuple(recipe.found)
+        table = _Table(
+            target, records.draft(target), fire.name, fire.slug, epsg, job.layers, names, job.study.labels
+        )
+        old = records.stored.get(target.name)
+        if record := records.reuse(target):
+            take(table, record.facts)
+        elif (
+            old
+            and old.downloaded
+            and not old.kind
+            and fire.slug not in job.built
+            and still_holds(job, recipe, old)
+        ):
+            copy = partial(relabel, job.output, table.output, table.paths, recipe.labelling, fire.area.tiles)
+            upgrades[copy] = table, old.facts
+        else:
+            tables[fire.slug] = table
+    if tables and job.study.table_only:
+        job.save_manifest()
+    for copied in job.runner.map(operator.call, upgrades, label="Upgrading samples"):
+        table, facts = upgrades[copied.item]
+        stated = job.recipes[table.slug].cube.attrs["provenance"]
+        facts = facts | {
+            "provenance": {name: own | stated[name] for name, own in facts["provenance"].items()}
+        }
+        settle(table, None if copied.error else facts | _sizes(copied.value), copied.error)
+
+    parts = _parts(job, tables)
     for outcome in job.runner.map(_draw, parts, label="Sampling"):
         settle(outcome.item.table, outcome.value, outcome.error)
     drafts: dict[str, list[str]] = defaultdict(list)
@@ -130,30 +183,28 @@ def sample(job: Job) -> None:
     merges = [(tables[fire.slug], drafts[fire.slug]) for fire in job.fires if drafts[fire.slug]]
     for merged in job.runner.map(_merge, merges, label="Merging samples"):
         settle(merged.item[0], merged.value, merged.error)
-        (output / f"{DRAFTS}/{merged.item[0].slug}").delete_folder()
     job.require_fires()
 
 
-def _parts(job: Job, tables: dict[str, _Table], keys: dict[str, str]) -> list[_Part]:
+def _parts(job: Job, tables: dict[str, _Table]) -> list[_Part]:
     recipes = [job.recipes[slug] for slug in tables]
     if not recipes:
         return []
-    if job.study.table_only:
-        require_readable(job, inputs_of(recipes))
+    require_readable(job.runner, inputs_of(recipe for recipe in recipes if recipe.fire.slug not in job.built))
     parts = []
     for recipe in recipes:
         slug, tiles = recipe.fire.slug, recipe.fire.area.tiles
         shares = batches(tiles, [list(range(len(tiles)))], 4, max(1, job.runner.slots // len(recipes)))
         for share in shares:
             own = [tiles[number] for number in share]
-            if job.study.table_only:
+            if slug not in job.built:
                 descriptors = {name: (job.study.descriptors[name], f) for name, f in recipe.found.items()}
                 draw = partial(
                     draw_from_sources, recipe.cube, descriptors, recipe.labelling, own, job.study.seed
                 )
             else:
                 draw = partial(_draw_stored, recipe.cube.location, own, job.study.labels, job.study.seed)
-            draft = f"{DRAFTS}/{slug}/{fingerprint(keys[slug], own, job.study.table_only)}"
+            draft = f"parts/{fingerprint(own, slug in job.built)}"
             parts.append(_Part(tables[slug], draw, draft if len(shares) > 1 else None))
     return parts
 
@@ -164,7 +215,7 @@ def _draw_stored(location: Location, tiles: list[Window], settings: LabelSetting
 
 def _provenance(job: Job, recipe: Recipe, markers: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
     """Return each layer's settings and quality, which outlive the tiles of a table-only run."""
-    if not job.study.table_only:
+    if recipe.fire.slug in job.built:
         return Cube.open(recipe.cube.location).attrs["provenance"]
     provenance = lifecycle.provenance(recipe.cube, markers)
     for name in recipe.found:

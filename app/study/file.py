@@ -1,5 +1,7 @@
 """The study file, validated before any work."""
 
+import json
+import os
 import re
 import tomllib
 import unicodedata
@@ -7,7 +9,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SerializeAsAny,
+    ValidationError,
+    model_validator,
+)
 
 from embercube.analysis.protocol.settings import Settings
 from embercube.cube import limits
@@ -49,6 +59,9 @@ class Study(BaseModel):
     evaluate: Settings = Settings()
     map: MapSettings = MapSettings()
 
+    _anchors: dict[str, tuple[Path, int]] = PrivateAttr(default_factory=dict)
+    """For each table, the folder that its paths were relative to and how many levels they climb from it."""
+
     @model_validator(mode="after")
     def _usable_names(self) -> Self:
         seen = set(RESERVED)
@@ -66,6 +79,17 @@ class Study(BaseModel):
                     advice = nearest(part, self.descriptors)
                     raise ValueError(f"combinations.{name}: there is no descriptor {part!r}. {advice}")
         return self
+
+    def portable(self, table: str, values: Any) -> Any:
+        """Return JSON values with the paths of one table, such as `descriptors.fuel`, made relative again.
+
+        They are then the same after the study's folder has moved.
+        """
+        folder, levels = self._anchors.get(table) or self._anchors.get("", (None, 0))
+        if folder is None or (top := Path(os.path.normpath(folder / ("../" * levels)))) == top.parent:
+            return values
+        prefix = re.escape(json.dumps(str(top))[1:-1])
+        return json.loads(re.sub(rf'{prefix}(?=[/\\"])', "." + "/.." * levels, json.dumps(values)))
 
     @property
     def water(self) -> Source | None:
@@ -104,7 +128,7 @@ def load_study(study: str | Path | Mapping[str, Any] | Study) -> Study:
     if isinstance(study, Study):
         return study
     if isinstance(study, Mapping):
-        return _validate({"name": "study", **study}, Path.cwd(), "the study")
+        return _anchored(_validate({"name": "study", **study}, Path.cwd(), "the study"), study, Path.cwd())
     path = Path(study)
     if not path.is_file():
         raise InputError(f"There is no study file at {path}. Write one with `embercube init`.")
@@ -116,7 +140,22 @@ def load_study(study: str | Path | Mapping[str, Any] | Study) -> Study:
         raise InputError(f"{path} is not UTF-8 text. Save the study file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}. {_toml_advice(text, error)}") from None
-    return _validate({"name": path.stem, **tables}, path.resolve().parent, str(path))
+    folder = path.resolve().parent
+    checked = _anchored(_validate({"name": path.stem, **tables}, folder, str(path)), tables, folder)
+    checked._anchors[""] = folder, 0
+    return checked
+
+
+def _anchored(study: Study, tables: Mapping[str, Any], folder: Path) -> Study:
+    """Note which tables were written with relative paths."""
+    written = {f"descriptors.{name}": table for name, table in tables["descriptors"].items()}
+    for name, table in (written | {key: tables.get(key) for key in ("labels", "fires")}).items():
+        entries = table if isinstance(table, list) else [table]
+        values = [value for entry in entries if isinstance(entry, Mapping) for value in entry.values()]
+        paths = [Path(os.path.normpath(value)) for value in values if isinstance(value, str | Path)]
+        if paths and not any(path.is_absolute() or path.parts[:1] == ("~",) for path in paths):
+            study._anchors[name] = folder, max(path.parts.count("..") for path in paths)
+    return study
 
 
 def _toml_advice(text: str, error: tomllib.TOMLDecodeError) -> str:

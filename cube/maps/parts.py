@@ -30,10 +30,3 @@ class Parts:
         """Return the tiles that lack `last`, the array that is written after all others."""
         stored = self.folder.files()
         return [tile for tile in tiles if f"{tile.top}_{tile.left}.{last}" not in stored]
-
-
-def begin(root: Location, key: str) -> Parts:
-    """Return the parts made under a fingerprint, after removing those of any other."""
-    for other in {path.partition("/")[0] for path in root.files()} - {key}:
-        (root / other).delete_folder()
-    return Parts(root / key)

@@ -39,6 +39,8 @@ class Entry(NamedTuple):
     location: Location
     window: Window
     """The bounding pixels of its data, without the padding of its grid."""
+    checked: bool = True
+    """False if the last run did not finish the cube, which may then be of other settings than the rest."""
 
 
 def pixels_at(epsg: int, x: np.ndarray, y: np.ndarray, source: int = 4326) -> tuple[np.ndarray, np.ndarray]:
@@ -201,15 +203,20 @@ class Cubes:
         if entry.location in self.known:
             return self.known[entry.location]
         cube = Cube.open(entry.location)
-        same = all(
-            cube.descriptors[name] == self.layers[name]
-            and cube.attrs["provenance"][name]["identity"] == self.identities[name]
+        other = {
+            name
             for name in cube.descriptors.keys() & self.layers.keys()
-        )
+            if cube.descriptors[name].bands != self.layers[name].bands
+            or cube.attrs["provenance"][name]["identity"] != self.identities[name]
+        }
         grid = cube_window(cube)
-        if not same or (grid.epsg, grid[3:]) != (entry.window.epsg, entry.window[3:]):
+        if not other and (grid.epsg, grid[3:]) == (entry.window.epsg, entry.window[3:]):
+            return Reader(cube, self.layers, entry.window)
+        if entry.checked:
             raise StoreError(f"{entry.location} was built with other settings. Run `embercube build` again.")
-        return Reader(cube, self.layers, entry.window)
+        # Its descriptors of other editions read as missing, so that two editions never share a column.
+        layers = {name: layer for name, layer in cube.layers.items() if name not in other}
+        return Reader(replace(cube, layers=layers), self.layers)
 
     @cached_property
     def boxes(self) -> np.ndarray:

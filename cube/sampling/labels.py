@@ -24,7 +24,7 @@ class Label(IntEnum):
     EDGE = -2
     """Too near the perimeter, on either side."""
     WATER = -3
-    """Would be a control, but is water."""
+    """Would be burned or a control, but lies on the water mask."""
     OTHER_FIRE = -4
     """Would be a control, but another fire burned it."""
     REBURN = -5
@@ -44,7 +44,7 @@ class Scar:
     """A fire's perimeter and the other burns around it, all in the fire's zone.
 
     `earlier` burned between the start of the descriptor year and ignition; `later` from then to the end of
-    the fire's year.
+    the fire's year, or of its season.
     """
 
     perimeter: BaseGeometry
@@ -72,7 +72,7 @@ class Scar:
             labels[(labels == Label.BURNED) & earlier] = Label.REBURN
             labels[(labels == Label.CONTROL) & (earlier | covered(self.later, window))] = Label.OTHER_FIRE
         if water is not None:
-            labels[(labels == Label.CONTROL) & water] = Label.WATER
+            labels[(labels >= Label.CONTROL) & water] = Label.WATER
         return labels
 
 

@@ -158,6 +158,8 @@ def final_tables(
 def shortfall(counts: Mapping[str, int], descriptors: Sequence[str], settings: LabelSettings) -> str | None:
     """Explain why a fire has no pixel of one class; None if it has both."""
     if not counts["burned"]:
+        if counts["water"] and not counts["reburn"]:
+            return "all of its scar lies on the mask of labels.water. Check the mask, or leave the fire out."
         if counts["reburn"]:
             return (
                 "all of it burned in another fire between the start of the descriptor year and its ignition. "

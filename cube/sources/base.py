@@ -101,6 +101,10 @@ class Source(BaseModel):
     source: str
     embedding: ClassVar[bool] = False
     """Whether the values are a learned embedding."""
+    method_version: ClassVar[int] = 1
+    """Raise it when the same settings and inputs would give other values, so that cubes are rebuilt."""
+    neutral_settings: ClassVar[tuple[str, ...]] = ()
+    """The fields that shape no value, such as tolerances and credentials. Changing one rebuilds nothing."""
     task_tiles: ClassVar[int] = 4
     """Side, in tiles, of the largest square that one call of `read` is given."""
     block_side: ClassVar[int] = 0

@@ -1,20 +1,34 @@
 """Notice when a file changes, and cache what is made of it until then."""
 
 import threading
-import time
 from collections.abc import Callable
 from functools import lru_cache, wraps
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from embercube.zarr_store.location import Location
 
 T = TypeVar("T")
-FRESH_S = 600
-"""How long a remote file is taken to be unchanged."""
+_run_caches: list[Any] = []
 
 
-@lru_cache(maxsize=8192)
-def _remote_version(location: Location, period: int) -> str | None:
+def per_run(size: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Cache a function's answers until the next run begins, so that each run looks at its inputs once."""
+
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
+        _run_caches.append(cached := lru_cache(size)(function))
+        return cached
+
+    return decorate
+
+
+def begin_run() -> None:
+    """Forget what earlier runs in this process saw of their inputs."""
+    for cache in _run_caches:
+        cache.cache_clear()
+
+
+@per_run(8192)
+def _remote_version(location: Location) -> str | None:
     try:
         return location.version()
     except FileNotFoundError:
@@ -25,7 +39,7 @@ def version_of(location: Location) -> str | None:
     """Return a text that changes with a file, or None if there is no such file."""
     if location.is_local:
         return location.version() if location.exists() else None
-    return _remote_version(location, int(time.monotonic() // FRESH_S))
+    return _remote_version(location)
 
 
 def per_version(size: int) -> Callable[[Callable[[Location], T]], Callable[[Location], T]]:

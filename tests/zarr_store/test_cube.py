@@ -1,5 +1,7 @@
+import itertools
 import json
 import pickle
+from contextlib import suppress
 from dataclasses import replace
 
 import dask
@@ -12,6 +14,7 @@ from affine import Affine
 
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.cube import Cube, IncompleteCube
+from embercube.zarr_store.damage import find_damage, mark_damage
 from embercube.zarr_store.dataset import open_cube
 from embercube.zarr_store.layer import Layer
 from embercube.zarr_store.location import Location
@@ -39,20 +42,30 @@ def pixels():
     return arrays
 
 
-def build(cube):
-    todo = lifecycle.remaining(cube, list(BOXES))
-    lifecycle.begin(cube, {"plain": [{"id": "scene"}]})
-    for name, cells in todo.items():
+def begin(cube):
+    plan = lifecycle.plan(cube, list(BOXES), Location.of(cube.location.address + "-versions"))
+    lifecycle.begin(plan, {"plain": [{"id": "scene"}]})
+    for name, cells in plan.remaining.items():
         for box in map(BOXES.get, cells):
             part = {array: values[..., *box] for array, values in pixels()[name].items()}
-            cube.write_tile(name, *box, part, {"counts": {"lost": 2}})
-    lifecycle.finish(cube, list(BOXES), lambda name, skipped: None)
-    return {name: cells for name, cells in todo.items() if cells}
+            plan.targets[name].write_tile(name, *box, part, {"counts": {"lost": 2}})
+    return plan
+
+
+def build(cube):
+    lifecycle.finish(plan := begin(cube), lambda name, skipped: None)
+    return {name: cells for name, cells in plan.remaining.items() if cells}
+
+
+def is_current(cube):
+    return lifecycle.is_current(cube, Cube.open(cube.location))
 
 
 @pytest.fixture
 def cube(tmp_path):
-    cube = Cube(Location.of(tmp_path / "a.zarr"), GRID, LAYERS, dict.fromkeys(LAYERS, "k1"), {"fire": "a"})
+    cube = Cube(
+        Location.of(tmp_path / "a.zarr"), GRID, LAYERS, {name: f"{name}-1" for name in LAYERS}, {"fire": "a"}
+    )
     build(cube)
     return cube
 
@@ -91,25 +104,60 @@ def test_open_cube_is_lazy_and_decodes_as_float64_would(cube):
 
 def test_an_empty_tile_writes_no_shard_yet_is_done(cube):
     assert not (cube.location / "square/c/0/0/0").exists()
-    assert lifecycle.is_current(cube)
+    assert is_current(cube)
     assert Cube.open(cube.location).inputs("plain") == [{"id": "scene"}]
 
 
 def test_no_reader_opens_a_partial_cube(cube):
-    lifecycle.begin(cube, {})
+    cube.location.delete_folder()
+    begin(cube)
     with pytest.raises(IncompleteCube, match="embercube build"):
         open_cube(cube.location)
     with pytest.raises(FileNotFoundError):
         xr.open_zarr(cube.location.address)
 
 
-def test_a_changed_key_redoes_that_layer_alone_and_a_dropped_layer_goes(cube):
+def test_a_changed_key_redoes_that_layer_alone_and_a_dropped_layer_waits_outside_the_cube(cube):
     layers = {name: layer for name, layer in LAYERS.items() if name != "square"}
-    changed = replace(cube, layers=layers, keys=dict.fromkeys(layers, "k1") | {"plain": "k2"})
-    assert not lifecycle.is_current(changed)
+    changed = replace(cube, layers=layers, keys={name: cube.keys[name] for name in layers} | {"plain": "k2"})
+    assert not is_current(changed)
     assert build(changed) == {"plain": list(BOXES)}
     assert not any(path.startswith("square") for path in cube.location.files())
-    assert build(cube) == {"plain": list(BOXES), "square": list(BOXES)}
+    assert build(cube) == {}
+    np.testing.assert_array_equal(xr.open_zarr(cube.location.address)["square"], pixels()["square"]["values"])
+    assert find_damage(Cube.open(cube.location)) == {}
+
+
+def test_the_old_cube_opens_until_its_successor_is_whole(cube):
+    before = open_cube(cube.location).compute()
+    begin(replace(cube, keys=dict.fromkeys(LAYERS, "k2")))
+    xr.testing.assert_identical(open_cube(cube.location).compute(), before)
+
+
+def test_a_renamed_layer_is_not_made_again(cube):
+    layers = {"scale" if name == "scaled" else name: layer for name, layer in LAYERS.items()}
+    before = open_cube(cube.location)["scaled"].values
+    assert build(replace(cube, layers=layers, keys=dict(zip(layers, cube.keys.values(), strict=True)))) == {}
+    np.testing.assert_array_equal(open_cube(cube.location)["scale"], before)
+    assert not [path for path in cube.location.files() if path.startswith("scaled")]
+
+
+def test_a_swap_that_is_cut_short_at_any_move_loses_at_most_a_tile(cube, monkeypatch):
+    move, moves = Location.move, itertools.count()
+
+    def failing(self, target):
+        if next(moves) == stop:
+            raise KeyboardInterrupt
+        move(self, target)
+
+    monkeypatch.setattr(Location, "move", failing)
+    before = open_cube(cube.location).compute()
+    for stop in range(0, 16, 3):
+        changed, moves = replace(cube, keys=cube.keys | {"scaled": f"k{stop}-"}), itertools.count()
+        with suppress(KeyboardInterrupt):
+            build(changed)
+        assert sum(map(len, build(changed).values())) <= 1
+        xr.testing.assert_equal(open_cube(cube.location).compute(), before)
 
 
 @pytest.mark.parametrize("fault", ["missing", "truncated", "altered"])
@@ -124,9 +172,12 @@ def test_damage_is_found_and_only_that_tile_is_redone(cube, fault):
         with pytest.raises(StoreError):
             open_cube(cube.location).compute()
     stored = Cube.open(cube.location)
-    faults = lifecycle.damage(stored)
+    faults = find_damage(stored)
     assert faults == {"scaled_scale/c/0/1": fault}
-    lifecycle.condemn(stored, faults)
+    mark_damage(stored, faults)
+    with pytest.raises(StoreError, match="is damaged"):
+        open_cube(cube.location).compute()
+    assert open_cube(cube.location)["plain"].notnull().any()
     assert build(cube) == {"scaled": [(0, 1)]}
     assert file.read() == whole
 
@@ -136,4 +187,4 @@ def test_a_later_format_is_refused_and_left_alone(cube):
     root["attributes"]["embercube_format"] = 99
     (cube.location / "zarr.json").write(json.dumps(root).encode())
     with pytest.raises(StoreError, match="Upgrade embercube"):
-        lifecycle.is_current(cube)
+        is_current(cube)

@@ -75,6 +75,7 @@ class Sentinel2(Source):
     token_url: str | None = None
     anonymous: bool = True
 
+    neutral_settings: ClassVar[tuple[str, ...]] = ("require_seasons", "max_skipped", "token_url", "anonymous")
     task_tiles: ClassVar[int] = 6
     block_side: ClassVar[int] = 1024
 

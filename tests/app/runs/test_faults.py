@@ -123,13 +123,14 @@ def test_a_killed_worker_costs_nothing(study, out, undisturbed):
     with running(study, out) as run:
         mid_build(out)
         (out / "pixels.parquet").mkdir()
-        (out / "pixels.parquet/fire-0.parquet#1").write_bytes(b"PAR1 cut short")
+        (out / "pixels.parquet/.embercube-0.tmp").write_bytes(b"PAR1 cut short")
         workers_of(run)[0].kill()
         _, errors = run.communicate()
     assert run.returncode == 0, errors
     assert "Traceback" not in errors
     assert contents(out) == undisturbed
     assert len(pd.read_parquet(out / "pixels.parquet")) == 6 * 1200
+    assert not list(out.rglob("*.tmp"))
 
 
 def test_a_killed_client_leaves_no_worker_and_its_lock_does_not_block(study, out, resumes):

@@ -2,13 +2,13 @@
 
 import pystac
 import pytest
-from typer.testing import CliRunner
 
 import embercube as ec
-from embercube.cli import application
+from embercube.cli.closing import close
 from embercube.cluster.runner import InlineRunner
 from embercube.reporting import drawing
 from embercube.runs.output import Output
+from embercube.steps import map_fires
 from tests.support.raster_study import (
     FIRES,
     GROUND,
@@ -45,6 +45,14 @@ def study(tmp_path):
     return study
 
 
+def aside(out):
+    """The files that were set aside, by the paths that they had."""
+    found = {}
+    for record in (out / "state/versions").rglob("record.json"):
+        found |= {path: record.parent / path for path in times(record.parent)}
+    return found
+
+
 def shown(out):
     return {path for path in times(out) if path.startswith(("report", "figures/", "maps/"))}
 
@@ -66,13 +74,12 @@ def test_a_changed_setting_moves_the_page_and_maps_aside_until_they_are_redone(s
     edit(study, old, new)
     step(name, study)
     assert shown(out) == own and not (out / "results/maps.csv").exists()
-    assert shown(out / "state/outdated") == ours
-    assert (out / "state/outdated/report.html").read_bytes() == page
+    assert aside(out).keys() >= ours and aside(out)["report.html"].read_bytes() == page
     assert not any(fire["map"] for fire in ec.info(out)["fires"])
     items = pystac.Catalog.from_file(out / "stac/catalog.json").get_items(recursive=True)
     assert {item.id for item in items} == {"corner-cube", "east-cube", "tiny-cube"}
     step("report", study)
-    assert shown(out) == ours | own and not times(out / "state/outdated")
+    assert shown(out) == ours | own and not aside(out)
 
 
 def test_unchanged_steps_move_nothing_and_a_changed_raster_moves_all(study):
@@ -94,13 +101,21 @@ def test_a_dropped_fire_takes_only_the_maps_that_it_trained(study):
     assert shown(study.parent / "out") == {"maps/corner.tif"}
 
 
-@pytest.mark.parametrize("options", [{"only": "rank"}, {"only": "backtest"}])
-def test_new_results_outdate_the_page_alone_and_the_command_says_so(study, options):
+def test_new_results_outdate_the_page_alone_and_the_command_says_so(study, capsys):
     out = study.parent / "out"
-    step("evaluate", study, **options)
+    close(ec.evaluate(study, out=out, only="rank", runner=InlineRunner()))
     assert shown(out) == {"maps/corner.tif", "maps/east.tif", "maps/tiny.tif"}
-    said = CliRunner().invoke(application(), ["sample", str(study), "--out", str(out)]).stdout
-    assert "Out of date, and moved to state/outdated/: the report." in said
+    assert "moved to state/versions/: report." in capsys.readouterr().out
+
+
+def test_a_backtest_of_other_parts_is_neither_returned_nor_left_in_place(study):
+    out = study.parent / "out"
+    edit(study, "[labels]", '[combinations]\nall = ["place", "noise"]\n[labels]')
+    assert "backtest" in ec.backtest(study, out, descriptor="all", runner=InlineRunner())
+    assert "backtest" in ec.run(study, out, runner=InlineRunner())
+    edit(study, '["place", "noise"]', '["noise", "place"]')
+    assert "backtest" not in ec.run(study, out, runner=InlineRunner())
+    assert not list(out.glob("results/backtest*"))
 
 
 def test_files_are_set_aside_in_a_bucket_too(tmp_path, monkeypatch):
@@ -114,7 +129,10 @@ def test_files_are_set_aside_in_a_bucket_too(tmp_path, monkeypatch):
         edit(study, "burned = 300", "burned = 250")
         step("sample", study, out=out)
         assert not (Output.of(out) / "maps").files()
-        assert (Output.of(out) / "state/outdated/maps/corner.tif").read() == old
+        edit(study, "burned = 250", "burned = 300")
+        monkeypatch.setattr(map_fires, "write_cog", None)
+        step("map", study, out=out)
+        assert (Output.of(out) / "maps/corner.tif").read() == old
 
 
 def test_an_area_map_is_kept_with_a_note_while_the_study_differs(study):

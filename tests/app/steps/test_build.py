@@ -155,13 +155,24 @@ def test_another_fire_counts_from_the_descriptor_year_to_the_end_of_the_fire_yea
     assert (label.sel(x=X + 405), label.sel(x=X + 905)) == (inside, outside)
 
 
-def test_a_water_raster_keeps_controls_off_water(study, out):
+def test_a_water_raster_keeps_both_classes_off_water(study, out):
     wet = np.broadcast_to(simulated.GROUND.y < Y, simulated.GROUND.shape[::-1]).T
     simulated.write_raster(study.parent / "water.tif", wet[None].astype(np.uint8), ["water"])
     edit(study, "[labels]", '[labels]\nwater = "water.tif"')
     sample(study, out)
     table = pixels(out)
-    assert table["y"][table["burned"] == 0].min() > Y > table["y"][table["burned"] == 1].min()
+    assert table["y"].min() > Y and table.groupby(["fire", "burned"]).size().tolist() == [900, 300] * 2
+    label = ec.open_cube(out / "cubes/corner.zarr")["label"].sel(x=X + 5)
+    assert (label.sel(y=Y + 305), label.sel(y=Y - 305)) == (Label.BURNED, Label.WATER)
+
+
+@pytest.mark.parametrize(
+    ("date", "outside"), [("2023-02-28", Label.OTHER_FIRE), ("2023-03-01", Label.CONTROL)]
+)
+def test_a_fire_within_60_days_supplies_no_controls_though_its_year_is_later(study, out, date, outside):
+    fires = {"first": (X, Y, 600, "2022-12-30"), "second": (X + 1100, Y, 400, date)}
+    simulated.write_fires(study.parent, fires)
+    assert ec.open_cube(sample(study, out).cubes["first"])["label"].sel(x=X + 905, y=Y + 5) == outside
 
 
 def test_bad_fires_are_named_and_the_others_finish(study, out):
