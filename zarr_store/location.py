@@ -1,24 +1,23 @@
-"""A file or folder, on disk or behind a URL, read and written through obstore."""
+"""A file or folder, on disk or behind a URL, read and written in one way."""
 
+import itertools
 import math
 import os
 import re
 import shutil
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
-from urllib.parse import unquote, urlsplit, urlunsplit
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
-from obstore import exceptions
-
-from embercube.zarr_store import transport
-from embercube.zarr_store.transport import Patience
+from embercube.zarr_store import disk, transport
+from embercube.zarr_store.retries import RequestFailed, RetryPolicy, TooLarge
 
 T = TypeVar("T")
+U = TypeVar("U")
 REQUESTS_IN_FLIGHT = 64
 _pool = ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="embercube-request")
 
@@ -54,8 +53,10 @@ class Location:
     def of(cls, address: "str | Path | Location", public: bool = False) -> "Location":
         if isinstance(address, Location):
             return address
-        text = str(address).removeprefix("file://")
-        return cls(text.rstrip("/") if "://" in text else str(Path(text).expanduser().resolve()), public)
+        text = re.sub(r"^file://(/(?=[A-Za-z]:))?", "", str(address))
+        return cls(
+            text.rstrip("/") if "://" in text else Path(text).expanduser().resolve().as_posix(), public
+        )
 
     def __str__(self) -> str:
         return self.address if self.is_local else redact(self.address.partition("?")[0])
@@ -79,52 +80,53 @@ class Location:
         """Return whether a request that was refused at this URL is worth repeating."""
         return False
 
-    def _request(self, action: Callable[[Any, str], T]) -> T:
-        """Call `action` with the store and key until it works, fails for good or runs out of retries."""
-        patience = Patience.from_environment()
-        waits, throttled = patience.waits(), 0
-        while True:
+    def _retrying(self, send: Callable[[str, float], T]) -> T:
+        """Call `send` with the URL and the timeout until it works, fails for good or runs out of retries."""
+        policy, throttled = RetryPolicy.from_environment(), itertools.count()
+
+        def attempt() -> T:
             address = self._url()
-            origin, key = "", address
-            if not self.is_local:
-                url = urlsplit(address)
-                origin, key = urlunsplit((url.scheme, url.netloc, "", url.query, "")), url.path
-                key = unquote(key) if url.scheme.startswith("http") else key
-            kind = OSError
             try:
-                store = transport.client(
-                    origin, self.public, patience.timeout, os.environ.get("AWS_ENDPOINT_URL")
-                )
-                return action(store, key.lstrip("/"))
-            except FileNotFoundError:
-                raise FileNotFoundError(f"{self} does not exist") from None
-            except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
-                kind, reason, passing = PermissionError, "access was refused", self._renew(address)
-            except (exceptions.BaseError, ValueError) as error:
-                reason, passing = transport.explain(error)
-            wait = next(waits, None) if passing else None
-            if wait is None:
-                raise kind(f"{self}: {redact(reason)}")
-            # Asking costs a request, and a lone busy answer usually passes at once.
-            busy = "answered 429" in reason or "answered 503" in reason
-            if (throttled := throttled + busy) > 1 and busy and address.startswith("http"):
-                wait = max(wait, transport.retry_after(address))
-            time.sleep(wait)
+                return send(address, policy.timeout)
+            except RequestFailed as failure:
+                if failure.status in (401, 403):
+                    failure.temporary = self._renew(address)
+                # Asking for the wait costs a request, and a lone busy answer usually passes at once.
+                elif failure.status in (429, 503) and next(throttled) and address.startswith("http"):
+                    failure.retry_after = failure.retry_after or transport.retry_after(address)
+                raise
 
-    def _open(self) -> BinaryIO:
-        """Open a local file, which is quicker than a request."""
         try:
-            return open(self.address, "rb")  # noqa: PTH123
-        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            raise FileNotFoundError(f"{self} does not exist") from None
+            return policy.run(attempt)
+        except RequestFailed as failure:
+            if failure.status == 404:
+                raise FileNotFoundError(f"{self} does not exist") from None
+            if failure.status in (401, 403):
+                raise PermissionError(f"{self}: access was refused") from None
+            raise OSError(f"{self}: {redact(str(failure))}") from None
 
-    def read(self, most: float = math.inf) -> bytes:
-        """Return the whole file. One of over `most` bytes is not fetched, and raises `TooLarge`."""
+    def _request(self, action: Callable[[Any, str], T]) -> T:
+        """Call `action` with obstore's store and key, under the retry policy."""
+        return self._retrying(lambda url, timeout: transport.request(url, self.public, timeout, action))
+
+    def read(self) -> bytes:
+        """Return the whole file."""
+        if not self.is_local:
+            return self._request(transport.get)
+        with disk.reading(self.address) as file:
+            return file.read()
+
+    def download(self, most: float = math.inf) -> bytes:
+        """Return a file that a service may compute as it is asked for; raise `TooLarge` past `most` bytes."""
+        if self.address.startswith(("http://", "https://")):
+            from embercube.zarr_store.web import get_once
+
+            return self._retrying(lambda url, _: get_once(url, most))
         if not self.is_local:
             return self._request(lambda store, key: transport.get(store, key, most))
-        with self._open() as file:
+        with disk.reading(self.address) as file:
             if os.fstat(file.fileno()).st_size > most:
-                raise transport.TooLarge
+                raise TooLarge
             return file.read()
 
     def read_head(self, length: int) -> tuple[memoryview, int]:
@@ -134,12 +136,16 @@ class Location:
         return self._request(lambda store, key: transport.get_range(store, key, 0, length))
 
     def read_tail(self, length: int) -> memoryview:
-        return self._request(lambda store, key: transport.get_tail(store, key, length))
+        if not self.is_local:
+            return self._request(lambda store, key: transport.get_tail(store, key, length))
+        with disk.reading(self.address) as file:
+            file.seek(max(os.fstat(file.fileno()).st_size - length, 0))
+            return memoryview(file.read())
 
     def read_range(self, start: int, end: int) -> memoryview:
         if not self.is_local:
             return self._request(lambda store, key: transport.get_range(store, key, start, end)[0])
-        with self._open() as file:
+        with disk.reading(self.address) as file:
             file.seek(start)
             return memoryview(file.read(end - start))
 
@@ -163,43 +169,73 @@ class Location:
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         """Replace the file in one step, so that a reader sees the old content or the new."""
-        self._request(lambda store, key: store.put(key, data, use_multipart=False))
+        if self.is_local:
+            with disk.replacing(Path(self.address)) as file:
+                file.write(data)
+        else:
+            self._request(lambda store, key: store.put(key, data, use_multipart=False))
 
     def upload(self, path: Path) -> None:
         """Replace the file with a local one, in one step and without holding it in memory."""
-        self._request(lambda store, key: store.put(key, path, max_concurrency=4))
+        if self.is_local:
+            with path.open("rb") as source, disk.replacing(Path(self.address)) as file:
+                shutil.copyfileobj(source, file, 1 << 20)
+        else:
+            self._request(lambda store, key: store.put(key, path, max_concurrency=4))
 
     def move(self, target: "Location") -> None:
         """Rename the file within its disk or bucket, over any that is there."""
-        new = target._request(lambda _, key: key)
-        self._request(lambda store, key: store.rename(key, new))
+        if self.is_local:
+            Path(target.address).parent.mkdir(parents=True, exist_ok=True)
+            Path(self.address).replace(target.address)
+        elif target.address != self.address:
+            self._request(lambda store, key: store.copy(key, urlsplit(target.address).path.lstrip("/")))
+            self.delete()
 
     def version(self) -> str:
         """Return a text that changes when the file's content does."""
         if self.is_local:
-            status = Path(self.address).stat()
-            return f"{status.st_size}-{status.st_mtime_ns}"
-        meta = self._request(transport.head)
-        return f"{meta['size']}-{meta['e_tag'] or meta['last_modified'].isoformat()}"
+            return disk.version(Path(self.address).stat())
+        return transport.version(self._request(transport.head))
 
     def exists(self) -> bool:
         try:
             return bool(self.version())
-        except (FileNotFoundError, NotADirectoryError):
+        except disk.ABSENT:
             return False
 
     def files(self) -> dict[str, int]:
         """Return the size of each file below this folder, by relative path."""
-        key, listed = self._request(lambda store, key: (key, store.list(key).collect()))
-        return {meta["path"].removeprefix(key).lstrip("/"): meta["size"] for meta in listed}
+        if self.is_local:
+            return {path: status.st_size for path, status in disk.walk(self.address)}
+        return {path: meta["size"] for path, meta in self._request(transport.listing).items()}
+
+    def versions(self) -> dict[str, str]:
+        """Return the `version` of each file below this folder, by relative path, from one listing."""
+        if self.is_local:
+            return {path: disk.version(status) for path, status in disk.walk(self.address)}
+        return {path: transport.version(meta) for path, meta in self._request(transport.listing).items()}
+
+    def folders(self) -> set[str]:
+        """Return the names of the folders directly below this one."""
+        if self.is_local:
+            return {path.name for path in Path(self.address).glob("*/")}
+        return {path.partition("/")[0] for path in self.files() if "/" in path}
+
+    def each(self, function: Callable[[U], T], items: Iterable[U]) -> list[T]:
+        """Call a function that makes requests here on every item: concurrently, unless on a local disk."""
+        return list((map if self.is_local else request_pool().map)(function, items))
 
     def delete(self) -> None:
         """Remove the file, if there is one."""
-        with suppress(FileNotFoundError):
-            self._request(lambda store, key: store.delete(key))
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if self.is_local:
+                Path(self.address).unlink()
+            else:
+                self._request(lambda store, key: store.delete(key))
 
     def delete_folder(self) -> None:
         if not self.is_local:
-            list(request_pool().map(lambda name: (self / name).delete(), self.files()))
+            self.each(lambda name: (self / name).delete(), self.files())
         elif Path(self.address).exists():
             shutil.rmtree(self.address)

@@ -10,7 +10,7 @@ from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.linear import LinearModel
 from embercube.analysis.models.solver import fit_logistic
 from embercube.analysis.models.trees import Trees
-from embercube.analysis.protocol.pool import thin
+from embercube.analysis.protocol.pooled_rows import thin
 from embercube.analysis.protocol.sample import Features
 from embercube.analysis.stats.applicability import Applicability
 from embercube.analysis.stats.folds import Folds
@@ -21,8 +21,10 @@ from embercube.cube.grid import transformer
 from embercube.cube.maps.land import REACH_M, BlockFolds
 from embercube.cube.sampling.sample import feature_columns
 from embercube.maps.models import Model
-from embercube.runs.job import Fire, Job
-from embercube.runs.output import Output, fingerprint
+from embercube.runs.freshness import fingerprint
+from embercube.runs.job import Job
+from embercube.runs.output import Output
+from embercube.runs.recipe import Fire
 from embercube.runs.statements import perimeter_credits
 from embercube.study.descriptors import parts_of
 from embercube.zarr_store.layer import Layer

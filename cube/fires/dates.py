@@ -11,6 +11,7 @@ from dateutil import parser
 
 from embercube.cube.fires.local_days import local_days
 from embercube.cube.fires.schemas import as_text
+from embercube.cube.missing import UNKNOWN
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 THIS_YEAR = dt.date.today().year
@@ -19,7 +20,6 @@ NO_DATE = "there is no date; fill it in"
 PLACEHOLDER = r"[0/.: -]*|1899[-/]12[-/]30.*|(30[/.]12|12/30)[/.]1899.*|-2209161600000"
 """What databases and spreadsheets write for no date: zeros, or the day that they count from."""
 SHORT_YEAR = re.compile(r"(\d\d?)([-/. ]) ?\d\d?[-/. ] ?(\d\d)(?!\d).*")
-MISSING = {"", "0", "na", "n/a", "nan", "nat", "none", "null", "<null>", "unknown", "-"}
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 THREE_NUMBERS = re.compile(r"(\d{1,4})[-/. ] ?(\d{1,2})[-/. ] ?(\d{1,4})\.?(?:,?[ T]+\d{1,2}:\d\d.*)?")
 PACKED_TIME = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)[0-2]\d[0-5]\d(?:[0-5]\d)?")
@@ -92,7 +92,7 @@ def _readings(text: str) -> Readings:
 
 def is_blank(texts: pd.Series) -> np.ndarray:
     """Say which texts stand for no date."""
-    return (texts.str.lower().isin(MISSING) | texts.str.fullmatch(PLACEHOLDER)).to_numpy(bool)
+    return (texts.str.lower().isin(UNKNOWN | {"nat"}) | texts.str.fullmatch(PLACEHOLDER)).to_numpy(bool)
 
 
 def _choose(text: str, readings: Readings, order: str | None) -> dt.date | str:

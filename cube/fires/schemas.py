@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from embercube.cube.errors import InputError, nearest
+from embercube.cube.missing import UNKNOWN
 
 NAMES = ("fire_name", "incident_name", "name", "fire", "incident", "event_name")
 ENGLISH_DATES = (
@@ -65,7 +66,7 @@ PRESCRIBED_BY_COLUMN = dict.fromkeys(KINDS, PRESCRIBED) | {
 }
 SHAPEFILE_NAME = 10
 """A shapefile cuts the names of columns to this many characters."""
-NO_NAME = {"", "unnamed", "unknown", "no name", "noname", "n/a", "n.a.", "none", "null", "<null>"}
+NO_NAME = (UNKNOWN - {"nan"}) | {"unnamed", "no name", "noname"}  # Nan is a place.
 MTBS_EVENT = re.compile(r"([a-z]{2}\d{11}(\d{8}))", re.IGNORECASE)
 
 

@@ -1,10 +1,10 @@
 """Tiled GeoTIFFs, read by byte range."""
 
 import copy
-import logging
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import IO, Any, cast
 
 import imagecodecs
@@ -14,6 +14,7 @@ from affine import Affine
 
 from embercube.cube.io.file_bytes import AsFile, CorruptFile, FileBytes, parsing
 from embercube.cube.io.image import Block, Buffer, Image
+from embercube.zarr_store.logs import filtered_logs
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 PLAIN_CODECS = {1, 5, 8, 32946, 50000}  # none, LZW, Deflate under both codes, Zstandard
@@ -25,11 +26,16 @@ INFLATERS: dict[int, Callable[..., Any]] = {
 NATIVE = "<" if sys.byteorder == "little" else ">"
 USER_DEFINED = 32767
 
-logging.getLogger("tifffile").addHandler(logging.NullHandler())  # Damage is reported as CorruptFile.
 
-
-def _parse(content: FileBytes) -> tifffile.TiffFile:
-    return tifffile.TiffFile(cast(IO[bytes], AsFile(content)))
+@contextmanager
+def _parse(content: FileBytes) -> Iterator[tifffile.TiffFile]:
+    """Yield the parser. Damage is raised as `CorruptFile`, and not logged as well."""
+    with (
+        parsing(content.location, content.failures),
+        filtered_logs(["tifffile"], lambda record: False),
+        tifffile.TiffFile(cast(IO[bytes], AsFile(content))) as tiff,
+    ):
+        yield tiff
 
 
 class TiledTiff(Image):
