@@ -97,7 +97,7 @@ class TiledTiff(Image):
         content = self._content
         content.failures.clear()
         # A parser of its own, since tifffile reads further directories lazily and not safely for threads.
-        with parsing(content.location, content.failures), _parse(content) as tiff:
+        with _parse(content) as tiff:
             pages: list[Any] = list(tiff.pages)
             overviews = [page for page in pages if page.subfiletype == 1 and page.is_tiled]
             if not overviews:
@@ -131,7 +131,7 @@ def open_tiled(content: FileBytes) -> TiledTiff | None:
     """Read the header, unless the file is of a kind that needs GDAL."""
     if content.get(0, min(4, content.size)) not in TIFF_MAGIC:
         return None
-    with parsing(content.location, content.failures), _parse(content) as tiff:
+    with _parse(content) as tiff:
         page = tiff.pages.first
         place = _georeference(page)
         if place and page.is_tiled and page.compression in PLAIN_CODECS:
