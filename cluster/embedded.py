@@ -6,8 +6,8 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from types import ModuleType
 from typing import Any
@@ -50,7 +50,7 @@ class _Nanny(Nanny):
     """Hides the caller's script and environment changes, which a spawned worker would rerun and leak."""
 
     starting = 0
-    saved: tuple[ModuleType, dict[str, str | None]]
+    undo = ExitStack()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         kwargs["worker_class"] = _QuietWorker
@@ -59,7 +59,8 @@ class _Nanny(Nanny):
     async def instantiate(self) -> Any:
         cls = _Nanny
         if not cls.starting:
-            cls.saved = sys.modules["__main__"], {name: os.environ.get(name) for name in self.pre_spawn_env}
+            cls.undo.enter_context(_restoring(self.pre_spawn_env))
+            cls.undo.callback(sys.modules.update, __main__=sys.modules["__main__"])
             sys.modules["__main__"] = ModuleType("__main__")
         cls.starting += 1
         try:
@@ -67,11 +68,7 @@ class _Nanny(Nanny):
         finally:
             cls.starting -= 1
             if not cls.starting:
-                sys.modules["__main__"], environment = cls.saved
-                for name, value in environment.items():
-                    os.environ.pop(name, None)
-                    if value is not None:
-                        os.environ[name] = value
+                cls.undo.close()
 
     async def kill(self, timeout: float = 5, reason: str = "nanny-kill") -> None:
         """Stop at once: every write is atomic, so a task need not be waited for."""
@@ -94,13 +91,28 @@ def _start_quiet_tracker() -> None:
 
 @contextmanager
 def log_level(name: str, level: int) -> Iterator[None]:
+    """Set a logger's level, and afterwards put back its level and handlers."""
     log = logging.getLogger(name)
-    before = log.level
+    before, handlers = log.level, list(log.handlers)
     log.setLevel(level)
     try:
         yield
     finally:
         log.setLevel(before)
+        log.handlers = handlers
+
+
+@contextmanager
+def _restoring(names: Iterable[str]) -> Iterator[None]:
+    """Put back some environment variables afterwards."""
+    before = {name: os.environ.get(name) for name in names}
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            if value is not None:
+                os.environ[name] = value
 
 
 @contextmanager
@@ -112,6 +124,8 @@ def embedded_client(workers: int, memory: int, dashboard: bool = False) -> Itera
         dask.config.set(config),
         # A last message to a stopped worker can log a traceback after the cluster's own silencing has ended.
         log_level("distributed.batched", logging.WARNING),
+        log_level("distributed.scheduler", logging.CRITICAL),
+        _restoring(["__DASK_PARENT_PID"]),
         tempfile.TemporaryDirectory(prefix="embercube-", ignore_cleanup_errors=True) as scratch,
         LocalCluster(
             n_workers=workers,

@@ -19,6 +19,14 @@ def _thread_pools(modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def _set_threads(pool: LibController, threads: int) -> None:
+    # From 3.8 on, threadpoolctl heeds only the thread that first set OpenBLAS's limit, until it is cleared.
+    clear = getattr(pool, "clear_controlling_thread", lambda force: None)
+    clear(force=True)
+    pool.set_num_threads(threads)
+    clear(force=True)
+
+
 @contextmanager
 def single_threaded() -> Iterator[None]:
     """OpenMP's limit is each thread's own. BLAS's is the process's, so the last task to end restores it."""
@@ -28,7 +36,7 @@ def single_threaded() -> Iterator[None]:
         _running += 1
         for pool in pools.select(user_api="blas").lib_controllers:
             _before.setdefault(pool.filepath, (pool, pool.num_threads))
-            pool.set_num_threads(1)
+            _set_threads(pool, 1)
     try:
         with pools.select(user_api="openmp").limit(limits=1):
             yield
@@ -36,5 +44,4 @@ def single_threaded() -> Iterator[None]:
         with _lock:
             _running -= 1
             while _before and not _running:
-                pool, threads = _before.popitem()[1]
-                pool.set_num_threads(threads)
+                _set_threads(*_before.popitem()[1])

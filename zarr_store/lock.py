@@ -19,8 +19,8 @@ import psutil
 
 from embercube.zarr_store.location import Location
 
-BEAT_SECONDS = 3.0
-MISSED_BEATS = 8
+HEARTBEAT_SECONDS = 3.0
+MISSED_HEARTBEATS = 8
 
 
 class Busy(OSError):
@@ -40,8 +40,8 @@ def _is_alive(file: Location) -> bool:
         if holder["machine"] == _machine():
             process = psutil.Process(holder["pid"])
             return abs(process.create_time() - holder["started"]) < 2 and process.status() != "zombie"
-        for _ in range(MISSED_BEATS * 2):
-            time.sleep(BEAT_SECONDS / 2)
+        for _ in range(MISSED_HEARTBEATS * 2):
+            time.sleep(HEARTBEAT_SECONDS / 2)
             if file.read() != first:
                 return True
     except (FileNotFoundError, ValueError, psutil.NoSuchProcess):
@@ -61,13 +61,13 @@ def lock(folder: Location) -> Iterator[None]:
         (locks / name).write(json.dumps(holder | {"beat": time.time()}).encode())
 
     def beat() -> None:
-        while not released.wait(BEAT_SECONDS):
+        while not released.wait(HEARTBEAT_SECONDS):
             with suppress(OSError):
                 announce()
 
     announce()
-    heart = threading.Thread(target=beat, daemon=True)
-    heart.start()
+    heartbeat = threading.Thread(target=beat, daemon=True)
+    heartbeat.start()
     try:
         for other in locks.files().keys() - {name}:
             if _is_alive(locks / other):
@@ -76,6 +76,6 @@ def lock(folder: Location) -> Iterator[None]:
         yield
     finally:
         released.set()
-        heart.join(1)
+        heartbeat.join(1)
         with suppress(OSError):
             (locks / name).delete()

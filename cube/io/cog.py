@@ -19,7 +19,7 @@ import numpy as np
 from embercube.cube.io.file_bytes import HEAD_BYTES, CorruptFile, FileBytes
 from embercube.cube.io.gdal_image import GdalImage
 from embercube.cube.io.image import Block, Buffer, Image
-from embercube.cube.io.spill import SpillBuffer, Ticket
+from embercube.cube.io.spill import Handle, SpillBuffer
 from embercube.cube.io.tiled_tiff import open_tiled
 from embercube.zarr_store.location import Location, request_pool
 
@@ -108,8 +108,8 @@ class BlockReader:
         self._sent: deque[Future[memoryview]] = deque()
         self._bytes_ahead = 0
         self._fetched, self._decoded = Buffer(), Buffer()
-        self._shelf = SpillBuffer(KEPT_IN_MEMORY)
-        self._kept: dict[int, list[tuple[tuple[slice, ...], Ticket | CorruptFile]]] = defaultdict(list)
+        self._spill = SpillBuffer(KEPT_IN_MEMORY)
+        self._kept: dict[int, list[tuple[tuple[slice, ...], Handle | CorruptFile]]] = defaultdict(list)
         self._send()
 
     @staticmethod
@@ -174,12 +174,12 @@ class BlockReader:
                         elif user == number:
                             out[place] = values[source]
                         else:
-                            self._kept[user].append((place, self._shelf.put(values[source])))
+                            self._kept[user].append((place, self._spill.put(values[source])))
         for place, kept in self._kept.pop(number, ()):
             if isinstance(kept, CorruptFile):
                 lost(place, kept)
             else:
-                self._shelf.take(kept, out[place])
+                self._spill.take(kept, out[place])
         return out
 
     @staticmethod
@@ -198,7 +198,7 @@ class BlockReader:
     def close(self) -> None:
         for future in self._sent:
             future.cancel()
-        self._shelf.close()
+        self._spill.close()
 
 
 def read_parts(parts: Sequence[Part]) -> Iterator[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Arrays that wait for their turn: in memory up to a budget, then in a scratch file."""
+"""An array buffer that spills to disk past a memory budget."""
 
 import tempfile
 import threading
@@ -16,7 +16,7 @@ class Spilled(NamedTuple):
     dtype: np.dtype
 
 
-Ticket = np.ndarray | Spilled
+Handle = np.ndarray | Spilled
 
 
 def _slot(size: int) -> int:
@@ -34,7 +34,7 @@ class SpillBuffer:
         self._free: dict[int, list[int]] = defaultdict(list)
         self._lock = threading.Lock()
 
-    def put(self, array: np.ndarray) -> Ticket:
+    def put(self, array: np.ndarray) -> Handle:
         with self._lock:
             if array.nbytes <= max(self._room, 0):
                 self._room -= array.nbytes
@@ -43,10 +43,10 @@ class SpillBuffer:
             if not free:
                 free.append(self._end)
                 self._end += _slot(array.nbytes)
-            ticket = Spilled(free.pop(), array.shape, array.dtype)
+            handle = Spilled(free.pop(), array.shape, array.dtype)
             try:
                 self._file = self._file or tempfile.TemporaryFile(prefix="embercube-")  # noqa: SIM115
-                self._file.seek(ticket.offset)
+                self._file.seek(handle.offset)
                 self._file.write(np.ascontiguousarray(array).data)
                 self._file.flush()
             except OSError as error:
@@ -54,20 +54,20 @@ class SpillBuffer:
                     f"Cannot write a scratch file in {tempfile.gettempdir()}: {error.strerror}. "
                     "Set TMPDIR to a folder with more room."
                 ) from None
-            return ticket
+            return handle
 
-    def take(self, ticket: Ticket, out: np.ndarray | None = None) -> np.ndarray:
+    def take(self, handle: Handle, out: np.ndarray | None = None) -> np.ndarray:
         """Return the array, in `out` if that is given."""
         with self._lock:
-            if isinstance(ticket, np.ndarray):
-                self._room += ticket.nbytes
-                array = ticket
+            if isinstance(handle, np.ndarray):
+                self._room += handle.nbytes
+                array = handle
             else:
-                direct = out is not None and out.flags.c_contiguous and out.dtype == ticket.dtype
-                array = out if direct and out is not None else np.empty(ticket.shape, ticket.dtype)
-                self._file.seek(ticket.offset)  # type: ignore[union-attr]
+                direct = out is not None and out.flags.c_contiguous and out.dtype == handle.dtype
+                array = out if direct and out is not None else np.empty(handle.shape, handle.dtype)
+                self._file.seek(handle.offset)  # type: ignore[union-attr]
                 self._file.readinto(array.data)  # type: ignore[union-attr]
-                self._free[_slot(array.nbytes)].append(ticket.offset)
+                self._free[_slot(array.nbytes)].append(handle.offset)
         if out is None or out is array:
             return array
         out[...] = array

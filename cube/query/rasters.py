@@ -74,7 +74,7 @@ class Clip:
     def _dataset(self, layers: dict[str, Layer], reference: Reference | None = None) -> "xr.Dataset":
         from embercube.zarr_store.dataset import lazy_dataset
 
-        read = partial(_read, *self._pieces([self.window]), self.selection.conditions, reference)
+        read = partial(_read, self._pieces([self.window])[0], self.selection.conditions, reference)
         return lazy_dataset(store_grid(self.window), layers, read, self.attrs, 2 * SIDE, uuid.uuid4().hex)
 
     def dataset(self) -> "xr.Dataset":

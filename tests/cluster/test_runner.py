@@ -152,3 +152,17 @@ with Runner(workers=1, progress=False) as runner:
     (tmp_path / "script.py").write_text(script)
     ended = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
     assert (ended.stdout, ended.stderr) == ("started\n[2]\n", "")
+
+
+def test_the_workers_of_a_shared_cluster_get_their_blas_threads_back():
+    def allow_two_threads():
+        import numpy  # noqa: F401
+        import threadpoolctl
+
+        threadpoolctl.threadpool_limits(2)
+
+    with Client(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+        client.run(allow_two_threads)
+        with Runner(progress=False) as runner:
+            assert [outcome.value for outcome in runner.map(blas_threads(), [0], label="")] == [{1}]
+        assert list(client.run(blas_threads(), 0).values()) == [{2}]

@@ -15,7 +15,7 @@ from embercube.cube.errors import InputError
 from embercube.cube.grid import TILE, Window
 from embercube.cube.io.cog import BlockReader, CorruptFile, Image, Part, open_image
 from embercube.cube.io.image import Block
-from embercube.cube.io.spill import SpillBuffer, Ticket
+from embercube.cube.io.spill import Handle, SpillBuffer
 from embercube.cube.sources.sentinel2 import offsets
 from embercube.cube.sources.sentinel2.bands import RED, SCL
 from embercube.cube.sources.sentinel2.placement import WARPED, View, pack
@@ -26,12 +26,12 @@ OVERPASSES_AT_ONCE = 32
 UNUSABLE = (CorruptFile, FileNotFoundError)
 
 
-class Use(NamedTuple):
+class Contribution(NamedTuple):
     """What one scene gives to one cell."""
 
-    scene: str
+    id: str
     offset: int
-    mask: Ticket
+    mask: Handle
     views: list[View]
     blocks: list[set[Block]]
 
@@ -77,12 +77,12 @@ class SceneSelection:
         windows: Sequence[Window],
         bands: Sequence[str],
         locate: Callable[[str], Location],
-        shelf: SpillBuffer,
+        spill: SpillBuffer,
         offset: int | None = None,
     ) -> None:
         self.skipped: dict[str, str] = {}
         self.notes: dict[str, str] = {}
-        self._bands, self._locate, self._shelf, self._offset = bands, locate, shelf, offset
+        self._bands, self._locate, self._spill, self._offset = bands, locate, spill, offset
         self._epsg = windows[0].epsg
         self._images: dict[str, Image] = {}
         scenes = [scene for overpass in overpasses for scene in overpass]
@@ -105,12 +105,12 @@ class SceneSelection:
                 for part in parts:
                     wanted[part.within(cell)] = True
                 self._wanted[cell] = pack(wanted)
-        self.uses: dict[Window, list[Use]] = {cell: [] for cell in self._wanted}
-        pool = ThreadPoolExecutor(OVERPASSES_AT_ONCE, thread_name_prefix="embercube-survey")
+        self.contributions: dict[Window, list[Contribution]] = {cell: [] for cell in self._wanted}
+        pool = ThreadPoolExecutor(OVERPASSES_AT_ONCE, thread_name_prefix="embercube-select")
         try:
-            for given in (pool.map if self._remote else map)(self._survey, overpasses):
-                for cell, use in given:
-                    self.uses[cell].append(use)
+            for given in (pool.map if self._remote else map)(self._select, overpasses):
+                for cell, contribution in given:
+                    self.contributions[cell].append(contribution)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -172,7 +172,7 @@ class SceneSelection:
             self.notes[scene.id] = note
         return offset
 
-    def _survey(self, overpass: Sequence[Scene]) -> list[tuple[Window, Use]]:
+    def _select(self, overpass: Sequence[Scene]) -> list[tuple[Window, Contribution]]:
         """Give each pixel to the first scene of the overpass that sees it clear."""
         free, given = dict(self._wanted), []
         views = [(scene, view) for scene in overpass if (view := self._classes[scene.id])]
@@ -194,5 +194,5 @@ class SceneSelection:
                     if view.layout not in by_layout:
                         by_layout[view.layout] = view.blocks(cell, mask)
                 blocks = [by_layout[view.layout] for view in bands]
-                given.append((cell, Use(scene.id, offset, self._shelf.put(mask), bands, blocks)))
+                given.append((cell, Contribution(scene.id, offset, self._spill.put(mask), bands, blocks)))
         return given

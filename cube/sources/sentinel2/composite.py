@@ -9,10 +9,10 @@ import numpy as np
 
 from embercube.cube.grid import TILE, Window
 from embercube.cube.io.cog import BlockReader, Part
-from embercube.cube.io.spill import SpillBuffer, Ticket
+from embercube.cube.io.spill import Handle, SpillBuffer
 from embercube.cube.sources.base import Tile
 from embercube.cube.sources.sentinel2.bands import INDICES, CompositeBands
-from embercube.cube.sources.sentinel2.clouds import SceneSelection, Use, cut
+from embercube.cube.sources.sentinel2.clouds import Contribution, SceneSelection, cut
 from embercube.cube.sources.sentinel2.kernel import FLOAT32, RUN, summarise
 from embercube.cube.sources.sentinel2.placement import WARPED, View
 from embercube.zarr_store.layer import VALUES, Arrays
@@ -35,32 +35,37 @@ def _length(view: View, window: Window) -> int:
     return size // RUN * RUN + SLACK
 
 
-def _stack_length(uses: Sequence[Use], window: Window) -> int:
-    return sum(_length(view, window) for use in uses for view in use.views)
+def _stack_length(contributions: Sequence[Contribution], window: Window) -> int:
+    return sum(_length(view, window) for scene in contributions for view in scene.views)
 
 
-def _strips(cell: Window, uses: Sequence[Use], corner: tuple[int, int]) -> Iterator[Strip]:
+def _strips(cell: Window, contributions: Sequence[Contribution], corner: tuple[int, int]) -> Iterator[Strip]:
     """Halve a cell's height until its scenes fit in memory."""
     height = TILE
     while (
         height > 1
-        and 2 * _stack_length(uses, cell._replace(bottom=min(cell.bottom, cell.top + height))) > STACK_BYTES
+        and 2 * _stack_length(contributions, cell._replace(bottom=min(cell.bottom, cell.top + height)))
+        > STACK_BYTES
     ):
         height //= 2
     for window in cut(cell, corner, height):
         parts = []
-        for use in uses:
-            for view, needed in zip(use.views, use.blocks, strict=True):
+        for scene in contributions:
+            for view, needed in zip(scene.views, scene.blocks, strict=True):
                 box = view.box(window) or (slice(0, 1), slice(0, 1))
                 blocks = [block for block in view.image.blocks(*box, [view.band]) if block in needed]
                 parts.append(Part(view.image, *box, [view.band], 0, blocks))
         yield Strip(window, parts)
 
 
-def _load(reader: BlockReader, strip: Strip, uses: Sequence[Use], stack: np.ndarray) -> np.ndarray:
+def _load(
+    reader: BlockReader, strip: Strip, contributions: Sequence[Contribution], stack: np.ndarray
+) -> np.ndarray:
     """Read a strip's scenes into the stack, and return their layout."""
     window, layout, start = strip.window, [], 0
-    for view, part in zip((view for use in uses for view in use.views), strip.parts, strict=True):
+    for view, part in zip(
+        (view for scene in contributions for view in scene.views), strip.parts, strict=True
+    ):
         if view.step == WARPED:
             source = reader.read()[0]
             if source.dtype.kind == "i" or view.image.fill:
@@ -75,30 +80,33 @@ def _load(reader: BlockReader, strip: Strip, uses: Sequence[Use], stack: np.ndar
             phases = (window.top - view.top - 1) % 2, (window.left - view.left - 1) % 2
             layout.append((view.step, start, width, *phases))
         start += _length(view, window)
-    return np.reshape(layout, (len(uses), -1, 5))
+    return np.reshape(layout, (len(contributions), -1, 5))
 
 
 def _cells(
-    survey: SceneSelection, features: CompositeBands, shelf: SpillBuffer
+    selection: SceneSelection, features: CompositeBands, spill: SpillBuffer
 ) -> Iterator[tuple[Window, Arrays]]:
-    strips = {cell: list(_strips(cell, uses, survey.corner)) for cell, uses in survey.uses.items()}
+    strips = {
+        cell: list(_strips(cell, contributions, selection.corner))
+        for cell, contributions in selection.contributions.items()
+    }
     parts, owners, length = [], [], 0
-    for cell, uses in survey.uses.items():
+    for cell, contributions in selection.contributions.items():
         for strip in strips[cell]:
             parts += strip.parts
-            owners += [use.scene for use in uses for _ in use.views]
-            length = max(length, _stack_length(uses, strip.window))
+            owners += [scene.id for scene in contributions for _ in scene.views]
+            length = max(length, _stack_length(contributions, strip.window))
     stack = np.zeros(length, np.uint16)
     number = features.bands.index
     pairs = [[number(band) for band in INDICES[index]] for index in features.indices]
     pairs += [[number(band), -1] for band in features.medians]
-    with closing(BlockReader(parts, lambda part, error: survey.damaged(owners[part], error))) as reader:
-        for cell, uses in survey.uses.items():
+    with closing(BlockReader(parts, lambda part, error: selection.damaged(owners[part], error))) as reader:
+        for cell, contributions in selection.contributions.items():
             arrays = features.layer.empty(cell.shape)
-            masks = [shelf.take(use.mask).view(np.uint64) for use in uses]
-            offsets = np.array([use.offset for use in uses], np.float32)
-            for strip in strips[cell] if uses else ():
-                layout, (rows, _) = _load(reader, strip, uses, stack), strip.window.within(cell)
+            masks = [spill.take(scene.mask).view(np.uint64) for scene in contributions]
+            offsets = np.array([scene.offset for scene in contributions], np.float32)
+            for strip in strips[cell] if contributions else ():
+                layout, (rows, _) = _load(reader, strip, contributions, stack), strip.window.within(cell)
                 served = np.stack([mask[rows] for mask in masks])
                 summarise(
                     stack,
@@ -115,19 +123,21 @@ def _cells(
 
 
 def composite(
-    survey: SceneSelection, windows: Sequence[Window], features: CompositeBands, shelf: SpillBuffer
+    selection: SceneSelection, windows: Sequence[Window], features: CompositeBands, spill: SpillBuffer
 ) -> Iterator[Tile]:
     """Yield each window as soon as the last cell that covers it is reduced."""
-    last = {window: cell for cell in survey.uses for window in windows if window.overlap(cell).size}
-    waiting: dict[Window, list[tuple[Window, str, Ticket]]] = defaultdict(list)
-    for cell, arrays in _cells(survey, features, shelf):
+    last = {
+        window: cell for cell in selection.contributions for window in windows if window.overlap(cell).size
+    }
+    waiting: dict[Window, list[tuple[Window, str, Handle]]] = defaultdict(list)
+    for cell, arrays in _cells(selection, features, spill):
         for window in windows:
             part = window.overlap(cell)
             if not part.size:
                 continue
             if last[window] != cell:
                 waiting[window] += [
-                    (part, name, shelf.put(arrays[name][..., *part.within(cell)])) for name in arrays
+                    (part, name, spill.put(arrays[name][..., *part.within(cell)])) for name in arrays
                 ]
                 continue
             whole = {
@@ -136,9 +146,9 @@ def composite(
             }
             for name in arrays:
                 whole[name][..., *part.within(window)] = arrays[name][..., *part.within(cell)]
-            for part, name, ticket in waiting.pop(window, ()):
-                shelf.take(ticket, whole[name][..., *part.within(window)])
+            for part, name, handle in waiting.pop(window, ()):
+                spill.take(handle, whole[name][..., *part.within(window)])
             counts = {"no clear observation": window.size - int(np.count_nonzero(whole["clear_count"]))}
-            yield Tile(window, whole, counts, dict(survey.notes), dict(survey.skipped))
+            yield Tile(window, whole, counts, dict(selection.notes), dict(selection.skipped))
             del whole
         del arrays

@@ -26,7 +26,7 @@ FIRST_YEAR = 2015
 SELECTION_MONTHS = 6
 """A file with scenes in no more months than this is taken to be a deliberate selection."""
 WAITING_BYTES = 96 << 20
-"""Memory for the masks and finished pixels that wait for their turn. More go to a scratch file."""
+"""Memory for the masks and finished pixels that are needed later. More go to a scratch file."""
 WITHHELD = "#withheld"
 """Ends a recorded address that has lost its token, which a reader must get from the catalogue."""
 
@@ -217,11 +217,11 @@ class Sentinel2(Source):
                 return Signed(address, self.anonymous, self.token_url)
             return Location(withheld.get(address, address), self.anonymous)
 
-        with closing(SpillBuffer(WAITING_BYTES)) as shelf:
-            survey = SceneSelection(
-                overpasses(scenes), windows, self.features.bands, locate, shelf, self.offset
+        with closing(SpillBuffer(WAITING_BYTES)) as spill:
+            selection = SceneSelection(
+                overpasses(scenes), windows, self.features.bands, locate, spill, self.offset
             )
-            yield from composite(survey, windows, self.features, shelf)
+            yield from composite(selection, windows, self.features, spill)
 
     def check(self, found: Found, skipped: dict[str, str]) -> None:
         lost = sorted(skipped.keys() & {scene.id for scene in found.inputs})

@@ -178,7 +178,7 @@ def test_a_second_run_on_the_same_output_is_refused(study, out, undisturbed):
 
 
 def test_a_lock_from_another_machine_blocks_only_while_it_beats(bucket, monkeypatch):
-    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.1)
+    monkeypatch.setattr(lock, "HEARTBEAT_SECONDS", 0.1)
     folder = Location.of(bucket)
     with lock.lock(folder):
         monkeypatch.setattr(lock, "_machine", lambda: "another machine")
