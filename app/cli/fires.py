@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from embercube.cli.options import Json, print_json, print_table
-from embercube.cube.errors import InputError
+from embercube.cube.errors import InputError, nearest
 
 if TYPE_CHECKING:
     from embercube.cube.fires.rows import BadRow
-
-    pass
 
 _READING, _FILTERS = "Reading", "Filters"
 
@@ -23,7 +21,14 @@ def _option(help: str, panel: str, **more: Any) -> Any:
 Name = Annotated[str | None, _option("One name for the file's fire.", _READING)]
 NameColumn = Annotated[str | None, _option("The column of fire names.", _READING)]
 Date = Annotated[str | None, _option("One ignition date, such as 2023-07-18.", _READING)]
-DateColumn = Annotated[str | None, _option("The column of ignition dates.", _READING)]
+IdColumn = Annotated[str | None, _option("The column that the rows of one fire share.", _READING)]
+DateColumn = Annotated[
+    list[str] | None, _option("The column of ignition dates, or three: YEAR,MONTH,DAY.", _READING)
+]
+YearColumn = Annotated[str | None, _option("The column of years, for fires without a date.", _READING)]
+Encoding = Annotated[str | None, _option("The encoding of the text, such as cp1252.", _READING)]
+Feed = Annotated[str | None, _option("A feed in place of a file: effis, nifc or calfire.", _READING)]
+Root = Annotated[str | None, _option("A URL that stands in for the feed or Copernicus EMS.", _READING)]
 DateOrder = Annotated[str | None, _option("How to read 01/02/2024: dmy, mdy or ymd.", _READING)]
 Layer = Annotated[str | None, _option("The layer, in a file with several.", _READING)]
 Crs = Annotated[str | None, _option("The CRS of a file that states none, such as EPSG:32634.", _READING)]
@@ -52,9 +57,21 @@ def entry_options(arguments: dict[str, Any]) -> dict[str, Any]:
         if not equals:
             raise InputError(f"--where {condition!r} has no value. Write COLUMN=VALUE, such as STATE=CA.")
         where.setdefault(column.strip(), []).append(value)
-    options = arguments | {"where": where}
-    given = {key: options.get(key) for key in FireEntry.model_fields}
-    return {key: value for key, value in given.items() if value or isinstance(value, float)}
+    dates = arguments["date_column"]
+    if dates and len(dates) == 1 and dates[0].count(",") == 2:
+        dates = [name.strip() for name in dates[0].split(",")]
+    options = arguments | {"where": where, "date_column": dates}
+    given = {key: options.get(key) for key in FireEntry.model_fields if key != "feed"}
+    return {key: value for key, value in given.items() if value or isinstance(value, float | str)}
+
+
+def named_feed(feed: str | None) -> list[str]:
+    """Return `--feed` as a list of sources."""
+    from embercube.cube.fires.feeds import FEEDS
+
+    if feed is not None and feed.lower() not in FEEDS:
+        raise InputError(f"There is no feed {feed!r}. {nearest(feed, FEEDS)}")
+    return [feed] if feed else []
 
 
 def report_problems(problems: "list[BadRow]") -> None:
@@ -70,14 +87,21 @@ def report_problems(problems: "list[BadRow]") -> None:
 
 
 def fires(
-    file: Annotated[str, Argument(help="A perimeter file, zip, folder or EMSR code.", metavar="FILE")],
+    file: Annotated[
+        str | None, Argument(help="A perimeter file, zip, folder, URL or EMSR code.", metavar="FILE")
+    ] = None,
     name: Name = None,
     name_column: NameColumn = None,
+    id_column: IdColumn = None,
     date: Date = None,
     date_column: DateColumn = None,
+    year_column: YearColumn = None,
     date_order: DateOrder = None,
     layer: Layer = None,
     crs: Crs = None,
+    encoding: Encoding = None,
+    feed: Feed = None,
+    root: Root = None,
     since: Since = None,
     until: Until = None,
     min_ha: MinHa = None,
@@ -92,11 +116,14 @@ def fires(
     options = entry_options(locals())
 
     from embercube.cube.fires.read import make_entry, read_entry, summary
+    from embercube.cube.names import day_texts
 
-    table, problems = read_entry(make_entry(file, **options))
+    if len(sources := [*filter(None, [file]), *named_feed(feed)]) != 1:
+        raise InputError("Give either a perimeter file or --feed.")
+    table, problems = read_entry(make_entry(sources[0], **options))
     bounds = table.bounds
     shown = table.drop(columns=["geometry", "region", "role"]).assign(
-        date=table["date"].dt.strftime("%Y-%m-%d"),
+        date=day_texts(table),
         area_ha=table["area_ha"].round(2),
         lon=bounds[["minx", "maxx"]].mean(axis=1).round(4),
         lat=bounds[["miny", "maxy"]].mean(axis=1).round(4),

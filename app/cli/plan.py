@@ -1,50 +1,96 @@
 """`plan`."""
 
 import calendar
+from collections.abc import Iterable
 from typing import Any
 
 import typer
+from rich.filesize import decimal
 
 from embercube.cli.options import Json, Out, StudyFile, TableOnly, print_json, print_table
+from embercube.cube.reasons import by_reason
+
+MOST_LISTED = 20
+Facts = dict[str, Any]
 
 
-def _show(facts: dict[str, Any]) -> None:
-    from rich.filesize import decimal
+def _coverage(descriptor: Facts) -> str:
+    share = descriptor.get("coverage")
+    return "absent" if "absent" in descriptor else "unknown" if share is None else f"{share:.1%}"
 
-    def coverage(descriptor: dict[str, Any]) -> str:
-        share = descriptor.get("coverage")
-        return "absent" if "absent" in descriptor else "unknown" if share is None else f"{share:.1%}"
 
-    fires = facts["fires"]
-    if fires:
-        header = ["fire", "date", "ha", "pixels", "download", "disk"]
-        header += [f"{name} coverage" for name in fires[0]["descriptors"]]
-        rows = [
-            [
-                *(fire["name"], fire["date"], f"{fire['area_ha']:,.0f}", f"{fire['pixels']:,}"),
-                *("built" if fire["built"] else decimal(fire["download_bytes"]), decimal(fire["disk_bytes"])),
-                *map(coverage, fire["descriptors"].values()),
-            ]
-            for fire in fires
-        ]
-        print_table(header, rows)
-    described = [(fire["name"], name, own) for fire in fires for name, own in fire["descriptors"].items()]
-    if scenes := [
-        [f, name, d["year"], *d["scenes_per_month"]] for f, name, d in described if "scenes_per_month" in d
-    ]:
-        print_table(["fire", "descriptor", "year", *calendar.month_abbr[1:]], scenes, "\nScenes per month")
-    if absent := [[fire, name, own["absent"]] for fire, name, own in described if "absent" in own]:
-        print_table(["fire", "descriptor", "reason"], absent, "\nLeft out")
-    if problems := facts["problems"]:
-        print_table(["fire", "reason"], [[p["fire"], p["cause"]] for p in problems], "\nWould fail")
+def _sum_up(facts: Facts) -> None:
+    fires, years = facts["fires"], sorted({fire["date"][:4] for fire in facts["fires"]})
+    span = f" of {'–'.join(dict.fromkeys([years[0], years[-1]]))}" if years else ""
     room = "" if facts["free_bytes"] is None else f", of {decimal(facts['free_bytes'])} free"
     print(
-        f"\n{len(fires)} {'simulated ' * facts['simulated']}fire(s), {facts['pixels']:,} pixels.\n"
+        f"{len(fires):,} {'simulated ' * facts['simulated']}fire(s){span}, "
+        f"{sum(fire['area_ha'] for fire in fires):,.0f} ha, {facts['pixels']:,} pixels.\n"
         f"To download: about {decimal(facts['download_bytes'])}. To store in {facts['out']}: about "
         f"{decimal(max(facts['needed_bytes'], 0))}{room}."
     )
     if not facts["fits"]:
         print("That does not fit. Free space, change --out, lower labels.margin_m, or use --table-only.")
+    if facts["problems"]:
+        print(f"Would fail: {len(facts['problems']):,}.")
+
+
+def _print_descriptors(fires: list[Facts]) -> None:
+    rows = []
+    for name in fires[0]["descriptors"]:
+        present = [own for fire in fires if "absent" not in (own := fire["descriptors"][name])]
+        shares = [own["coverage"] for own in present if own.get("coverage") is not None]
+        rows.append([name, f"{len(present):,}", f"{min(shares):.1%}" if shares else "-"])
+    print_table(["descriptor", "fires that have it", "least coverage"], rows, " ")
+
+
+def _print_reasons(title: str, reasons: Iterable[tuple[str, str]]) -> None:
+    """Print each reason once, with the fires that share it."""
+    if lines := by_reason(reasons):
+        print(f"\n{title}", *lines, sep="\n")
+
+
+def _print_fires(fires: list[Facts]) -> None:
+    title = " "
+    if len(fires) > MOST_LISTED:
+        title = f"\nThe {MOST_LISTED} largest fires; --json lists all"
+        fires = sorted(fires, key=lambda fire: -fire["area_ha"])[:MOST_LISTED]
+    header = ["fire", "date", "ha", "pixels", "download", "disk"]
+    header += [f"{name} coverage" for name in fires[0]["descriptors"]]
+    rows = [
+        [
+            *(fire["name"], fire["date"], f"{fire['area_ha']:,.0f}", f"{fire['pixels']:,}"),
+            *("built" if fire["built"] else decimal(fire["download_bytes"]), decimal(fire["disk_bytes"])),
+            *map(_coverage, fire["descriptors"].values()),
+        ]
+        for fire in fires
+    ]
+    print_table(header, rows, title)
+    scenes = [
+        [fire["name"], name, own["year"], *own["scenes_per_month"]]
+        for fire in fires
+        for name, own in fire["descriptors"].items()
+        if "scenes_per_month" in own
+    ]
+    if scenes:
+        print_table(["fire", "descriptor", "year", *calendar.month_abbr[1:]], scenes, "\nScenes per month")
+
+
+def _show(facts: Facts) -> None:
+    fires = facts["fires"]
+    _sum_up(facts)
+    if fires:
+        _print_descriptors(fires)
+    absent = [
+        (fire["name"], f"{name}: {own['absent']}")
+        for fire in fires
+        for name, own in fire["descriptors"].items()
+        if "absent" in own
+    ]
+    _print_reasons("Left out", absent)
+    _print_reasons("Would fail", [(problem["fire"], problem["cause"]) for problem in facts["problems"]])
+    if fires:
+        _print_fires(fires)
 
 
 def plan(study: StudyFile, out: Out = None, table_only: TableOnly = False, as_json: Json = False) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from embercube.cluster.runner import Runner
 from embercube.cube.errors import InputError
-from embercube.cube.fires.cems_copies import Copies
+from embercube.cube.fires.copies import Copies
 from embercube.cube.grid import study_area
 from embercube.cube.sources.versions import begin_run
 from embercube.runs import manifest
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     import geopandas as gpd
 
 log = logging.getLogger("embercube")
-ACTIVATIONS = "state/cems"
 
 
 @dataclass(frozen=True)
@@ -186,7 +185,7 @@ def new_job(study: Study, output: Output, runner: Runner, copies: Copies | None 
         )
     begin_run()
     unusable: list[Any] = []
-    burns = load_fires(study.fires, unusable, copies or Copies(output / ACTIVATIONS))
+    burns = load_fires(study.fires, unusable, copies or Copies(output / "state"))
     job = Job(study, output, runner, burns)
     for problem in unusable:
         if problem.wanted:
@@ -236,7 +235,7 @@ def open_job(
         study = study.model_copy(update={"table_only": True})
     output = default_output(study) if out is None else Output.of(out)
     runner = new_runner(output, **cluster)
-    job = new_job(study, output, runner, copies := Copies(output / ACTIVATIONS))
+    job = new_job(study, output, runner, copies := Copies(output / "state"))
     with output.claim(), runner:
         if output.manifest()["format"] < FORMAT:
             from embercube.runs.upgrade import upgrade

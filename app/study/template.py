@@ -1,8 +1,7 @@
-"""Write a commented study file for a user's perimeters or activation codes."""
+"""Write a commented study file for a user's perimeters, activation codes or area."""
 
-import datetime as dt
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +10,11 @@ import tomli_w
 from embercube.cube.crs import BOX
 from embercube.cube.errors import InputError
 from embercube.cube.fires.entry import FireEntry
+from embercube.cube.fires.feeds import feed_for
 from embercube.cube.fires.read import make_entry, read_entry, summary
 from embercube.cube.fires.rows import BadRow
+from embercube.cube.io.vectors import read_outline
+from embercube.cube.names import day_texts
 from embercube.cube.sampling.settings import LabelSettings
 from embercube.zarr_store.location import redact
 
@@ -22,6 +24,7 @@ OPENING = """\
 # An embercube study. Paths are relative to this file.
 #   embercube plan FILE    what it will download and store
 #   embercube run FILE     cubes, scores, maps and a report
+#   embercube map FILE --area AREA --year YEAR    a map of a whole area
 seed = 0
 """
 FILTERS = {
@@ -40,23 +43,16 @@ LABELS = {
     "burned": "pixels sampled per fire",
     "controls": "likewise",
 }
-DESCRIPTORS = """\
-# Each descriptor comes from the calendar year before the fire. None needs an account.
-[descriptors.s2]
-source = "sentinel2"
-
-[descriptors.tessera]
-source = "tessera"
-
-[descriptors.alphaearth]
-source = "alphaearth"
-
-[descriptors.worldcover]
-source = "worldcover"
-
-# [descriptors.terrain]
-# source = "terrain"
-
+SOURCES = {
+    "s2": "sentinel2",
+    "tessera": "tessera",
+    "alphaearth": "alphaearth",
+    "worldcover": "worldcover",
+    "terrain": "terrain",
+}
+FOR_FIRES, FOR_REGION = ("s2", "tessera", "alphaearth", "worldcover"), ("worldcover", "terrain")
+"""The descriptors that start switched on. Over a whole region the others are terabytes to download."""
+OWN_RASTER = """\
 # [descriptors.fuel]
 # source = "raster"
 # path = "fuel/{fire}.tif"  # {fire} and {year} are filled in; a glob is a mosaic
@@ -84,33 +80,33 @@ def _relative(address: str, folder: Path) -> str:
     return Path(os.path.relpath(path, folder)).as_posix() if path.is_relative_to(folder.parent) else address
 
 
-def _entry_table(entry: FireEntry, folder: Path, problems: list[BadRow]) -> str:
-    notes = []
-    if path := entry.path:  # An activation is looked up when the study runs.
-        fires, found = read_entry(entry)
-        recent = fires["date"][fires["studied"]].dt.year >= FIRST_FIRE_YEAR
-        if not recent.all():
-            notes.append(
-                f"The embeddings do not reach the year before a fire of {FIRST_FIRE_YEAR - 1} or earlier."
-            )
-            if recent.any() and not (entry.since or entry.names):
-                entry = entry.model_copy(update={"since": dt.date(FIRST_FIRE_YEAR, 1, 1)})
-                fires, found = read_entry(entry)
-        studied = fires[fires["studied"]]
-        if studied.empty:
-            raise InputError(f"{redact(path)}: {summary(fires)} Loosen the filters.")
-        largest = studied.nlargest(5, "area_ha").itertuples()
-        notes[:0] = [
-            summary(fires),
-            *(f"  {x.name}, {x.date:%Y-%m-%d}, {x.area_ha:,.0f} ha" for x in largest),
+def _contents(entry: FireEntry, problems: list[BadRow]) -> tuple[list[str], bool]:
+    """Return notes on a file's fires, and whether some predate the embeddings."""
+    fires, found = read_entry(entry)
+    studied = fires[fires["studied"]]
+    if studied.empty:
+        raise InputError(f"{redact(entry.origin)}: {summary(fires)} Loosen the filters.")
+    problems += found
+    largest = studied.nlargest(5, "area_ha")
+    notes = [summary(fires)]
+    for name, day, area in zip(largest["name"], day_texts(largest), largest["area_ha"], strict=True):
+        notes.append(f"  {name}, {day}, {area:,.0f} ha")
+    if old := int((studied["date"].dt.year < FIRST_FIRE_YEAR).sum()):
+        notes += [
+            f"Fires from before {FIRST_FIRE_YEAR}: {old:,}. The embeddings do not reach back to them, but a "
+            "regional map",
+            "learns from every year. To compare the descriptors fire by fire, set since.",
         ]
-        problems += found
+    return notes, bool(old)
+
+
+def _entry_table(entry: FireEntry, folder: Path, notes: list[str]) -> str:
     values = entry.model_dump(exclude_defaults=True)
     for key in ("path", "area", "root"):
         if isinstance(values.get(key), str):
             values[key] = _relative(values[key], folder)
     lines = [*map(_comment, notes), "[[fires]]", *_toml(values)]
-    if entry.path:
+    if not entry.cems:
         lines += ["# A fire that a filter leaves out still counts as burned land."]
         lines += [f"# {key} = {example}" for key, example in FILTERS.items() if key not in values]
     return "\n".join(lines) + "\n"
@@ -122,21 +118,47 @@ def _labels_table() -> str:
     return "\n".join(["[labels]  # defaults shown", *lines]) + "\n"
 
 
-def write_study(sources: Sequence[str | Path], out: str | Path, **options: Any) -> list[BadRow]:
-    """Write a study of perimeter files or activation codes, and return the files' unusable rows.
+def _descriptor_tables(chosen: Container[str]) -> str:
+    tables = ["# Each yearly descriptor comes from the calendar year before the fire. None needs an account."]
+    for name, source in SOURCES.items():
+        mark = "" if name in chosen else "# "
+        tables.append(f'{mark}[descriptors.{name}]\n{mark}source = "{source}"\n')
+    return "\n".join([*tables, OWN_RASTER])
 
-    `options` are keys of each `[[fires]]` table. An existing file is never replaced.
+
+def _feed_of(area: Any) -> str:
+    if area is None:
+        raise InputError("Give perimeter files, Copernicus EMS codes, or --area for the fires of a feed.")
+    if feed := feed_for(read_outline(area)):
+        return feed
+    raise InputError(
+        f"No feed covers {redact(str(area))}: effis has Europe and the Mediterranean, and nifc and calfire "
+        "the United States. Give the agency's perimeter file, or the URL of its ArcGIS layer."
+    )
+
+
+def write_study(sources: Sequence[str | Path], out: str | Path, **options: Any) -> list[BadRow]:
+    """Write a study of perimeter files, feeds or activation codes, and return the files' unusable rows.
+
+    `options` are keys of each `[[fires]]` table. Without sources, the feed that covers `area` is one. An
+    existing file is never replaced.
     """
     out, problems = Path(out).expanduser(), list[BadRow]()
     exists = InputError(f"{out} already exists. Choose another file with --out, or remove it.")
     if out.exists():
         raise exists
     folder = out.resolve().parent
-    entries = [_entry_table(make_entry(source, **options), folder, problems) for source in sources]
+    entries = [make_entry(source, **options) for source in sources or [_feed_of(options.get("area"))]]
+    tables, descriptors = [], set[str]()
+    for entry in entries:
+        # A feed or an activation is looked up when the study runs.
+        notes, has_old = _contents(entry, problems) if entry.path else ([], False)
+        descriptors.update(FOR_REGION if entry.feed else FOR_FIRES, FOR_REGION if has_old else ())
+        tables.append(_entry_table(entry, folder, notes))
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with out.open("x", encoding="utf-8") as file:
-            file.write("\n".join([OPENING, *entries, _labels_table(), DESCRIPTORS]))
+            file.write("\n".join([OPENING, *tables, _labels_table(), _descriptor_tables(descriptors)]))
     except FileExistsError:
         raise exists from None
     return problems

@@ -60,7 +60,9 @@ class _Layout:
 
 
 def _not_utf8(path: Path) -> InputError:
-    return InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or give a Parquet file.')
+    return InputError(
+        f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or set encoding (--encoding), such as cp1252.'
+    )
 
 
 def _is_number(cell: str) -> bool:

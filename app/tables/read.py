@@ -14,12 +14,14 @@ from embercube.cube import limits
 from embercube.cube.crs import Crs, parse_crs
 from embercube.cube.errors import InputError
 from embercube.cube.fires.schemas import as_text, find_column
+from embercube.cube.io.integers import NULLABLE, whole_integers
 from embercube.cube.io.vectors import read_vector, to_lonlat
 from embercube.cube.missing import MISSING
+from embercube.tables.as_csv import read_recoded, read_workbook
 from embercube.tables.csv_file import read_csv
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab")
-SPREADSHEETS = (".xlsx", ".xls", ".ods")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 LON, LAT = ("lon", "longitude", "long", "lng"), ("lat", "latitude")
 X, Y = ("x", "easting"), ("y", "northing")
 
@@ -35,8 +37,10 @@ def _read_parquet(path: Path) -> pa.Table:
         raise InputError(f"{path} cannot be read as Parquet: {error}") from None
 
 
-def read_table(path: str | Path, *, text: Iterable[str] = ()) -> pd.DataFrame:
-    """Read Parquet (a file or a dataset folder), or CSV with any usual separator and decimal mark.
+def read_table(
+    path: str | Path, *, text: Iterable[str] = (), sheet: str | None = None, encoding: str | None = None
+) -> pd.DataFrame:
+    """Read Parquet (a file or a dataset folder), a workbook, or CSV as it is usually saved.
 
     Titles above the header and empty rows are passed over. Look columns up with `find_column`.
 
@@ -44,14 +48,20 @@ def read_table(path: str | Path, *, text: Iterable[str] = ()) -> pd.DataFrame:
     ----------
     text
         CSV columns to keep as text even if they look like numbers. A column that holds 007 always is.
+    sheet, encoding
+        A workbook's sheet, by default the first; the encoding of a CSV file, by default UTF-8.
     """
     path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    if path.suffix.lower() in SPREADSHEETS:
-        raise InputError(f'{path} is a spreadsheet. Save the sheet as "CSV UTF-8".')
-    is_parquet = path.is_dir() or path.suffix.lower() in (".parquet", ".geoparquet", ".pq")
-    frame = (_read_parquet(path) if is_parquet else read_csv(path, text)).to_pandas()
+    if path.is_dir() or path.suffix.lower() in (".parquet", ".geoparquet", ".pq"):
+        table = _read_parquet(path)
+    elif path.suffix.lower() in WORKBOOKS:
+        table = read_workbook(path, sheet, text)
+    else:
+        table = read_recoded(path, encoding, text) if encoding else read_csv(path, text)
+    frame = whole_integers(table.to_pandas(types_mapper=NULLABLE.get))
+    del table
     pa.default_memory_pool().release_unused()
     return frame
 
@@ -110,14 +120,16 @@ def _is_plain_table(path: Path) -> bool:
             return b"geo" not in (pq.read_schema(path).metadata or {})
         except pa.ArrowException:
             return True
-    return path.suffix.lower() in (*TEXT_SUFFIXES, ".parquet", *SPREADSHEETS)
+    return path.suffix.lower() in (*TEXT_SUFFIXES, ".parquet", *WORKBOOKS)
 
 
 def _has_points(frame: gpd.GeoDataFrame) -> bool:
     return bool((shapely.get_dimensions(frame.geometry.to_numpy()) == 0).any())
 
 
-def read_points(path: str | Path, *, crs: Crs = None, layer: str | None = None) -> gpd.GeoDataFrame:
+def read_points(
+    path: str | Path, *, crs: Crs = None, layer: str | None = None, encoding: str | None = None
+) -> gpd.GeoDataFrame:
     """Return points in EPSG:4326, with their own columns, from a table with coordinates or a vector file.
 
     A row without a place is kept, with no geometry.
@@ -127,11 +139,11 @@ def read_points(path: str | Path, *, crs: Crs = None, layer: str | None = None) 
     crs
         The CRS of a table's `x` and `y`, or of a vector file that states none. Without it a table needs `lon`
         and `lat`.
-    layer
-        The layer, in a vector file with several that hold points.
+    layer, encoding
+        The layer, in a vector file with several that hold points, or a workbook's sheet; that of the text.
     """
     if not _is_plain_table(file := Path(path).expanduser()):
-        frame = read_vector(path, layer, crs, _has_points, limits.ROWS)
+        frame = read_vector(path, layer, crs, _has_points, limits.ROWS, encoding=encoding)
         shapes = frame.geometry.to_numpy()
         counts = shapely.get_num_coordinates(shapes)
         if (wrong := counts > 1).any():
@@ -141,7 +153,7 @@ def read_points(path: str | Path, *, crs: Crs = None, layer: str | None = None) 
         points = np.full(len(shapes), None, object)
         points[counts == 1] = shapely.points(shapely.get_coordinates(shapes))
         return frame.set_geometry(points, crs=4326).reset_index(drop=True)
-    table = read_table(file)
+    table = read_table(file, sheet=layer, encoding=encoding)
     columns = coordinate_columns(table, crs, file)
     x, y = (numeric_column(table, column, file) for column in columns)
     if parse_crs(crs).is_geographic and (off := (abs(x) > 180) | (abs(y) > 90)).any():

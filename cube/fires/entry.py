@@ -18,9 +18,14 @@ from embercube.cube.crs import BOX
 from embercube.cube.sources.base import Address, beside_study
 
 ACTIVATION = re.compile(r"EMSR\d{3,4}", re.IGNORECASE)
-FILE_KEYS = (
-    "layer", "crs", "name_column", "id_column", "date_column", "year_column", "date_order", "region_column",
-)  # fmt: skip
+COLUMN_KEYS = ("name_column", "id_column", "date_column", "year_column", "region_column")
+GOES_WITH = {
+    **dict.fromkeys(("layer", "crs", "encoding"), ("path",)),
+    **dict.fromkeys((*COLUMN_KEYS, "date_order"), ("path", "feed")),
+    "root": ("cems", "feed"),
+}
+"""The keys that make sense for only some kinds of entry."""
+FeedName = Literal["effis", "nifc", "calfire"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Value = bool | int | float | str
 
@@ -49,17 +54,20 @@ class Expectation(BaseModel):
 
 
 class FireEntry(BaseModel):
-    """A perimeter file or a Copernicus EMS activation, and which of its fires to study."""
+    """A perimeter file, an agency's feed or a Copernicus EMS activation, and which of its fires to study."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     path: Address | None = None
     cems: str | None = None
+    feed: FeedName | None = None
     root: Address | None = None
-    """A URL or folder laid out like the Copernicus EMS service."""
+    """A URL that stands in for the feed or for Copernicus EMS; for the latter also a folder."""
     layer: str | None = None
     crs: str | int | None = None
     """For a file that does not state its own."""
+    encoding: str | None = None
+    """Of a file's text, such as "cp1253"."""
 
     name: str | None = Field(None, min_length=1)
     name_column: str | None = None
@@ -92,8 +100,14 @@ class FireEntry(BaseModel):
 
     @property
     def origin(self) -> str:
-        """The file or activation."""
-        return self.cems or self.path or ""
+        """The file, feed or activation."""
+        return self.cems or self.feed or self.path or ""
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that the keys name."""
+        named = [getattr(self, key) or () for key in COLUMN_KEYS]
+        return [*self.where, *(name for one in named for name in ([one] if isinstance(one, str) else one))]
 
     @field_validator("cems")
     @classmethod
@@ -121,16 +135,17 @@ class FireEntry(BaseModel):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.path is None) == (self.cems is None):
-            raise ValueError("give either path (a perimeter file) or cems (an activation code)")
+        kinds = [kind for kind in ("path", "feed", "cems") if getattr(self, kind) is not None]
+        if len(kinds) != 1:
+            raise ValueError("give one of path (a perimeter file), feed and cems (an activation code)")
         for key in ("name", "date", "region"):
             if getattr(self, key) is not None and getattr(self, f"{key}_column") is not None:
                 raise ValueError(f"give either {key} or {key}_column, not both")
         if self.date and self.year_column:
             raise ValueError("give either date or year_column, not both")
-        for key in FILE_KEYS if self.cems else ("root",):
-            if getattr(self, key) is not None:
-                raise ValueError(f"{key} goes with {'path' if self.cems else 'cems'}; remove it")
+        for key, allowed in GOES_WITH.items():
+            if getattr(self, key) is not None and kinds[0] not in allowed:
+                raise ValueError(f"{key} goes with {' or '.join(allowed)}; remove it")
         for low, high in (("since", "until"), ("min_ha", "max_ha")):
             first, last = getattr(self, low), getattr(self, high)
             if first is not None and last is not None and first > last:

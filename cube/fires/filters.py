@@ -7,7 +7,7 @@ import shapely
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.entry import Expectation, FireEntry
 from embercube.cube.geometry import within_distance
-from embercube.cube.io.vectors import read_areas
+from embercube.cube.io.vectors import read_outline
 from embercube.cube.names import day_texts, longer_names, unique_names
 
 
@@ -32,7 +32,7 @@ def exclusions(fires: pd.DataFrame, entry: FireEntry) -> np.ndarray:
     if entry.max_ha is not None:
         fails["max_ha"] = fires["area_ha"] > entry.max_ha
     if entry.area is not None:
-        area = read_areas(entry.area).union_all()
+        area = read_outline(entry.area)
         shapely.prepare(area)
         fails["area"] = ~shapely.intersects(area, shapes) & ~shapely.is_missing(shapes)
     if not entry.prescribed:

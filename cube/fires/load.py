@@ -8,7 +8,7 @@ import pandas as pd
 import shapely
 
 from embercube.cube.errors import InputError
-from embercube.cube.fires.cems_copies import Copies
+from embercube.cube.fires.copies import Copies
 from embercube.cube.fires.entry import FireEntry
 from embercube.cube.fires.read import describe, hand_over, read_entry, summary
 from embercube.cube.fires.rows import BadRow
@@ -78,7 +78,7 @@ def load_fires(
     list is given. An unusable entry, or no fire to study, raises `InputError`.
     """
     if not entries:
-        raise InputError("The study has no fires. Add a [[fires]] table with a path or a cems code.")
+        raise InputError("The study has no fires. Add a [[fires]] table with a path, a feed or a cems code.")
     tables, found = [], []
     for number, entry in enumerate(entries):
         table, unusable = read_entry(entry, copies)

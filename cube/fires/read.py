@@ -1,4 +1,4 @@
-"""Read the fires of one file or activation."""
+"""Read the fires of one file, feed or activation."""
 
 import warnings
 from collections.abc import Sequence
@@ -12,13 +12,16 @@ from pydantic import ValidationError
 from embercube.cube.choices import any_case
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.cems import activation_rows
-from embercube.cube.fires.cems_copies import Copies
+from embercube.cube.fires.copies import Copies
 from embercube.cube.fires.entry import ACTIVATION, FireEntry
 from embercube.cube.fires.events import join_events
+from embercube.cube.fires.feeds import FEEDS, feed_rows
 from embercube.cube.fires.filters import check_names, exclusions, expected_fire, names_as_asked
 from embercube.cube.fires.rows import BadRow, file_rows
 from embercube.cube.geometry import hectares
+from embercube.cube.io import arcgis
 from embercube.cube.names import day_texts, file_key, unique_names
+from embercube.cube.reasons import without_values
 from embercube.zarr_store.location import redact
 
 COLUMNS = ["name", "date", "area_ha", "geometry"]
@@ -29,10 +32,25 @@ class UnusableRows(UserWarning):
     """Some rows of a perimeter file were left out."""
 
 
+def by_cause(problems: Sequence[BadRow]) -> list[tuple[BadRow, str]]:
+    """Return the first row with each cause, and its message with the other rows that share the cause."""
+    groups: dict[tuple[str, str], list[BadRow]] = {}
+    for problem in problems:
+        groups.setdefault((problem.field, without_values(problem.message)), []).append(problem)
+    found = []
+    for first, *others in groups.values():
+        rows = [
+            f"{x.row}" if x.file == first.file else f"{x.row} of {Path(x.file).name}" for x in others[:SHOWN]
+        ]
+        listed = ", ".join(rows) + ", ..." * (len(others) > SHOWN)
+        also = f" Likewise {len(others):,} more row{'s' * (len(others) > 1)}: {listed}" if others else ""
+        found.append((first, f"{first}{also}"))
+    return found
+
+
 def describe(problems: Sequence[BadRow]) -> str:
-    """Return the first few problems, one a line, and a count of the rest."""
-    more = [f"... and {len(problems) - SHOWN:,} more rows."] if len(problems) > SHOWN else []
-    return "\n".join([*map(str, problems[:SHOWN]), *more])
+    """Return one line for each cause of unusable rows."""
+    return "\n".join(text for _, text in by_cause(problems))
 
 
 def summary(fires: pd.DataFrame) -> str:
@@ -56,14 +74,13 @@ def hand_over(found: Sequence[BadRow], problems: list[BadRow] | None) -> None:
 
 
 def make_entry(source: str | Path, **options: Any) -> FireEntry:
-    """Return the entry for a path or activation code; options that are None are left out."""
-    is_code = ACTIVATION.fullmatch(str(source)) and not Path(source).exists()
+    """Return the entry for a path, a feed's name or an activation code, without the options that are None."""
+    word = "" if "://" in str(source) or Path(source).exists() else str(source)
+    kind = "cems" if ACTIVATION.fullmatch(word) else "feed" if word.lower() in FEEDS else "path"
     options = {key: value for key, value in options.items() if value is not None}
     options = {key: str(value) if isinstance(value, Path) else value for key, value in options.items()}
     try:
-        return FireEntry.model_validate(
-            any_case(FireEntry, {"cems" if is_code else "path": str(source), **options})
-        )
+        return FireEntry.model_validate(any_case(FireEntry, {kind: str(source), **options}))
     except ValidationError as error:
         first = error.errors()[0]
         key, cause = "".join(map(str, first["loc"][:1])), first["msg"].removeprefix("Value error, ") + "."
@@ -91,11 +108,16 @@ def _name_apart(fires: pd.DataFrame) -> None:
 def read_entry(entry: FireEntry, copies: Copies | None = None) -> tuple[gpd.GeoDataFrame, list[BadRow]]:
     """Return all the fires of an entry, studied or not, and the rows that could not be used.
 
-    `excluded_by` is the key of the filter that left a fire out. `copies` stand in for Copernicus EMS if it
+    `excluded_by` is the key of the filter that left a fire out. `copies` stand in for a service that
     does not answer.
     """
     label = redact(entry.origin)
-    rows = activation_rows(entry, copies) if entry.cems else file_rows(entry)
+    if entry.cems:
+        rows = activation_rows(entry, copies)
+    elif entry.feed or arcgis.is_layer(entry.origin):
+        rows = feed_rows(entry, copies)
+    else:
+        rows = file_rows(entry)
     if entry.name and not (entry.names or entry.where):
         rows["name"] = entry.name
     usable = rows["problem"] == ""
@@ -143,8 +165,9 @@ def read_fires(
     Parameters
     ----------
     path
-        GeoJSON, a shapefile, GeoPackage, GeoParquet, KML or KMZ, a zip or folder of these, in any CRS; or a
-        Copernicus EMS code such as ``"EMSR675"``.
+        GeoJSON, a shapefile, GeoPackage, GeoParquet, KML or KMZ, a zip or folder of these, in any CRS; an
+        ArcGIS layer's URL; a feed (``"effis"``, ``"nifc"``, ``"calfire"``); or a Copernicus EMS code such as
+        ``"EMSR675"``.
     name_column, date_column
         Needed only where the columns are not recognised.
     problems

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 
 import geopandas as gpd
 import numpy as np
@@ -154,9 +155,11 @@ def _entries_by_layer(
 def file_rows(entry: FireEntry) -> pd.DataFrame:
     """Return the rows of every layer of an entry's file that holds perimeters."""
     path = str(entry.path)
-    with open_layers(path, entry.layer) as layers:
+    aliases = [*schemas.KNOWN, *entry.columns]
+    needed = cache(lambda column: schemas.known_column([column], *aliases) is not None)
+    with open_layers(path, entry.layer, entry.encoding) as layers:
         burns = [layer for layer in layers if BURN_LAYER.search(layer.name)]
-        frames = {layer: layer.read(entry.crs) for layer in burns or layers}
+        frames = {layer: layer.read(entry.crs, columns=needed) for layer in burns or layers}
     polygons = {layer: frame for layer, frame in frames.items() if has_polygons(frame)}
     if not polygons:
         kinds = sorted({kind for frame in frames.values() for kind in frame.geom_type.dropna()})

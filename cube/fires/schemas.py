@@ -123,8 +123,17 @@ SCHEMAS = (
 )
 GENERIC = Schema("")
 
-# West, south, east and north of the countries in which EFFIS maps most fires.
+KNOWN = {
+    *(name for s in (*SCHEMAS, GENERIC) for name in (*s.marks, *s.names, *s.dates, *s.second_dates, *s.ids)),
+    *(name for s in SCHEMAS for name in (*s.places, *s.prescribed)),
+    *(*YEARS, *PRESCRIBED_BY_COLUMN, *(name for names in DATE_PARTS for name in names)),
+}
+"""Every column that may be recognised."""
+
+# West, south, east and north of the countries in which EFFIS maps fires.
 COUNTRIES = {
+    "AD": (1.4, 42.4, 1.8, 42.7), "EG": (24, 22, 37, 32), "IQ": (38, 29, 49, 38), "JO": (34.9, 29, 40, 33.5),
+    "LU": (5.7, 49.4, 6.6, 50.2), "MD": (26, 45, 31, 49), "MT": (14, 35.7, 14.7, 36.2),
     "AL": (19, 39, 22, 43), "AT": (9, 46, 18, 50), "BA": (15, 42, 20, 46), "BE": (2, 49, 7, 52),
     "BG": (22, 41, 29, 45), "CH": (5, 45, 11, 48), "CY": (32.2, 34.5, 34.7, 35.8), "CZ": (12, 48, 19, 52),
     "DE": (5, 47, 16, 56), "DK": (8, 54, 16, 58), "DZ": (-9, 27, 12, 38), "EE": (21, 57, 29, 60),
@@ -136,7 +145,7 @@ COUNTRIES = {
     "NO": (4, 57, 32, 72), "PL": (14, 49, 25, 55), "PT": (-32, 32, -6, 43), "RO": (20, 43, 30, 49),
     "RS": (18, 41, 24, 47), "SE": (10, 55, 25, 70), "SI": (13, 45, 17, 47), "SK": (16, 47, 23, 50),
     "SY": (35, 32, 43, 38), "TN": (7, 30, 12, 38), "TR": (25, 35, 45, 43), "UA": (22, 44, 41, 53),
-    "UK": (-9, 49, 2, 61),
+    "UK": (-9, 49, 2, 61), "PS": (34, 31, 35.6, 32.6),
 }  # fmt: skip
 
 

@@ -1,19 +1,14 @@
 """Read the layers of a vector file, zip or folder, in any CRS, as longitude and latitude."""
 
-import json
-import mmap
-import re
 import tempfile
 import threading
 import warnings
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import geopandas as gpd
 import numpy as np
@@ -26,15 +21,17 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from embercube.cube import limits
 from embercube.cube.crs import BOX, Crs, parse_crs
-from embercube.cube.errors import InputError, SourceError, nearest
+from embercube.cube.errors import InputError, nearest
 from embercube.cube.geometry import batches, repair
 from embercube.cube.grid import reproject
+from embercube.cube.io import arcgis, replies
+from embercube.cube.io.integers import LONGEST_FLOAT, NULLABLE, whole_integers
+from embercube.cube.io.packages import SUFFIXES, local_copy, readable_by_gdal, unpacked_size, vector_files
 from embercube.cube.polygons import lonlat_polygons, parse_boxes, require_on_globe
+from embercube.cube.text import known_encoding
 from embercube.zarr_store.location import Location
-from embercube.zarr_store.retries import TooLarge
+from embercube.zarr_store.retries import RetryPolicy
 
-# In order of preference, where a package holds one layer in several formats.
-SUFFIXES = (".gpkg", ".gdb", ".parquet", ".geoparquet", ".shp", ".fgb", ".geojson", ".json", ".kml", ".kmz")
 UNREADABLE = (
     DataSourceError,
     DataLayerError,
@@ -46,6 +43,8 @@ UNREADABLE = (
 GDAL_BYTES_PER_VERTEX = 180
 COUNTED = (".gpkg", ".gdb", ".shp", ".fgb")
 """Formats that state their number of rows. To count those of another is to read it."""
+Columns = Callable[[str], bool] | None
+"""Says by its name whether a column is needed. None stands for all."""
 _gdal_options = threading.Lock()
 
 
@@ -70,35 +69,38 @@ class VectorLayer:
     name: str
     label: str
     """What messages call it."""
+    encoding: str | None = None
+    """Of its text, where the file's own word does not hold."""
 
-    def read(self, crs: Crs = None, rows: limits.Limit | None = None) -> gpd.GeoDataFrame:
+    def read(
+        self, crs: Crs = None, rows: limits.Limit | None = None, columns: Columns = None
+    ) -> gpd.GeoDataFrame:
         """Return the rows in EPSG:4326, with dates as the file spells them.
 
-        `rows` limits their number; by default, as for polygons.
+        `rows` limits their number; by default, as for polygons. A shapefile's other `columns` come blank,
+        so that text which nobody needs cannot fail to decode.
         """
         rows = rows or limits.POLYGONS
-        with _reading(self.label):
+        with _reading(self.label, self.file):
             rows.check(self._stated_rows(), self.label)
-            frame = self._frame(rows.most + 1)
+            frame = self._frame(rows.most + 1, columns)
             rows.check(len(frame), self.label)
             limits.VERTICES.check(shapely.get_num_coordinates(frame.geometry.to_numpy()).sum(), self.label)
-            is_json = self.file.suffix.lower().endswith("json")
-            skipped = _skipped_feature(self.file, len(frame)) if is_json else 0
-        if skipped:
-            raise InputError(
-                f'{self.label}, feature {skipped}: its "type" must be exactly "Feature". Correct it.'
-            )
         return to_lonlat(frame, crs, self.label)
 
     def _stated_rows(self) -> int:
         if (suffix := self.file.suffix.lower()).endswith("parquet"):
             return pq.read_metadata(self.file).num_rows
-        return pyogrio.read_info(self.file, layer=self.inner)["features"] if suffix in COUNTED else 0
+        return self._info()["features"] if suffix in COUNTED else 0
 
-    def _frame(self, most: int) -> gpd.GeoDataFrame:
+    def _info(self) -> dict[str, Any]:
+        return pyogrio.read_info(self.file, layer=self.inner, encoding=self.encoding)
+
+    def _frame(self, most: int, columns: Columns) -> gpd.GeoDataFrame:
         suffix = self.file.suffix.lower()
         if suffix.endswith("parquet"):
-            return gpd.read_parquet(self.file).reset_index(drop=True)
+            frame = gpd.read_parquet(self.file, to_pandas_kwargs={"types_mapper": NULLABLE.get})
+            return whole_integers(frame).reset_index(drop=True)
         if suffix in (".kml", ".kmz"):  # Folders are only a way to arrange placemarks.
             folders = range(len(pyogrio.list_layers(self.file))) if self.inner is None else [self.inner]
             frames = [self._ogr(folder) for folder in folders]
@@ -106,59 +108,86 @@ class VectorLayer:
             if "icon" in frame:  # An image overlay comes as a polygon.
                 frame = frame[frame["icon"].isna() | (frame.geom_type != "Polygon")]
             return frame
-        if not suffix.endswith("json"):
-            return self._ogr(self.inner)
+        if suffix == ".shp":
+            fields = list(self._info()["fields"])
+            # GDAL would read a field of 19 digits or more as floats.
+            frame = self._ogr(self.inner, ADJUST_TYPE="YES", columns=list(filter(columns, fields)))
+            return frame.reindex(columns=[*(name for name in fields if name != "geometry"), "geometry"])
+        return self._json(most) if suffix.endswith("json") else self._ogr(self.inner)
+
+    def _json(self, most: int) -> gpd.GeoDataFrame:
+        if (results := replies.saved_results(self.file, self.label)) is not None:
+            return results
         # By default GDAL stops at 1.2 million vertices a feature, which a scar traced from pixels can have.
         megabytes = limits.FEATURE_VERTICES.most * GDAL_BYTES_PER_VERTEX >> 20
         with _gdal_option("OGR_GEOJSON_MAX_OBJ_SIZE", megabytes):
             # GDAL would read 18/07/23 as a day in 2018.
-            return self._ogr(self.inner, DATE_AS_STRING="YES", max_features=most)
+            frame = self._ogr(self.inner, DATE_AS_STRING="YES", max_features=most)
+        replies.require_whole(self.file, len(frame), self.label)
+        return frame
 
     def _ogr(self, layer: str | int | None, **options: Any) -> gpd.GeoDataFrame:
+        options |= {"layer": layer, "encoding": self.encoding}
         frame = pyogrio.read_dataframe(
-            self.file, layer=layer, force_2d=True, datetime_as_string=True, on_invalid="fix", **options
+            self.file, force_2d=True, datetime_as_string=True, on_invalid="fix", **options
         )
         if not isinstance(frame, gpd.GeoDataFrame):
             raise ValueError("it has no geometry")
+        # pyogrio makes floats of integers that have a blank among them, which rounds a long id.
+        for name, values in frame.select_dtypes("float64").items():
+            if not (values.hasnans and values.count() and (values.dropna() % 1 == 0).all()):
+                continue
+            if values.abs().max() < LONGEST_FLOAT:
+                frame[name] = values.astype("Int64")
+            else:
+                _, exact = pyogrio.read_arrow(self.file, **options | {"columns": [name]}, read_geometry=False)
+                frame[name] = exact[name].to_pandas(types_mapper=NULLABLE.get)
         return frame
 
 
-def _skeleton(member: dict[str, Any]) -> dict[str, Any]:
-    """Let go of each JSON object's coordinates and properties as soon as it is parsed."""
-    return {key: member[key] for key in ("type", "features") if key in member}
+@dataclass(frozen=True)
+class ServedLayer(VectorLayer):
+    """A layer of an ArcGIS service, which is fetched page by page."""
+
+    address: str = field(default="", repr=False)
+
+    def read(
+        self, crs: Crs = None, rows: limits.Limit | None = None, columns: Columns = None
+    ) -> gpd.GeoDataFrame:
+        frame = arcgis.read_layer(*arcgis.parse_address(self.address), RetryPolicy.from_environment())
+        return to_lonlat(frame.convert_dtypes(), crs, self.label)
 
 
-def _skipped_feature(file: Path, rows: int) -> int:
-    """Return the number, from 1, of the first GeoJSON feature that GDAL passed over in silence, or 0."""
-    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        keys = len(re.findall(rb'"geometry"\s*:', data))
-    if keys <= rows:  # Parsing a large file a second time is slow, so it is done only on suspicion.
-        return 0
-    try:
-        features = json.loads(file.read_bytes(), object_hook=_skeleton).get("features", [])
-    except json.JSONDecodeError:  # GDAL also reads a feature a line.
-        return 0
-    kinds = [feature.get("type") if isinstance(feature, dict) else None for feature in features]
-    return next((n for n, kind in enumerate(kinds, 1) if kind != "Feature"), 0) if len(kinds) > rows else 0
+def _undecodable(label: str, file: Path, error: UnicodeDecodeError) -> InputError:
+    other = "write it in the shapefile's .cpg file" if file.suffix.lower() == ".shp" else "save it as UTF-8"
+    return InputError(
+        f"{label} holds text that is not {error.encoding.upper()}, such as {error.object[:40]!r}. Set "
+        f'encoding to the one it is in, such as "cp1252" (western Europe) or "cp1253" (Greek), or {other}.'
+    )
 
 
 @contextmanager
-def _reading(label: str) -> Iterator[None]:
+def _reading(label: str, file: Path) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     except InputError:
         raise
+    except UnicodeDecodeError as error:
+        raise _undecodable(label, file, error) from None
     except UNREADABLE as error:
         if "OGR_GEOJSON_MAX_OBJ_SIZE" in str(error):
             raise limits.FEATURE_VERTICES.refusal(f"A feature of {label}") from None
         cause = str(error).partition("\n")[0].partition("; It might help")[0]
         if "not recognized as being in a supported" in cause:
-            cause = "it is empty, damaged or in another format"
+            cause = "it is damaged or in another format"
         if ".shx" in cause:
             cause = "a shapefile needs its .shx, .dbf and .prj files beside it"
+        if "Missing geo metadata" in cause:
+            cause = "it is a Parquet table without geometry"
+        cause = replies.not_a_vector_file(file) or cause.rstrip(".")
         raise InputError(
-            f"{label} cannot be read as a vector file: {cause.rstrip('.')}. "
+            f"{label} cannot be read as a vector file: {cause}. "
             "Give GeoJSON, a shapefile, GeoPackage, GeoParquet, KML or KMZ, or a zip or folder of these."
         ) from None
 
@@ -200,105 +229,73 @@ def to_lonlat(frame: gpd.GeoDataFrame, crs: Crs, label: str) -> gpd.GeoDataFrame
     return frame
 
 
-def _size(file: Path) -> int:
-    """Return a file's bytes, unpacked, and with its table if it is a shapefile."""
-    if file.is_dir():
-        return sum(member.stat().st_size for member in file.iterdir())
-    if file.suffix.lower() in (".zip", ".kmz") and zipfile.is_zipfile(file):
-        with zipfile.ZipFile(file) as archive:
-            return sum(member.file_size for member in archive.infolist())
-    if file.suffix.lower().endswith("parquet"):
-        about = pq.read_metadata(file)
-        return sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-    table = file.with_suffix({".shp": ".dbf", ".SHP": ".DBF"}.get(file.suffix, file.suffix))
-    return sum(part.stat().st_size for part in {file, table} if part.exists())
-
-
-def _unzip(file: Path, folder: Path, label: str) -> Path:
-    try:
-        limits.VECTOR_BYTES.check(_size(file), f"{label}, unzipped,")
-        with zipfile.ZipFile(file) as archive:
-            archive.extractall(folder)
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
-        raise InputError(f"{label} cannot be unzipped: {error}. Download or zip it again.") from None
-    return folder
-
-
-def download(location: Location) -> bytes:
-    """Return a vector file's bytes, unless it is past the size limit."""
-    try:
-        return location.download(limits.VECTOR_BYTES.most)
-    except TooLarge:
-        raise limits.VECTOR_BYTES.refusal(location) from None
-    except FileNotFoundError as error:
-        raise InputError(f"{error}. Check the address.") from None
-    except OSError as error:
-        raise SourceError(str(error)) from None
-
-
-def _local_copy(location: Location, folder: Path) -> Path:
-    file = folder / (Path(urlsplit(location.address).path).name or "download")
-    if file.suffix.lower() == ".shp":
-        raise InputError(f"{location}: a shapefile is several files. Give the URL of a zip of them.")
-    file.write_bytes(download(location))
-    return file
-
-
-def _members(folder: Path) -> list[Path]:
-    found: dict[Path, Path] = {}
-    files = [file for file in folder.rglob("*") if file.suffix.lower() in SUFFIXES]
-    for file in sorted(files, key=lambda file: SUFFIXES.index(file.suffix.lower())):
-        if not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(folder).parts):
-            found.setdefault(file.with_suffix(""), file)
-    return sorted(found.values())
-
-
 def _may_hold(file: Path, layer: str | None) -> bool:
     layered = file.suffix.lower() in (".gpkg", ".gdb", ".kml", ".kmz")
     return layer is None or layered or file.stem.lower() == layer.lower()
 
 
-def _layers(file: Path, label: str, wanted: str | None) -> list[VectorLayer]:
+def _encodings(files: dict[Path, str], encoding: str | None) -> dict[Path, str | None]:
+    """Return what to read each file as. Text is UTF-8 unless the file states otherwise.
+
+    `encoding` overrules the files. Where only some state their own, it serves the others.
+    """
+    silent = set()
+    for file in [file for file in files if file.suffix.lower() == ".shp"]:
+        with _reading(files[file], file):
+            if pyogrio.read_info(file)["encoding"] != "UTF-8":  # GDAL recodes whatever is stated.
+                silent.add(file)
+    return {file: (encoding or "utf-8") if file in silent else None if silent else encoding for file in files}
+
+
+def _layers(file: Path, stem: str, label: str, wanted: str | None, encoding: str | None) -> list[VectorLayer]:
     suffix = file.suffix.lower()
     names = []
     if suffix in (".gpkg", ".gdb") or (wanted and suffix in (".kml", ".kmz")):
-        with _reading(label):
+        with _reading(label, file):
             names = [name for name, kind in pyogrio.list_layers(file) if kind]
     if len(names) > 1:
-        return [VectorLayer(file, name, name, f"{label}, layer {name}") for name in names]
+        return [VectorLayer(file, name, name, f"{label}, layer {name}", encoding) for name in names]
     inner = names[0] if names else None
-    return [VectorLayer(file, inner, inner if wanted and inner else file.stem, label)]
+    return [VectorLayer(file, inner, inner if wanted and inner else stem, label, encoding)]
+
+
+def _list_layers(
+    top: Path, label: str, layer: str | None, encoding: str | None, scratch: Path
+) -> list[VectorLayer]:
+    if not top.exists():
+        beside = [other.name for other in top.parent.iterdir()] if top.parent.is_dir() else []
+        raise InputError(f"{label} does not exist. {nearest(top.name, beside) if beside else ''}".strip())
+    if not (members := vector_files(top, label, scratch)):
+        raise InputError(f"{label} holds no vector layer. These are read: {', '.join(SUFFIXES)}.")
+    wanted = [member for member in members if _may_hold(member, layer)]
+    with _reading(label, top):
+        limits.VECTOR_BYTES.check(sum(map(unpacked_size, wanted)), label)
+    files = {member: readable_by_gdal(member, scratch) for member in wanted}
+    encodings = _encodings({file: members[member] for member, file in files.items()}, encoding)
+    layers = [
+        found
+        for member, file in files.items()
+        for found in _layers(file, member.stem, members[member], layer, encodings[file])
+    ]
+    chosen = [found for found in layers if layer is None or found.name.lower() == layer.lower()]
+    if not chosen:
+        names = [found.name for found in layers] + [member.stem for member in members if member not in files]
+        raise InputError(f"{label} has no layer {layer!r}. {nearest(str(layer), names)}")
+    return chosen
 
 
 @contextmanager
-def open_layers(path: str | Path, layer: str | None = None) -> Iterator[list[VectorLayer]]:
-    """List the layers of a file, zip, folder or URL, or only the one named."""
+def open_layers(
+    path: str | Path | Location, layer: str | None = None, encoding: str | None = None
+) -> Iterator[list[VectorLayer]]:
+    """List the layers of a file, zip, folder, URL or ArcGIS layer, or only the one named."""
     location = Location.of(path, public=True)
-    label = str(location)
+    if arcgis.is_layer(location.address):
+        yield [ServedLayer(Path(), None, "arcgis", str(location), address=location.address)]
+        return
     with tempfile.TemporaryDirectory(prefix="embercube-") as scratch:
-        file = Path(location.address) if location.is_local else _local_copy(location, Path(scratch))
-        if not file.exists():
-            beside = [other.name for other in file.parent.iterdir()] if file.parent.is_dir() else []
-            raise InputError(
-                f"{label} does not exist. {nearest(file.name, beside) if beside else ''}".strip()
-            )
-        if file.suffix.lower() == ".zip" and file.is_file():
-            file = _unzip(file, Path(scratch, "unzipped"), label)
-        members = {file: label}
-        if file.is_dir() and file.suffix.lower() != ".gdb":
-            members = {member: f"{label}/{member.relative_to(file).as_posix()}" for member in _members(file)}
-        with _reading(label):
-            size = sum(_size(member) for member in members if _may_hold(member, layer))
-        limits.VECTOR_BYTES.check(size, label)
-        layers = [found for member, text in members.items() for found in _layers(member, text, layer)]
-        if not layers:
-            raise InputError(f"{label} holds no vector layer. These are read: {', '.join(SUFFIXES)}.")
-        chosen = [found for found in layers if layer is None or found.name.lower() == layer.lower()]
-        if not chosen:
-            raise InputError(
-                f"{label} has no layer {layer!r}. {nearest(str(layer), (x.name for x in layers))}"
-            )
-        yield chosen
+        top = Path(location.address) if location.is_local else local_copy(location, Path(scratch))
+        yield _list_layers(top, str(location), layer, encoding and known_encoding(encoding), Path(scratch))
 
 
 def several_layers(path: str | Path, layers: Sequence[VectorLayer], why: str = "") -> InputError:
@@ -320,10 +317,13 @@ def read_vector(
     crs: Crs = None,
     fits: Callable[[gpd.GeoDataFrame], bool] = has_polygons,
     rows: limits.Limit | None = None,
+    *,
+    encoding: str | None = None,
+    columns: Columns = None,
 ) -> gpd.GeoDataFrame:
     """Return the only layer, or the only one that `fits`, in EPSG:4326."""
-    with open_layers(path, layer) as layers:
-        frames = {found: found.read(crs, rows) for found in layers}
+    with open_layers(path, layer, encoding) as layers:
+        frames = {found: found.read(crs, rows, columns) for found in layers}
     fitting = [found for found in layers if fits(frames[found])] or layers
     if len(fitting) > 1:
         raise several_layers(path, fitting)
@@ -335,9 +335,16 @@ def as_drawn(frame: gpd.GeoDataFrame) -> gpd.GeoDataFrame:
     return frame.to_crs(frame.attrs.pop("source_crs", frame.crs))
 
 
-def polygon_file(path: str | Path, layer: str | None = None, crs: Crs = None) -> gpd.GeoDataFrame:
+def polygon_file(
+    path: str | Path,
+    layer: str | None = None,
+    crs: Crs = None,
+    *,
+    encoding: str | None = None,
+    columns: Columns = None,
+) -> gpd.GeoDataFrame:
     """Return the rows of a file that holds only polygons, in its own CRS."""
-    frame = read_vector(path, layer, crs)
+    frame = read_vector(path, layer, crs, encoding=encoding, columns=columns)
     if frame.empty:
         raise InputError(f"{Location.of(path)} has no rows. Give a file of polygons.")
     if (missing := shapely.is_missing(repair(frame.geometry.to_numpy()))).any():
@@ -349,7 +356,7 @@ def polygon_file(path: str | Path, layer: str | None = None, crs: Crs = None) ->
 
 
 def read_areas(
-    area: Any, *, layer: str | None = None, crs: Crs = None, label: str = "area"
+    area: Any, *, layer: str | None = None, crs: Crs = None, label: str = "area", columns: Columns = None
 ) -> gpd.GeoDataFrame:
     """Return valid polygons in EPSG:4326, with their columns.
 
@@ -357,7 +364,7 @@ def read_areas(
     `crs` serves where it states none; shapes and numbers are by default in degrees.
     """
     if isinstance(area, Path) or (isinstance(area, str) and not BOX.fullmatch(area)):
-        area = polygon_file(area, layer, crs)
+        area = polygon_file(area, layer, crs, columns=columns)
     elif isinstance(area, gpd.GeoSeries):
         area = gpd.GeoDataFrame(geometry=area)
     elif not isinstance(area, gpd.GeoDataFrame):
@@ -370,3 +377,8 @@ def read_areas(
         raise InputError(f"{label}: give one or more polygons, each of which encloses some land.")
     require_on_globe(shapely.bounds(shapes), parse_crs(None), label, widest=180.000001)
     return area.set_geometry(gpd.array.from_shapely(shapes, crs=4326), crs=4326).reset_index(drop=True)
+
+
+def read_outline(area: Any, *, crs: Crs = None) -> shapely.Geometry:
+    """Return the union, in EPSG:4326, of what `read_areas` takes."""
+    return read_areas(area, crs=crs, columns=lambda _: False).union_all()

@@ -11,7 +11,7 @@ from embercube.cube.errors import InputError
 from embercube.cube.fires.load import load_fires
 from embercube.study.file import load_study
 from embercube.study.template import write_study
-from tests.support.perimeters import write
+from tests.support.perimeters import square, write
 
 
 def command(*arguments):
@@ -26,13 +26,41 @@ def perimeters(tmp_path):
     )
 
 
-def test_init_writes_a_study_that_loads_and_leaves_out_fires_without_descriptors(perimeters, tmp_path):
+def test_init_writes_a_study_that_loads_and_keeps_every_year(perimeters, tmp_path):
     out = tmp_path / "studies" / "mine.toml"
     assert command("init", perimeters, "emsr675", "--out", out).exit_code == 0
     study = load_study(out)
     assert 'path = "../fires.gpkg"' in out.read_text()
     assert study.fires[1].cems == "EMSR675"
-    assert list(load_fires(study.fires[:1])["studied"]) == [True, True, False]
+    assert list(load_fires(study.fires[:1])["studied"]) == [True, True, True]
+    assert {"terrain", "tessera"} <= set(study.descriptors)
+
+
+@pytest.mark.parametrize(
+    ("lon", "lat", "feed"),
+    [(1.5, 41.5, "effis"), (-121, 38, "calfire"), (-117, 39, "nifc"), (-150, 64, "nifc")],
+)
+def test_init_for_an_area_alone_takes_the_feed_that_covers_it(tmp_path, lon, lat, feed):
+    area = write(tmp_path / "area.geojson", [square(lon, lat, 0.5)])
+    result = command("init", "--area", area, "--out", tmp_path / "study.toml")
+    study = load_study(tmp_path / "study.toml")
+    assert (study.fires[0].feed, study.fires[0].area, study.fires[0].since) == (feed, str(area), None)
+    assert set(study.descriptors) == {"worldcover", "terrain"} and "embercube map" in result.stdout
+
+
+@pytest.mark.parametrize("area", ["149,-34,150,-33", "-121,52,-120,53", "-105,24,-104,25"])
+def test_init_says_when_no_feed_covers_an_area(tmp_path, area):
+    with pytest.raises(InputError, match="No feed covers"):
+        write_study([], tmp_path / "study.toml", area=area)
+
+
+def test_the_options_for_columns_reach_the_study(tmp_path):
+    path = write(tmp_path / "f.shp", code=["a", "b"], J=[2020, 2021], M=[7, None], T=[18, None])
+    options = ["--id-column", "code", "--date-column", "J,M,T", "--year-column", "J", "--encoding", "latin1"]
+    shown = command("fires", path, *options).stdout
+    assert re.search(r"a +2020-07-18 .*\n *b +2021 ", shown) and "Known only by their year: 1." in shown
+    command("init", path, *options, "--out", tmp_path / "study.toml")
+    assert list(load_fires(load_study(tmp_path / "study.toml").fires)["year_only"]) == [False, True]
 
 
 def test_every_commented_setting_is_valid(perimeters, tmp_path):

@@ -1,6 +1,8 @@
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import shapely
 
@@ -194,3 +196,46 @@ def test_a_table_past_a_limit_is_refused(save, tmp_path, monkeypatch, name, most
         monkeypatch.setattr(limits, name, limit._replace(most=most - 1))
         with pytest.raises(InputError, match=f"{path.name} has over {most - 1} .*{limit.remedy}"):
             read_table(path)
+
+
+IDS = [617700169958293503, None, 1617700169958293504]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "xlsx", "gpkg", "geojson", "shp", "fgb", "geoparquet"])
+def test_long_ids_beside_a_blank_come_unchanged(tmp_path, suffix):
+    path = tmp_path / f"sites.{suffix}"
+    table = pd.DataFrame({"cell": pd.array(IDS, "Int64"), "lon": [22.4, 22.5, 22.6], "lat": 38.6})
+    points = gpd.GeoDataFrame(table, geometry=gpd.points_from_xy(table["lon"], table["lat"]), crs=4326)
+    writers = {
+        "csv": lambda: table.to_csv(path, index=False),
+        "parquet": lambda: pq.write_table(pa.table(table).replace_schema_metadata(), path),
+        "xlsx": lambda: table.astype({"cell": "string"}).to_excel(path, index=False),
+        "geoparquet": lambda: points.to_parquet(path),
+    }
+    writers.get(suffix, lambda: points.to_file(path))()
+    found = read_points(path).sort_values("lon")["cell"]
+    assert [None if pd.isna(value) else int(value) for value in found] == IDS
+
+
+def test_a_workbook_is_read_by_the_rules_of_csv(tmp_path):
+    rows = [
+        ["Plots of 2023", "", "", ""],
+        [""] * 4,
+        ["id", "Lon", "Lat", "day"],
+        ["007", 22.125, 38, pd.Timestamp("2023-07-18")],
+    ]
+    with pd.ExcelWriter(path := tmp_path / "plots.xlsx") as workbook:
+        pd.DataFrame(rows).to_excel(workbook, sheet_name="plots", header=False, index=False)
+        pd.DataFrame({"lon": [1.5], "lat": [2.5]}).to_excel(workbook, sheet_name="more", index=False)
+    points = read_points(path)
+    assert (points["id"][0], points.geometry[0].x, points["day"][0][:10]) == ("007", 22.125, "2023-07-18")
+    assert read_points(path, layer="more").geometry[0].y == 2.5
+    with pytest.raises(InputError, match=r"plots.xlsx cannot be read as a workbook.*absent"):
+        read_points(path, layer="absent")
+
+
+def test_a_table_in_another_encoding_asks_for_it(tmp_path):
+    (path := tmp_path / "sites.csv").write_bytes("lloc;lon;lat\nLlançà;3,15;42,36\n".encode("cp1252"))
+    with pytest.raises(InputError, match=r"sites.csv is not UTF-8.*set encoding"):
+        read_points(path)
+    assert list(read_points(path, encoding="cp1252")["lloc"]) == ["Llançà"]

@@ -1,9 +1,17 @@
+import json
+import logging
+import re
+import zipfile
+from urllib.parse import urlsplit
+
+import numpy as np
 import pytest
 import shapely
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.fires.read import read_fires
-from tests.support.perimeters import days, square
+from embercube.cube.geometry import hectares
+from tests.support.perimeters import days, square, write
 from tests.support.servers.cems import API, CemsService
 
 SMALL, FINAL = square(), square(side=0.03)
@@ -112,3 +120,61 @@ def test_a_folder_can_stand_in_for_the_service(service):
     service.activate("EMSR675", [product])
     assert read_fires("EMSR675", root=service.folder / "backend").geometry[0].equals(FINAL)
     assert not service.requests
+
+
+def stats(shape):
+    return {"Burnt area": {"None": {"unit": "ha", "total": "NA", "affected": hectares(np.array([shape]))[0]}}}
+
+
+@pytest.fixture
+def warnings_of(monkeypatch, caplog):
+    monkeypatch.setattr(logging.getLogger("embercube"), "handlers", [caplog.handler])
+    return caplog
+
+
+@pytest.mark.parametrize("sign", ["stats", "extent"])
+def test_a_later_product_of_part_of_the_fire_does_not_shrink_it(service, warnings_of, sign):
+    part = square(23.525)
+    whole = {"stats": stats(FINAL)} if sign == "stats" else {"extent": square(23.4, 37.9, 0.3).wkt}
+    partial = {"stats": stats(part)} if sign == "stats" else {"extent": part.wkt}
+    later = service.product([part], "2023-07-28T09:00:00", monitoringNumber=1, **partial)
+    service.activate("EMSR675", [service.product([FINAL], **whole), later])
+    assert read(service).geometry[0].area == pytest.approx((FINAL | part).area)
+    assert "only part of the fire" in warnings_of.text
+
+
+@pytest.mark.parametrize(("side", "reported"), [(0.029, False), (0.025, True)])
+def test_a_revised_outline_stands(service, warnings_of, side, reported):
+    later = service.product([square(side=side)], "2023-07-28T09:00:00")
+    service.activate("EMSR675", [service.product([FINAL], stats=stats(FINAL)), later])
+    assert read(service).geometry[0].equals(square(side=side))
+    assert ("The later outline is used" in warnings_of.text) == reported
+
+
+def test_a_layer_without_json_comes_from_its_zip_or_stops_the_run(service):
+    product = service.product([square(25)], stats=stats(square(25)))
+    file = service.folder / "backend" / product["layers"][-1].pop("json").rpartition("/")[2]
+    service.activate("EMSR675", [service.product([FINAL])], [product])
+    with pytest.raises(SourceError, match=r"area 1, product DEL, which states 97 ha burned.*forbidden.zip"):
+        read(service)
+    with zipfile.ZipFile(service.folder / "backend" / "forbidden.zip", "w") as archive:
+        archive.write(file, file.name)
+    assert len(read(service)) == 2
+
+
+def test_the_recorded_reply_gives_both_its_fires(service, shared_data, warnings_of):
+    text = (shared_data / "replies" / "EMSR842-wildfire-detail.json").read_text()
+    text = re.sub(r"https://rapidmapping[^/]*", service.url, text)
+    (service.folder / API[1:] / "EMSR842.json").write_text(text)
+    for aoi, ha in zip(json.loads(text)["results"][0]["aois"], (372.6, 285.2), strict=True):
+        layer = next(one["json"] for one in aoi["products"][0]["layers"] if "observedEventA" in one["name"])
+        file, centre = service.folder / urlsplit(layer).path[1:], shapely.from_wkt(aoi["extent"]).centroid
+        file.parent.mkdir(parents=True)
+        side = 0.01 * (ha / hectares(np.array([square(centre.x, centre.y)]))[0]) ** 0.5
+        write(file, [square(centre.x, centre.y, side)], event_type=["8-Wildfire"], obj_desc=[""])
+    fires = read(service, "EMSR842")
+    assert fires["area_ha"].tolist() == pytest.approx([372.6, 285.2], abs=0.1) and not warnings_of.text
+    assert days(fires) == ["2025-09-08"] * 2
+    (service.folder / API[1:] / "EMSR842.json").write_text(text.replace(f'"{layer}"', "null"))
+    with pytest.raises(SourceError, match=r"Pendilla de Arbas.*285 ha"):
+        read(service, "EMSR842")

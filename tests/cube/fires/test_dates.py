@@ -60,3 +60,32 @@ def test_a_utc_time_gives_the_day_at_the_fire_but_a_bare_date_does_not_move():
 def test_no_date_is_ever_misread(dates, form):
     for date, answer in zip(dates, read(*(date.strftime(form) for date in dates)), strict=True):
         assert answer == str(date) or "ambiguous" in answer
+
+
+def test_a_column_shows_that_its_two_digit_years_come_last():
+    assert read("20/02/18", "14/06/18") == ["2018-02-20", "2018-06-14"]
+    assert read("20.02.18", "14.06.19", "01.02.19") == ["2018-02-20", "2019-06-14", "2019-02-01"]
+    for column in (["18/02/20", "18/06/14"], ["18-02-20", "19-06-14"], ["18/02/20", "94/06/14"]):
+        assert "ambiguous" in read(*column)[0]
+    assert read("18/02/20", years=np.array([2018.0])) == ["2018-02-20"]
+    assert "not a whole date" in read("31/06/18", order="dmy")[0]
+
+
+@pytest.mark.parametrize(
+    ("zone", "lon", "lat"),
+    [
+        ("America/Los_Angeles", -120, 40),
+        ("America/Anchorage", -160, 62),
+        ("Europe/Madrid", -8, 42.5),
+        ("Australia/Adelaide", 138, -34),
+    ],
+)
+def test_every_hour_of_new_years_night_keeps_its_day(zone, lon, lat):
+    times = pd.date_range("2021-12-31 12:00", periods=24, freq="h", tz=zone)
+    assert read(*times.as_unit("ms").asi8, lon=lon, lat=lat) == [str(time.date()) for time in times]
+    assert read(times.as_unit("ms").asi8[11], lon=lon, lat=lat) == ["2021-12-31"]
+
+
+def test_dates_exported_as_midnight_of_another_zone_do_not_move():
+    times = pd.date_range("2021-01-01", periods=6, freq="MS", tz="Australia/Sydney")
+    assert read(*times.as_unit("ms").asi8, lon=116, lat=-32) == [str(time.date()) for time in times]
