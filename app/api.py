@@ -87,8 +87,11 @@ def evaluate(
         return warned(evaluate_table(study_or_table, features, runner=runner, **options))
 
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".xls", ".ods")
+
+
 def is_table_file(path: object) -> bool:
-    return isinstance(path, str | Path) and Path(path).suffix.lower() in (".csv", ".tsv", ".txt", ".parquet")
+    return isinstance(path, str | Path) and Path(path).suffix.lower() in TABLE_SUFFIXES
 
 
 def run(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from embercube.analysis.registry import split_names
+from embercube.cube.reasons import by_reason, too_small_note
 from embercube.result import Result
 from embercube.runs.job import Job, log
 from embercube.steps.build import build
@@ -84,6 +85,8 @@ def conclude(job: Job, tables: "Mapping[str, pd.DataFrame] | None" = None) -> Re
 
 
 def warned(result: Result) -> Result:
-    for problem in result.problems:
-        log.warning("Failed: %s", problem)
+    if result.too_small:
+        log.warning("%s", too_small_note(result.too_small))
+    for line in by_reason((problem.fire, str(problem)) for problem in result.problems):
+        log.warning("Failed: %s", line)
     return result

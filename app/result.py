@@ -25,6 +25,8 @@ class Result(Mapping[str, "pd.DataFrame"]):
         those whose stored data could be used unchecked.
     set_aside
         The names of the outputs that no longer held, and were moved to `state/versions/`.
+    too_small
+        The fires that hold no pixel to sample. They count as burned land, and are no failures.
     """
 
     out: str
@@ -34,12 +36,14 @@ class Result(Mapping[str, "pd.DataFrame"]):
     simulated: bool
     tables: Mapping[str, "pd.DataFrame"]
     set_aside: Sequence[str] = ()
+    too_small: Sequence[str] = ()
 
     @classmethod
     def of(cls, job: Job, tables: Mapping[str, "pd.DataFrame"], set_aside: Sequence[str]) -> "Result":
         cubes = {fire.name: str(job.output.cube(fire.slug)) for fire in job.fires}
         fires, stored = list(cubes), {} if job.study.table_only else cubes
-        return cls(str(job.output.root), fires, stored, job.problems, job.study.simulated, tables, set_aside)
+        out, small = str(job.output.root), list(job.too_small)
+        return cls(out, fires, stored, job.problems, job.study.simulated, tables, set_aside, small)
 
     def __getitem__(self, name: str) -> "pd.DataFrame":
         return self.tables[name]

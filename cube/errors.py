@@ -8,6 +8,10 @@ class InputError(ValueError):
     """The user's input cannot be used. The message names the file, the field and the remedy."""
 
 
+class TooSmall(InputError):
+    """A fire holds no pixel to sample. Archives are full of such, so it fails no run that has others."""
+
+
 class SourceError(OSError):
     """A data service failed or sent unusable data. A later run may succeed."""
 

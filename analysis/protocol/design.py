@@ -100,6 +100,11 @@ class StudyDesign:
         return np.array([fire.data.date.toordinal() if fire.data.date else np.nan for fire in self.fires])
 
     @cached_property
+    def _last_days(self) -> np.ndarray:
+        last = [fire.data.last_day.toordinal() if fire.data.last_day else np.nan for fire in self.fires]
+        return np.fmax(self._days, last)
+
+    @cached_property
     def _having(self) -> dict[str, np.ndarray]:
         return {
             name: np.array([name in summary.descriptors for summary in self.fires])
@@ -120,11 +125,11 @@ class StudyDesign:
 
     def earlier(self, target: int) -> np.ndarray:
         """Return the mask of the fires of earlier years, but for those of the target's own fire season."""
-        return (self.years < self.years[target]) & (self._days < self._days[target] - SEASON_DAYS)
+        return (self.years < self.years[target]) & (self._last_days < self._days[target] - SEASON_DAYS)
 
     def later(self, target: int) -> np.ndarray:
         """Return the mask of the fires to which the target is `earlier`."""
-        return (self.years > self.years[target]) & (self._days > self._days[target] + SEASON_DAYS)
+        return (self.years > self.years[target]) & (self._days > self._last_days[target] + SEASON_DAYS)
 
     def remote(self, target: int) -> np.ndarray:
         """Return the mask of the fires that train the target's held-out model."""

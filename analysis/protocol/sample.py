@@ -30,6 +30,8 @@ class FireData:
         The scar in longitude and latitude, if known, and how far the study area reaches beyond it.
     placements
         Draws samples of the scar at other places, for `placebo`; None where there is no cube.
+    last_day
+        The latest day on which it may have begun, if `date` is only the earliest.
     """
 
     name: str
@@ -42,6 +44,7 @@ class FireData:
     perimeter: Any | None = None
     margin_m: float = 0.0
     placements: Callable[..., Iterable[Any]] | None = None
+    last_day: datetime.date | None = None
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,9 @@ def _column(what: str) -> Any:
 
 @computes
 def evaluate(
-    source: Annotated[Path, Argument(metavar="STUDY_OR_TABLE", help="A study, or a Parquet or CSV table.")],
+    source: Annotated[
+        Path, Argument(metavar="STUDY_OR_TABLE", help="A study, or a Parquet, CSV or Excel table.")
+    ],
     out: Out = None,
     only: Only = None,
     lightgbm: LightGBM = False,
@@ -35,6 +37,8 @@ def evaluate(
     role_column: Annotated[str | None, _column("roles, benchmark or pair")] = None,
     block_column: Annotated[str | None, _column("block numbers")] = None,
     date_order: Annotated[str | None, Option(help="Table: dmy or mdy, for dates such as 01/02/2024.")] = None,
+    crs: Annotated[str | None, Option(help="Table: the CRS of x and y, such as EPSG:32736.")] = None,
+    encoding: Annotated[str | None, Option(help="Table: that of a CSV file. Default: UTF-8.")] = None,
     block_m: Annotated[float | None, Option(help="Table: side of the blocks. Default: 5000.")] = None,
     seed: Annotated[int | None, Option(help="Table: the random seed. Default: 0.", min=0)] = None,
     table_only: TableOnly = False,
@@ -51,7 +55,7 @@ def evaluate(
         "block_m": block_m,
         "seed": seed,
     }
-    table["date_order"] = date_order
+    table |= {"date_order": date_order, "crs": crs, "encoding": encoding}
     given: dict[str, Any] = {option: value for option, value in table.items() if value is not None}
     if not features:
         if given and source.suffix.lower() == ".toml":

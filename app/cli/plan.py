@@ -8,7 +8,7 @@ import typer
 from rich.filesize import decimal
 
 from embercube.cli.options import Json, Out, StudyFile, TableOnly, print_json, print_table
-from embercube.cube.reasons import by_reason
+from embercube.cube.reasons import by_reason, too_small_note
 
 MOST_LISTED = 20
 Facts = dict[str, Any]
@@ -31,6 +31,8 @@ def _sum_up(facts: Facts) -> None:
     )
     if not facts["fits"]:
         print("That does not fit. Free space, change --out, lower labels.margin_m, or use --table-only.")
+    if facts["too_small"]:
+        print(too_small_note(facts["too_small"]))
     if facts["problems"]:
         print(f"Would fail: {len(facts['problems']):,}.")
 
@@ -46,8 +48,8 @@ def _print_descriptors(fires: list[Facts]) -> None:
 
 def _print_reasons(title: str, reasons: Iterable[tuple[str, str]]) -> None:
     """Print each reason once, with the fires that share it."""
-    if lines := by_reason(reasons):
-        print(f"\n{title}", *lines, sep="\n")
+    if lines := by_reason((fire, f"{fire}: {reason}") for fire, reason in reasons):
+        print(f"\n{title}", *("".join(filter(str.isprintable, line)) for line in lines), sep="\n")
 
 
 def _print_fires(fires: list[Facts]) -> None:

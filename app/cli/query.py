@@ -20,7 +20,7 @@ def query(
     out: Cubes,
     point: Annotated[list[str] | None, _option("--point", "LON,LAT", "A point. May be repeated.")] = None,
     points: Annotated[
-        str | None, _option("--points", "FILE", "A CSV with coordinates, or a vector file.")
+        str | None, _option("--points", "FILE", "A CSV or workbook with coordinates, or a vector file.")
     ] = None,
     box: Annotated[str | None, _option("--box", "W,S,E,N", "The pixels in a box.")] = None,
     polygons: Annotated[str | None, _option("--polygons", "FILE", "The pixels in polygons.")] = None,
@@ -54,7 +54,12 @@ def query(
     crs: Annotated[
         str | None, _option("--crs", "CRS", "Of coordinates that state none. Default: longitude, latitude.")
     ] = None,
-    layer: Annotated[str | None, _option("--layer", "NAME", "The layer of a vector file.")] = None,
+    layer: Annotated[
+        str | None, _option("--layer", "NAME", "The layer of a vector file, or a workbook's sheet.")
+    ] = None,
+    encoding: Annotated[
+        str | None, _option("--encoding", "NAME", "Of a file's text, such as cp1252.")
+    ] = None,
     to: Annotated[
         str,
         Option(
@@ -91,7 +96,14 @@ def query(
         raise InputError(fault)
 
     options: dict[str, Any] = {"fires": fire, "descriptors": descriptor, "label": label, "block": block}
-    options |= {"land_cover": land_cover, "where": where, "crs": crs, "layer": layer, "to": to}
+    options |= {
+        "land_cover": land_cover,
+        "where": where,
+        "crs": crs,
+        "layer": layer,
+        "encoding": encoding,
+        "to": to,
+    }
     if like:
         options |= {"space": space, "like_fire": like_fire, "within": area}
         if is_raster:

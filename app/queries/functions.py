@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     where: str | Iterable[str] | None
     crs: Any
     layer: str | None
+    encoding: str | None
 
 
 class _Question:
@@ -54,7 +55,8 @@ class _Question:
         self.selection = Selection(cubes, descriptors, parse_filters(cubes.layers, *filters))
 
     def places(self, given: Any, kind: str) -> Places:
-        return read_places(given, kind, self.options.get("crs"), self.options.get("layer"))
+        options = self.options
+        return read_places(given, kind, options.get("crs"), options.get("layer"), options.get("encoding"))
 
     def polygons(self, given: Any) -> np.ndarray | None:
         return None if given is None else self.places(given, "polygons").polygons()
@@ -155,7 +157,9 @@ def query(
     where
         Comparisons that must all hold, such as `"s2_ndvi_p50 > 0.3 and terrain_slope <= 20"`.
     crs, layer
-        The CRS of coordinates that state none (default: longitude, latitude), and a vector file's layer.
+        The CRS of coordinates that state none (default: longitude, latitude), and a file's layer or sheet.
+    encoding
+        Of a file's text. By default what a shapefile states, or else UTF-8.
 
     Returns
     -------

@@ -114,23 +114,25 @@ def _numbered(count: int) -> pd.DataFrame:
     return pd.DataFrame({"place": np.arange(count) + 1} if count > 1 else {}, index=range(count))
 
 
-def _from_file(path: str | Path, kind: str, crs: Any, layer: str | None) -> Any:
+def _from_file(path: str | Path, kind: str, crs: Any, layer: str | None, encoding: str | None) -> Any:
     from embercube.cube.io.vectors import as_drawn, polygon_file, read_vector
     from embercube.tables import read as tables
 
     if kind == "polygons":
-        return polygon_file(path, layer, crs)
+        return polygon_file(path, layer, crs, encoding=encoding)
     if kind == "points":
-        return tables.read_points(path, crs=crs, layer=layer)
-    if Path(path).suffix.lower() in tables.TEXT_SUFFIXES:
-        return as_drawn(tables.read_points(path, crs=crs, layer=layer))
-    return as_drawn(read_vector(path, layer, crs))
+        return tables.read_points(path, crs=crs, layer=layer, encoding=encoding)
+    if Path(path).suffix.lower() in (*tables.TEXT_SUFFIXES, *tables.WORKBOOKS):
+        return as_drawn(tables.read_points(path, crs=crs, layer=layer, encoding=encoding))
+    return as_drawn(read_vector(path, layer, crs, encoding=encoding))
 
 
-def read_places(given: Any, kind: str = "either", crs: Any = None, layer: str | None = None) -> Places:
+def read_places(
+    given: Any, kind: str = "either", crs: Any = None, layer: str | None = None, encoding: str | None = None
+) -> Places:
     """Read `points`, `polygons` or `either` from a file, a table, geometries or plain numbers."""
     if isinstance(given, Path) or (isinstance(given, str) and not BOX.fullmatch(given)):
-        given = _from_file(given, kind, crs, layer)
+        given = _from_file(given, kind, crs, layer, encoding)
     if isinstance(given, shapely.Geometry):
         given = [given]
     if isinstance(given, pd.Series) and hasattr(given, "crs"):

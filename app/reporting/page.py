@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from embercube.cube.grid import PIXEL_M
+from embercube.cube.reasons import too_small_note
 from embercube.reporting import quality
 from embercube.reporting.answers import answers
 from embercube.reporting.charts import Section
@@ -30,7 +31,7 @@ def page(
     years = sorted({fire.date.year for fire in job.fires})
     span = f"{years[0]}" + f" to {years[-1]}" * (len(years) > 1)
     maps = [
-        drawn[fire.slug] | {"name": fire.name, "about": f"{fire.date}, {fire.area_ha:,.0f} ha"}
+        drawn[fire.slug] | {"name": fire.name, "about": f"{fire.when}, {fire.area_ha:,.0f} ha"}
         for fire in job.fires
         if fire.slug in drawn
     ]
@@ -38,6 +39,7 @@ def page(
         "report.html",
         study=job.study,
         about=f"{count(len(job.fires), 'fire')}, {span}, {sum(fire.area_ha for fire in job.fires):,.0f} ha",
+        too_small=too_small_note(list(job.too_small)) if job.too_small else "",
         statement=RESEARCH_ONLY,
         colours={name: colour for name, (colour, _) in found.styles.items()},
         answers=answers(found),

@@ -47,7 +47,7 @@ def tables(job: Job, found: StudyResults, drawn: Mapping[str, Mapping[str, Any]]
         facts, own = job.samples[fire.slug].facts, {"fire": fire.name}
         counts = facts["counts"]
         sizes = {key: facts[key] for key in ("burned", "controls", "blocks", "burned_blocks")}
-        fires.append(own | {"ignition": str(fire.date), "area (ha)": round(fire.area_ha)} | sizes)
+        fires.append(own | {"ignition": fire.when, "area (ha)": round(fire.area_ha)} | sizes)
         lost.append(
             own
             | {"burned, usable": counts["burned valid"], "controls, usable": counts["control valid"]}

@@ -1,6 +1,5 @@
 """One run of a study: its fires, its output, its cluster, and what has gone wrong so far."""
 
-import datetime
 import logging
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from embercube.cluster.runner import Runner
-from embercube.cube.errors import InputError
+from embercube.cube.errors import InputError, TooSmall
 from embercube.cube.fires.copies import Copies
 from embercube.cube.grid import study_area
+from embercube.cube.reasons import by_reason
 from embercube.cube.sources.versions import begin_run
 from embercube.runs import manifest
 from embercube.runs.admission import admit
@@ -77,6 +77,8 @@ class Job:
     built: set[str] = field(default_factory=set)
     """The slugs of the fires whose stored cubes are those of their recipes."""
     failed_fires: list[Fire] = field(default_factory=list)
+    too_small: dict[str, str] = field(default_factory=dict)
+    """Why, by name, for the fires that hold no pixel to sample. They are no failures."""
     has_searched: bool = False
     """Whether the run is about the fires' own cubes and samples, and so speaks for them in the manifest."""
 
@@ -102,9 +104,12 @@ class Job:
     def fail(self, fire: Fire, step: str, error: BaseException) -> None:
         """Record a fire's first failure, and leave it out of the later steps."""
         if any(other is fire for other in self.fires):
-            self.report_problem(fire.name, step, error)
             self.fires = [other for other in self.fires if other is not fire]
-            self.failed_fires.append(fire)
+            if isinstance(error, TooSmall):
+                self.too_small[fire.name] = str(error)
+            else:
+                self.report_problem(fire.name, step, error)
+                self.failed_fires.append(fire)
 
     def take_back(self, recipes: Sequence[Recipe], note: str) -> None:
         """Return failed fires to the run with these recipes, and add a note to their problems."""
@@ -135,8 +140,9 @@ class Job:
         """Stop the run if no fire is left."""
         if self.fires:
             return
-        lines = [str(problem) for problem in self.problems[:20]]
-        lines += [f"... and {len(self.problems) - 20:,} more."] * (len(self.problems) > 20)
+        messages = [(problem.fire, str(problem)) for problem in self.problems]
+        lines = by_reason(messages + [(name, f"{name}: {why}") for name, why in self.too_small.items()])
+        lines[20:] = [f"... and {len(lines) - 20:,} more causes."] * (len(lines) > 20)
         if not lines:
             lines = ["The filters under [[fires]] leave no fire to study. See `embercube fires FILE`."]
         raise (InputError if all(problem.bad_input for problem in self.problems) else OSError)(
@@ -191,7 +197,9 @@ def new_job(study: Study, output: Output, runner: Runner, copies: Copies | None 
         if problem.wanted:
             job.report_problem(problem.name or f"row {problem.row}", "fires", InputError(str(problem)))
     if ignored := sum(not problem.wanted for problem in unusable):
-        log.warning("%d unusable row(s) outside the filters do not count as burned land.", ignored)
+        log.warning(
+            "%d unusable row(s) outside the filters count as burned land only if they have a year.", ignored
+        )
     for row in burns[burns["studied"]].itertuples():
         try:
             area = study_area(row.name, row.geometry, study.labels.margin_m)
@@ -199,8 +207,8 @@ def new_job(study: Study, output: Output, runner: Runner, copies: Copies | None 
             job.report_problem(row.name, "fires", error)
             continue
         region, role = (value if isinstance(value, str) else None for value in (row.region, row.role))
-        date = datetime.date(row.date.year, row.date.month, row.date.day)
-        job.fires.append(Fire(row.name, row.slug, date, row.area_ha, row.geometry, area, region, role))
+        facts = (row.name, row.slug, row.date.date(), row.area_ha, row.geometry, area, region, role)
+        job.fires.append(Fire(*facts, year_only=row.year_only))
     job.require_fires()
     return job
 

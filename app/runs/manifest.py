@@ -10,7 +10,7 @@ Entry = dict[str, Any]
 
 def entry_of(fire: Fire, has_cube: bool, checked: bool) -> Entry:
     window = fire.area.window
-    facts = {"name": fire.name, "slug": fire.slug, "date": fire.date, "area_ha": round(fire.area_ha, 2)}
+    facts = {"name": fire.name, "slug": fire.slug, "date": fire.when, "area_ha": round(fire.area_ha, 2)}
     return facts | {"epsg": window.epsg, "bounds": window.bounds, "cube": has_cube, "checked": checked}
 
 

@@ -31,6 +31,18 @@ class Fire:
     area: StudyArea
     region: str | None = None
     role: str | None = None
+    year_only: bool = False
+    """Whether only the year is known. `date` is then 1 January."""
+
+    @property
+    def last_day(self) -> datetime.date:
+        """The latest day on which it may have begun."""
+        return datetime.date(self.date.year, 12, 31) if self.year_only else self.date
+
+    @property
+    def when(self) -> str:
+        """The date in ISO form, or the year if no more is known."""
+        return str(self.date.year) if self.year_only else self.date.isoformat()
 
     @property
     def descriptor_year(self) -> int:

@@ -49,6 +49,7 @@ def evaluate(
             fire.geometry,
             job.study.labels.margin_m,
             placements_of(job, fire),
+            last_day=fire.last_day,
         )
         for fire in job.fires
     ]

@@ -18,9 +18,11 @@ from embercube.analysis.protocol.sample import FireData
 from embercube.analysis.protocol.settings import Settings
 from embercube.analysis.protocol.table import labels, match_features, per_fire, pixel_table
 from embercube.cluster.runner import Runner
+from embercube.cube.crs import Crs, parse_crs
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.fires.dates import read_dates
 from embercube.cube.fires.schemas import find_column
+from embercube.cube.grid import transformer
 from embercube.cube.missing import UNKNOWN
 from embercube.cube.names import file_key, slug
 from embercube.evaluation.run import Evaluation, run_protocol
@@ -33,7 +35,7 @@ from embercube.steps.evaluate import (
     save,
     scratch_in,
 )
-from embercube.tables.read import LAT, LON, read_table
+from embercube.tables.read import LAT, LON, X, Y, coordinate_columns, numeric_column, read_table
 from embercube.zarr_store.location import Location, redact
 
 ALIASES = {
@@ -63,6 +65,8 @@ def evaluate_table(
     categorical: Sequence[str] = (),
     block_m: float | None = None,
     date_order: str | None = None,
+    crs: Crs = None,
+    encoding: str | None = None,
     seed: int = 0,
     **settings: Any,
 ) -> Result:
@@ -71,8 +75,8 @@ def evaluate_table(
     Parameters
     ----------
     table
-        A DataFrame, or a Parquet or CSV file, with `fire, lon, lat, burned` and optionally `block, date,
-        region, role`.
+        A DataFrame, or a Parquet, CSV or Excel file, with `fire, lon, lat, burned` and optionally `block,
+        date, region, role`.
     features
         For each descriptor, its column names or glob patterns.
     out
@@ -87,6 +91,8 @@ def evaluate_table(
         The side of the blocks, which then replace a `block` column. By default 5 km, if there is none.
     date_order
         "dmy" or "mdy", for dates such as 03/04/2021.
+    crs, encoding
+        The CRS of a table that has `x` and `y` in place of `lon` and `lat`; the encoding of a CSV file.
     settings
         Any key of a study's `[evaluate]` table.
     """
@@ -96,9 +102,9 @@ def evaluate_table(
             f"estimator is {estimator!r}; give a scikit-learn classifier, such as LogisticRegression()."
         )
     origin = "" if isinstance(table, pd.DataFrame) else f"{Location.of(table)}: "
-    frame = _load(table, columns or {})
+    frame = _load(table, columns or {}, encoding)
     with _errors_from(origin):
-        roles = _roles(list(frame.columns), columns or {})
+        roles = _roles(list(frame.columns), _with_axes(frame, columns or {}, crs))
         descriptors = match_features(features, list(frame.columns), roles)
         used = [name for names in descriptors.values() for name in names]
         classes = [name for name in used if name.startswith("worldcover_") and _whole(frame[name])]
@@ -106,6 +112,8 @@ def evaluate_table(
             classes += match_features({"categorical": categorical}, list(frame.columns), roles)["categorical"]
         if block_m is not None:
             roles.pop("block", None)
+        if crs is not None:
+            roles |= _add_lonlat(frame, roles, crs)
         pixels, found = pixel_table(frame, roles, descriptors, classes, 5000 if block_m is None else block_m)
         _require_distinct(pixels["fire"].unique(), roles["fire"])
         facts = _facts(frame, pixels, roles, date_order)
@@ -154,15 +162,33 @@ def _whole(column: pd.Series) -> bool:
     return not pd.api.types.is_numeric_dtype(column) or bool((column.dropna() % 1 == 0).all())
 
 
-def _load(table: pd.DataFrame | str | Path, given: Mapping[str, str]) -> pd.DataFrame:
+def _load(table: pd.DataFrame | str | Path, given: Mapping[str, str], encoding: str | None) -> pd.DataFrame:
     if not isinstance(table, pd.DataFrame):
         # As numbers, the fires 2021.1 and 2021.10 would be one.
         names = [[given[role]] if role in given else ALIASES[role] for role in ("fire", "region")]
-        table = read_table(table, text=chain(*names))
+        table = read_table(table, text=chain(*names), encoding=encoding)
     frame = pd.DataFrame(table).rename(columns=str).reset_index(drop=True)
     if frame.columns.has_duplicates:
         raise InputError(f"The table has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
     return frame
+
+
+def _with_axes(frame: pd.DataFrame, given: Mapping[str, str], crs: Crs) -> Mapping[str, str]:
+    """Add the columns of x and y to those that the user names, if the table has its places in them."""
+    others = frame.drop(columns=list(filter(None, (find_column(frame, name) for name in given.values()))))
+    has_x_only = find_column(others, *X) and find_column(others, *Y) and not find_column(others, *LON)
+    if {"lon", "lat"} & given.keys() or (crs is None and not has_x_only):
+        return given
+    x, y = coordinate_columns(others, crs, "The table")
+    return {**given, "lon": x, "lat": y}
+
+
+def _add_lonlat(frame: pd.DataFrame, roles: Mapping[str, str], crs: Crs) -> dict[str, str]:
+    """Add the places in degrees to a table, and return the new columns by role."""
+    x, y = (numeric_column(frame, roles[role], "The table") for role in ("lon", "lat"))
+    names = {role: f"{roles[role]} in degrees" for role in ("lon", "lat")}
+    frame[names["lon"]], frame[names["lat"]] = transformer(parse_crs(crs).srs, 4326).transform(x, y)
+    return names
 
 
 def _roles(names: list[str], given: Mapping[str, str]) -> dict[str, str]:

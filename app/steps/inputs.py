@@ -20,7 +20,7 @@ from embercube.cube.errors import InputError
 from embercube.cube.grid import reproject
 from embercube.cube.sampling import labels
 from embercube.cube.sampling.labelling import Labelling
-from embercube.cube.sampling.sample import feature_columns, too_thin_message
+from embercube.cube.sampling.sample import feature_columns, too_small
 from embercube.cube.sources.base import Found, Input, NotPublished, Request, Source
 from embercube.runs.freshness import key_of
 from embercube.runs.job import Job
@@ -137,7 +137,7 @@ def earlier_recipe(job: Job, fire: Fire) -> Recipe | None:
 def _recipe(job: Job, fire: Fire, water: Source | None, find: Finder) -> Recipe:
     study, settings, area = job.study, job.study.labels, fire.area
     if labels.too_thin(area.perimeter, settings.interior_m):
-        raise InputError(too_thin_message(settings))
+        raise too_small(settings)
     request = Request(area.tiles, fire.descriptor_year, fire.name)
     keys, found = {}, {}
     provenance: dict[str, dict[str, Any]] = {}
@@ -164,7 +164,7 @@ def _recipe(job: Job, fire: Fire, water: Source | None, find: Finder) -> Recipe:
     )
     attrs: dict[str, Any] = {
         "fire": fire.name,
-        "date": fire.date.isoformat(),
+        "date": fire.when,
         "year": fire.descriptor_year,
         "data": "simulated" if study.simulated else "as given",
         "provenance": {name: entry | {"embercube": VERSION} for name, entry in provenance.items()},
@@ -175,17 +175,21 @@ def _recipe(job: Job, fire: Fire, water: Source | None, find: Finder) -> Recipe:
 
 
 def scar_of(job: Job, fire: Fire, season_days: int = SEASON_DAYS) -> labels.Scar:
-    """Gather the other fires that burned nearby, from the descriptor year to the end of this one's season."""
+    """Gather the other fires that burned nearby, from the descriptor year to the end of this one's season.
+
+    One counts as earlier if it may have begun first, as far as years without dates leave that open.
+    """
     window = fire.area.window
     near = job.burns.iloc[np.sort(job.burns.sindex.query(window.footprint(), predicate="intersects"))]
     first = datetime.date(fire.descriptor_year, 1, 1)
-    last = max(datetime.date(fire.date.year, 12, 31), fire.date + datetime.timedelta(season_days))
+    last = max(datetime.date(fire.date.year, 12, 31), fire.last_day + datetime.timedelta(season_days))
     earlier: list[Any] = []
     later: list[Any] = []
-    for slug, when, geometry in zip(near["slug"], near["date"], near.geometry, strict=True):
-        day = datetime.date(when.year, when.month, when.day)
-        if slug != fire.slug and first <= day <= last:
-            (earlier if day < fire.date else later).append(reproject(geometry, 4326, window.epsg))
+    for other in near.itertuples():
+        day = other.date.date()
+        if other.slug != fire.slug and first <= day <= last:
+            is_earlier = day < fire.last_day or (other.year_only and day.year == fire.date.year)
+            (earlier if is_earlier else later).append(reproject(other.geometry, 4326, window.epsg))
     return labels.Scar(fire.area.perimeter, tuple(earlier), tuple(later))
 
 

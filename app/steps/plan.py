@@ -49,7 +49,7 @@ def _of_fire(job: Job, recipe: Recipe) -> dict[str, Any]:
         needed += needed_bytes(recipe, left)
     return {
         "name": fire.name,
-        "date": fire.date.isoformat(),
+        "date": fire.when,
         "year": fire.descriptor_year,
         "area_ha": round(fire.area_ha, 2),
         "crs": f"EPSG:{fire.area.window.epsg}",
@@ -72,8 +72,9 @@ def plan(
     -------
     dict
         `fires`, each with its `pixels` and its `descriptors`' coverage, scenes per month and sizes;
-        `problems`, the fires that would fail and why; and the totals. `download_bytes` and `needed_bytes`
-        leave out what `out` already holds. `fits` compares `needed_bytes` with `free_bytes`.
+        `problems`, the fires that would fail and why; `too_small`, those with no pixel to sample; and the
+        totals. `download_bytes` and `needed_bytes` leave out what `out` already holds.
+        `fits` compares `needed_bytes` with `free_bytes`.
     """
     study = load_study(study)
     if table_only:
@@ -92,4 +93,5 @@ def plan(
     free = free_bytes(output)
     facts = {"name": study.name, "out": str(output.root), "simulated": study.simulated}
     facts |= {"table_only": study.table_only, "fires": fires, "problems": list(map(asdict, job.problems))}
+    facts["too_small"] = list(job.too_small)
     return facts | totals | {"free_bytes": free, "fits": free is None or totals["needed_bytes"] <= free}

@@ -108,7 +108,7 @@ def sample_target(job: Job, recipe: Recipe) -> Target:
 def expect_samples(job: Job) -> None:
     """Tell the records what the fires' samples are to be, and so which later outputs are out of date."""
     keys = {fire.slug: sample_target(job, job.recipes[fire.slug]).key for fire in job.fires}
-    fires = [(fire.slug, keys[fire.slug], fire.date, fire.region, fire.role) for fire in job.fires]
+    fires = [(fire.slug, keys[fire.slug], fire.when, fire.region, fire.role) for fire in job.fires]
     kinds = [(name, source.source, source.embedding) for name, source in job.study.descriptors.items()]
     job.records.expected = {f"samples/{slug}": key for slug, key in keys.items()} | {
         "fires": fingerprint(sorted(fires), kinds, list(parts_of(job.study).items())),

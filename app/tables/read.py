@@ -100,7 +100,7 @@ def coordinate_columns(table: pd.DataFrame, crs: Crs, path: object) -> tuple[str
         )
     if crs is None and "degrees" not in pairs:
         raise InputError(
-            f"{path} has x and y but no CRS. Set crs (EPSG:4326 if they are longitude and latitude), "
+            f"{path} has x and y but no CRS. Set crs (--crs; EPSG:4326 if they are degrees), "
             "or name the columns lon and lat."
         )
     if not in_degrees and "plane" not in pairs:

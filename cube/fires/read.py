@@ -21,36 +21,21 @@ from embercube.cube.fires.rows import BadRow, file_rows
 from embercube.cube.geometry import hectares
 from embercube.cube.io import arcgis
 from embercube.cube.names import day_texts, file_key, unique_names
-from embercube.cube.reasons import without_values
+from embercube.cube.reasons import by_reason
 from embercube.zarr_store.location import redact
 
 COLUMNS = ["name", "date", "area_ha", "geometry"]
-SHOWN = 10
 
 
 class UnusableRows(UserWarning):
     """Some rows of a perimeter file were left out."""
 
 
-def by_cause(problems: Sequence[BadRow]) -> list[tuple[BadRow, str]]:
-    """Return the first row with each cause, and its message with the other rows that share the cause."""
-    groups: dict[tuple[str, str], list[BadRow]] = {}
-    for problem in problems:
-        groups.setdefault((problem.field, without_values(problem.message)), []).append(problem)
-    found = []
-    for first, *others in groups.values():
-        rows = [
-            f"{x.row}" if x.file == first.file else f"{x.row} of {Path(x.file).name}" for x in others[:SHOWN]
-        ]
-        listed = ", ".join(rows) + ", ..." * (len(others) > SHOWN)
-        also = f" Likewise {len(others):,} more row{'s' * (len(others) > 1)}: {listed}" if others else ""
-        found.append((first, f"{first}{also}"))
-    return found
-
-
 def describe(problems: Sequence[BadRow]) -> str:
     """Return one line for each cause of unusable rows."""
-    return "\n".join(text for _, text in by_cause(problems))
+    several = len({problem.file for problem in problems}) > 1
+    rows = [f"row {x.row} of {Path(x.file).name}" if several else f"row {x.row}" for x in problems]
+    return "\n".join(by_reason(zip(rows, map(str, problems), strict=True)))
 
 
 def summary(fires: pd.DataFrame) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from embercube.cube.cube_grid import cube_window
+from embercube.cube.errors import TooSmall
 from embercube.cube.grid import PIXEL_M, Window, transformer
 from embercube.cube.sampling.labels import Label
 from embercube.cube.sampling.settings import LabelSettings
@@ -156,7 +157,7 @@ def final_tables(
 
 
 def shortfall(counts: Mapping[str, int], descriptors: Sequence[str], settings: LabelSettings) -> str | None:
-    """Explain why a fire has no pixel of one class; None if it has both."""
+    """Explain why a fire has no pixel of one class; None if it has both. Raises `TooSmall`."""
     if not counts["burned"]:
         if counts["water"] and not counts["reburn"]:
             return "all of its scar lies on the mask of labels.water. Check the mask, or leave the fire out."
@@ -165,7 +166,7 @@ def shortfall(counts: Mapping[str, int], descriptors: Sequence[str], settings: L
                 "all of it burned in another fire between the start of the descriptor year and its ignition. "
                 "If the two are one fire, give their rows one name and date; otherwise leave it out."
             )
-        return too_thin_message(settings)
+        raise too_small(settings)
     if not counts["control"]:
         return (
             f"no land within {settings.margin_m:g} m can be a control: {counts['water']:,} pixels are "
@@ -182,8 +183,8 @@ def shortfall(counts: Mapping[str, int], descriptors: Sequence[str], settings: L
     return None
 
 
-def too_thin_message(settings: LabelSettings) -> str:
-    return (
+def too_small(settings: LabelSettings) -> TooSmall:
+    return TooSmall(
         f"the scar is too thin to hold a burned pixel: no centre of a {PIXEL_M} m pixel lies more than "
-        f"{settings.interior_m:g} m inside its edge. Lower labels.interior_m, or leave the fire out."
+        f"{settings.interior_m:g} m inside its edge. Lower labels.interior_m."
     )

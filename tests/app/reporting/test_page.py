@@ -251,10 +251,10 @@ def test_failed_work_is_listed_and_tried_again(lone, tmp_path, monkeypatch):
         patch.setattr(drawing, "render", broken)
         patch.setitem(CHAPTERS, "Scores", [(broken, "summary"), (within_sections.scores, "summary")])
         failed = {problem.fire for problem in ec.run(lone, out, **QUICK).problems}
-    assert failed == {"sliver", "section broken", "figure scores", "figure within"}
-    assert "&lt;b&gt;broken" in html(out) and "too thin" in html(out) and "results are partial" in html(out)
+    assert failed == {"section broken", "figure scores", "figure within"}
+    assert "&lt;b&gt;broken" in html(out) and "too small" in html(out) and "results are partial" in html(out)
     drawn = (out / "state/report-maps/lone.json").stat().st_mtime_ns
-    assert [problem.fire for problem in ec.run(lone, out, **QUICK).problems] == ["sliver"]
+    assert not ec.run(lone, out, **QUICK).problems
     assert (out / "figures/within.pdf").read_bytes().startswith(b"%PDF")
     assert (out / "state/report-maps/lone.json").stat().st_mtime_ns == drawn
 

@@ -286,8 +286,8 @@ def test_inputs_that_workers_cannot_read_are_refused_up_front(tmp_path, bucket):
 
 
 def test_a_failed_fire_is_reported_at_the_end_with_a_non_zero_exit(tmp_path, out):
-    fires = simulated.FIRES | {"sliver": (simulated.X + 3000, simulated.Y, 25, "2022-07-01")}
+    fires = simulated.FIRES | {"far": (simulated.X + 90_000, simulated.Y, 500, "2022-07-01")}
     ended = embercube("run", simulated.write_study(tmp_path / "in", fires), "--out", out, "--only", ONLY)
     assert ended.returncode == 1
-    assert "sliver (inputs): the scar is too thin" in ended.stderr.splitlines()[-1]
+    assert "far (inputs): descriptors.place" in ended.stderr.splitlines()[-1]
     assert "SIMULATED" in ended.stdout and "2 simulated fire(s)" in ended.stdout

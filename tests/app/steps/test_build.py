@@ -180,7 +180,7 @@ def test_bad_fires_are_named_and_the_others_finish(study, out):
     simulated.write_fires(study.parent, FIRES | bad)
     result = sample(study, out)
     causes = {problem.fire: problem.cause for problem in result.problems}
-    assert "too thin" in causes["thin"] and "labels.interior_m" in causes["thin"]
+    assert result.too_small == ["thin"] and list(causes) == ["far"]
     assert "place.tif does not overlap" in causes["far"]
     assert set(pixels(out)["fire"]) == set(result.fires) == set(FIRES)
     simulated.write_fires(study.parent, bad)

@@ -55,6 +55,6 @@ def test_fires_that_would_fail_are_named_with_the_reason(tmp_path, others, statu
     done = embercube("plan", rasters.write_study(tmp_path, others | doomed), "--json", cwd=tmp_path)
     facts = json.loads(done.stdout)
     causes = {problem["fire"]: problem["cause"] for problem in facts["problems"]}
-    assert "does not overlap" in causes["far"] and "too thin" in causes["thin"]
+    assert "does not overlap" in causes["far"] and facts["too_small"] == ["thin"] and len(causes) == 1
     assert [fire["name"] for fire in facts["fires"]] == list(others)
     assert done.returncode == status and not (tmp_path / "study").exists()

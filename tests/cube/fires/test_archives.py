@@ -139,7 +139,7 @@ def test_prescribed_burns_are_known_by_other_countries_words(column, burns, wild
 def test_one_cause_is_told_once(tmp_path):
     dates = ["2023-07-18", *(f"0{n % 9 + 1}/10/2020" for n in range(40)), None]
     lines = describe(read(write(tmp_path / "f.gpkg", date=dates))[1]).splitlines()
-    assert len(lines) == 2 and "Likewise 39 more rows: 3, 4," in lines[0]
+    assert len(lines) == 2 and "Likewise 39 more: row 3, row 4," in lines[0]
 
 
 def shapefile(path, name, encoding, stated=None, note="x"):
