@@ -11,12 +11,14 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyogrio
+import requests
 import shapely
 
 from benchmarks.harness import report, scratch, timed
 from embercube.cube.fires.load import load_fires
 from embercube.cube.fires.read import make_entry
 from embercube.tables.read import read_table
+from tests.support.servers.feeds import FeedService
 
 
 def perimeters(count: int, vertices: int, suffix: str) -> Path:
@@ -52,6 +54,35 @@ def with_geopandas(path: Path) -> gpd.GeoDataFrame:
     return fires.assign(area_ha=fires.to_crs(6933).area / 1e4)
 
 
+def with_requests(layer: str) -> gpd.GeoDataFrame:
+    """Page through an ArcGIS layer as a plain script does."""
+    query = {"where": "1=1", "outFields": "*", "f": "geojson", "orderByFields": "OBJECTID"}
+    features: list[dict] = []
+    with requests.Session() as session:
+        while True:
+            paging = {"resultOffset": len(features), "resultRecordCount": 2000}
+            reply = session.get(f"{layer}/query", params=query | paging).json()
+            features += reply["features"]
+            if not reply.get("exceededTransferLimit"):
+                break
+    fires = gpd.GeoDataFrame.from_features(features, 4326)
+    return fires.assign(area_ha=fires.make_valid().to_crs(6933).area / 1e4)
+
+
+def feed(count: int = 25_000, latency: float = 1.0) -> None:
+    rows = [
+        ({"FIRE_NAME": f"F{n}", "ALARM_DATE": 1597622400000}, -121 + n % 200 / 40, 37 + n // 200 / 40)
+        for n in range(count)
+    ]
+    with FeedService(scratch("fires"), rows) as service:
+        service.latency = latency
+        ours, fires = timed(partial(load_fires, [make_entry(service.layer)]), 1)
+        peer, expected = timed(partial(with_requests, service.layer), 1)
+    np.testing.assert_allclose(fires["area_ha"], expected["area_ha"], rtol=1e-6)
+    what = f"{count:,} squares from an ArcGIS layer, {latency:g} s a request, against a script"
+    report(what, peer / ours, "×", detail=f"{ours:.1f} s against {peer:.1f} s")
+
+
 def main() -> None:
     files = {
         "One perimeter of 200,000 vertices, GeoJSON": perimeters(1, 200_000, "geojson"),
@@ -74,6 +105,7 @@ def main() -> None:
     report(
         "CSV of 50,000 × 64, against pandas", peer / ours, "×", detail=f"{ours:.2f} s against {peer:.2f} s"
     )
+    feed()
 
 
 if __name__ == "__main__":

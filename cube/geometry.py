@@ -1,6 +1,9 @@
 """Repair and measure polygons given in longitude and latitude."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import shapely
@@ -10,7 +13,8 @@ ECCENTRICITY = 0.0818191908426215
 METRES_PER_DEGREE = RADIUS_M * np.pi / 180
 POLYGON, MULTIPOLYGON = 3, 6
 FEW = 8
-BATCH_VERTICES = 200_000
+BATCH_VERTICES = 100_000
+MOST_THREADS = 8
 
 
 def batches(shapes: np.ndarray) -> Iterator[slice]:
@@ -18,6 +22,14 @@ def batches(shapes: np.ndarray) -> Iterator[slice]:
     numbers = np.cumsum(shapely.get_num_coordinates(shapes)) // BATCH_VERTICES
     starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
     return map(slice, starts, [*starts[1:], len(shapes)])
+
+
+def on_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    """Map a function that spends its time in GEOS, which leaves the other threads free."""
+    if len(items) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+        return list(pool.map(function, items))
 
 
 def _polygons(shapes: np.ndarray | shapely.Geometry) -> np.ndarray:
@@ -43,9 +55,12 @@ def repair(shapes: np.ndarray) -> np.ndarray:
     raised = shapely.has_z(shapes)
     shapes[raised] = shapely.force_2d(shapes[raised])
     shapes[shapely.get_dimensions(shapes) != 2] = None
-    sound = np.isin(shapely.get_type_id(shapes), (POLYGON, MULTIPOLYGON)) & shapely.is_valid(shapes)
-    for row in np.flatnonzero(~sound & ~shapely.is_missing(shapes)):
-        shapes[row] = _repaired(shapes[row])
+    valid = on_threads(shapely.is_valid, [shapes[batch] for batch in batches(shapes)])
+    sound = np.isin(shapely.get_type_id(shapes), (POLYGON, MULTIPOLYGON)) & np.concatenate(
+        [[], *valid]
+    ).astype(bool)
+    broken = np.flatnonzero(~sound & ~shapely.is_missing(shapes))
+    shapes[broken] = on_threads(_repaired, shapes[broken].tolist())
     shapes[shapely.is_empty(shapes)] = None
     return shapes
 

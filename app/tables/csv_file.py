@@ -35,7 +35,7 @@ def _number(mark: str, grouping: str) -> str:
 
 NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 """By decimal mark. A leading zero makes a value text, so that the id 007 is kept."""
-DECIMAL = {mark: re.compile(rf"-?(0|[1-9]\d*)([{mark}]\d+)?([eE][-+]?\d+)?") for mark in NUMBER}
+DECIMAL = {mark: re.compile(rf"-?(0|[1-9]\d{{0,14}})([{mark}]\d+)?([eE][-+]?\d+)?") for mark in NUMBER}
 """A number as programs write it, by decimal mark."""
 INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 EITHER_MARK = re.compile(r"[^.,]*|-?[1-9]\d{0,2}[.,]\d{3}")
@@ -249,6 +249,8 @@ def _plain_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
             if _every(column, r"^\d+$"):  # An id too long for an integer.
                 break
             continue
+        if kind == pa.float64() and _every(column, r"^\d{16,}\.0*$"):  # Likewise, with a decimal point.
+            break
         padded = pc.and_not(pc.starts_with(column, "0"), pc.starts_with(column, "0."))
         is_id = pc.any(pc.match_substring_regex(column.filter(padded).unique(), r"^0[\dxX]")).as_py()
         return None if is_id else numbers

@@ -171,6 +171,8 @@ def read_dates(
     readings = {text: _readings(text) for text in distinct.tolist()}
     if order is None:
         proven = _proven_orders(readings)
+        if usual == "mdy" and any(text.count(".") > 1 for text in readings):  # No American writes 01.07.2020.
+            usual = None
         order = usual if not proven else proven.pop() if len(proven) == 1 else None
     chosen = [_choose(text, found, order) if text else NO_DATE for text, found in readings.items()]
     if years is not None:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from embercube.cube.geometry import dissolve, grown_bounds, hectares, within_distance
+from embercube.cube.geometry import dissolve, grown_bounds, hectares, on_threads, within_distance
 
 SPOT_M = 10_000
 """Rows of one name and day this near each other are one fire."""
@@ -75,8 +75,9 @@ def _merge(rows: pd.DataFrame, event: np.ndarray) -> pd.DataFrame:
     starts = np.cumsum(sizes) - sizes
     merged = rows.iloc[order[starts]].reset_index(drop=True)
     unions = shapes[order[starts]]
-    for index in np.flatnonzero(sizes > 1):
-        unions[index] = dissolve(shapes[order[starts[index] : starts[index] + sizes[index]]])
+    joined = np.flatnonzero(sizes > 1)
+    parts = [shapes[order[starts[index] : starts[index] + sizes[index]]] for index in joined]
+    unions[joined] = on_threads(dissolve, parts)
     totals = rows.groupby(event).agg({"date": "min", "matches": "any", "rows": "sum"})
     return merged.assign(geometry=unions, **{column: totals[column] for column in totals})
 

@@ -18,6 +18,8 @@ PARTS = {
     "d": r"day|^(dia|giorno|jour|tag|d+)$",
 }
 """What the columns of a date's year, month and day are called."""
+ANY_DATE = re.compile("date|fecha|datum", re.IGNORECASE)
+YEAR_LAST = r"\d\d?[-/. ]+\d\d?[-/. ]+\d\d"
 SEASON_ROWS = 3
 """So many rows that differ from their year as a fire season does show that the column counts seasons."""
 
@@ -68,6 +70,15 @@ def shared_order(columns: list[DateColumn]) -> str | None:
     if len(columns) < 2 or len({plain(column.name) for column in columns}) > 1:
         return None
     return column_order(pd.concat([column.texts for column in columns]))
+
+
+def _order_of_other_dates(frame: pd.DataFrame, texts: pd.Series) -> str | None:
+    """Return the order of day and month that a layer's other dates prove, such as those of containment."""
+    if not texts.str.match(YEAR_LAST).any():
+        return None
+    others = [as_text(frame[name]) for name in frame if ANY_DATE.search(str(name))]
+    dates = pd.concat([texts, *others])
+    return column_order(dates[dates.str.match(YEAR_LAST)])
 
 
 def no_date(frame: pd.DataFrame, label: str) -> InputError:
@@ -129,7 +140,8 @@ def ignitions(
     years = _years(year_texts)
     texts = dates.texts if dates else year_texts
     bare = _years(texts)
-    usual = schema.date_order or usual or (schemas.day_first(dates.name) if dates else None)
+    by_custom = schema.date_order or (schemas.day_first(dates.name) if dates else None)
+    usual = _order_of_other_dates(frame, texts) or usual or by_custom
     days, reasons = read_dates(texts, places, dates.order if dates else None, usual, years, schema.timed)
     reasons[~np.isnan(bare)] = NO_DATE
 

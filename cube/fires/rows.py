@@ -12,7 +12,7 @@ import shapely
 from embercube.cube.errors import InputError
 from embercube.cube.fires import schemas
 from embercube.cube.fires.entry import ACTIVATION, FireEntry, Value
-from embercube.cube.fires.ignition import DateColumn, date_column, ignitions, no_date, shared_order
+from embercube.cube.fires.ignition import ANY_DATE, DateColumn, date_column, ignitions, no_date, shared_order
 from embercube.cube.fires.schemas import Schema, as_text, find_column, first_name, require_column
 from embercube.cube.geometry import repair
 from embercube.cube.io.vectors import VectorLayer, has_polygons, open_layers, several_layers
@@ -156,7 +156,7 @@ def file_rows(entry: FireEntry) -> pd.DataFrame:
     """Return the rows of every layer of an entry's file that holds perimeters."""
     path = str(entry.path)
     aliases = [*schemas.KNOWN, *entry.columns]
-    needed = cache(lambda column: schemas.known_column([column], *aliases) is not None)
+    needed = cache(lambda column: bool(schemas.known_column([column], *aliases) or ANY_DATE.search(column)))
     with open_layers(path, entry.layer, entry.encoding) as layers:
         burns = [layer for layer in layers if BURN_LAYER.search(layer.name)]
         frames = {layer: layer.read(entry.crs, columns=needed) for layer in burns or layers}

@@ -130,7 +130,7 @@ def saved_results(file: Path, label: str) -> gpd.GeoDataFrame | None:
     results = reply["results"]
     if not isinstance(results, list) or not all(isinstance(row, dict) for row in results):
         return None
-    if reply.get("next") or (reply.get("count") or 0) > len(results):
+    if reply.get("next") or pd.to_numeric(reply.get("count"), errors="coerce") > len(results):
         remedy = 'Set feed = "effis" in place of path, so that every page is fetched'
         raise _incomplete(label, len(results), f"a count of {reply.get('count')}", remedy)
     return frame_of_results(results)

@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +92,9 @@ class VectorLayer:
     def _stated_rows(self) -> int:
         if (suffix := self.file.suffix.lower()).endswith("parquet"):
             return pq.read_metadata(self.file).num_rows
-        return self._info()["features"] if suffix in COUNTED else 0
+        return self._info["features"] if suffix in COUNTED else 0
 
+    @cached_property
     def _info(self) -> dict[str, Any]:
         return pyogrio.read_info(self.file, layer=self.inner, encoding=self.encoding)
 
@@ -109,7 +111,7 @@ class VectorLayer:
                 frame = frame[frame["icon"].isna() | (frame.geom_type != "Polygon")]
             return frame
         if suffix == ".shp":
-            fields = list(self._info()["fields"])
+            fields = list(self._info["fields"])
             # GDAL would read a field of 19 digits or more as floats.
             frame = self._ogr(self.inner, ADJUST_TYPE="YES", columns=list(filter(columns, fields)))
             return frame.reindex(columns=[*(name for name in fields if name != "geometry"), "geometry"])

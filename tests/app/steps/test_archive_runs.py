@@ -47,12 +47,13 @@ def test_a_forecast_trains_on_a_year_only_if_all_of_it_is_an_earlier_season(tmp_
         only="forecast",
         runner=InlineRunner(),
     )
-    rows = result.get("forecast", pd.DataFrame({"fire": []}))
-    assert (rows["fire"] == "second").any() == forecast and not result.problems
+    rows = result.get("forecast", pd.DataFrame({"target": []}))
+    assert (rows["target"] == "second").any() == forecast and not result.problems
 
 
 def test_small_fires_are_counted_in_one_line_and_fail_no_run(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(logging.getLogger("embercube"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("embercube"), "propagate", False)
     # The last has land far enough inside it, but no pixel's centre there.
     small = {f"speck {n}": (X + 3000, Y + 200 * n, 20, "2022-07-01") for n in range(7)}
     small["narrow"] = (X + 4000, Y, 32, "2022-07-01")

@@ -217,6 +217,11 @@ def test_long_ids_beside_a_blank_come_unchanged(tmp_path, suffix):
     assert [None if pd.isna(value) else int(value) for value in found] == IDS
 
 
+def test_a_long_id_with_a_decimal_point_stays_as_written(tmp_path):
+    (path := tmp_path / "sites.csv").write_text("lon,lat,cell\n22.4,38.6,617700169958293503.0\n22.5,38.6,\n")
+    assert read_table(path)["cell"][0] == "617700169958293503.0"
+
+
 def test_a_workbook_is_read_by_the_rules_of_csv(tmp_path):
     rows = [
         ["Plots of 2023", "", "", ""],

@@ -96,6 +96,14 @@ def test_dates_are_found_in_three_columns_and_under_other_countries_names(tmp_pa
     assert days(read_fires(path, **options)) == ["2019-06-02"]
 
 
+def test_an_agencys_usual_order_yields_to_what_the_file_shows(tmp_path):
+    columns = {"FIRE_NAME": ["a"], "ALARM_DATE": ["01/07/2020"]}
+    assert days(read_fires(write(tmp_path / "a.shp", **columns))) == ["2020-01-07"]
+    assert days(read_fires(write(tmp_path / "b.shp", **columns, CONT_DATE=["20/07/2020"]))) == ["2020-07-01"]
+    with pytest.raises(InputError, match="ambiguous"):
+        read_fires(write(tmp_path / "c.shp", **columns | {"ALARM_DATE": ["01.07.2020"]}))
+
+
 def test_canadas_parts_join_by_their_id_and_take_the_first_known_date(tmp_path):
     columns = {
         "YEAR": [2023] * 5,
