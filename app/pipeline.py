@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from embercube.analysis.models.lightgbm_check import require_lightgbm
 from embercube.analysis.registry import split_names
 from embercube.cube.reasons import by_reason, too_small_note
 from embercube.result import Result
@@ -55,6 +56,8 @@ def through_evaluate(
     else:
         settings = job.study.evaluate.with_options(only=None if only is None else others)
         experiments = [*settings.experiments, *also]
+    if ((lightgbm or job.study.evaluate.lightgbm) and experiments) or BACKTEST in names:
+        require_lightgbm()
     through_sample(job, search)
     tables = evaluate(job, experiments, lightgbm) if experiments else {}
     if BACKTEST in names:

@@ -15,7 +15,7 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, Nanny, Status, Worker
 
-from embercube.cluster import collect_rarely
+from embercube.cluster import tune_own_process
 
 CONFIG = {
     # Tasks keep their data outside Dask's view, so spilling frees nothing and a paused worker never resumes.
@@ -42,7 +42,7 @@ class _QuietWorker(Worker):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        collect_rarely()
+        tune_own_process()
         super().__init__(*args, **kwargs)
 
 

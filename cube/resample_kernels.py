@@ -6,8 +6,9 @@ from the mesh's first node, the pixels between nodes, and the source row and col
 
 import math
 
-import numba
 import numpy as np
+
+from embercube.cube.jit import kernel
 
 Place = tuple[int, int, int, int, int]
 FAR = -1e9
@@ -16,7 +17,7 @@ HALF = 0.5 - 1e-6
 """The share of a pixel that must have values, short of a half by what rounding may lose."""
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def line(mesh: np.ndarray, row: int, left: int, step: int, out: np.ndarray) -> None:
     """Interpolate one source coordinate along a row of pixels, counted from the mesh's first node."""
     node, down = row // step, row % step / step
@@ -34,7 +35,7 @@ def line(mesh: np.ndarray, row: int, left: int, step: int, out: np.ndarray) -> N
         done += count
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def nearest(mesh: np.ndarray, place: Place, data: np.ndarray, out: np.ndarray) -> None:
     top, left, step, first_row, first_column = place
     height, width = data.shape[1:]
@@ -53,12 +54,12 @@ def nearest(mesh: np.ndarray, place: Place, data: np.ndarray, out: np.ndarray) -
                     out[band, row, k] = flat[band, np.uint64(places[k])]
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _known(value: float, nodata: float) -> bool:
     return (value != nodata) & (abs(value) < np.inf)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def bilinear(mesh: np.ndarray, place: Place, data: np.ndarray, nodata: float, out: np.ndarray) -> None:
     top, left, step, first_row, first_column = place
     height, width = data.shape[1:]
@@ -100,7 +101,7 @@ def bilinear(mesh: np.ndarray, place: Place, data: np.ndarray, nodata: float, ou
                 out[band, row, k] = own + change / weight
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _spans(mesh: np.ndarray, place: Place, row: int, axis: int, size: int, out: np.ndarray) -> None:
     """Give each pixel of a row its start, end and length along a source axis, the ends cut to the data."""
     top, left, step, first_row, first_column = place
@@ -120,12 +121,12 @@ def _spans(mesh: np.ndarray, place: Place, row: int, axis: int, size: int, out: 
         out[2, k] = length
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _overlap(index: int, start: float, end: float) -> float:
     return min(index + 1, end) - max(index, start)
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@kernel(error_model="numpy")
 def sums(
     mesh: np.ndarray, place: Place, data: np.ndarray, nodata: float, totals: np.ndarray, shares: np.ndarray
 ) -> None:
@@ -164,7 +165,7 @@ def sums(
                 start = stop
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def commonest(
     mesh: np.ndarray, place: Place, image: np.ndarray, nodata: float, most: int, out: np.ndarray
 ) -> None:

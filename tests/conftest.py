@@ -17,3 +17,15 @@ def shared_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("EMBERCUBE_TEST_DATA does not name the folder of real test files")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_folders(tmp_path_factory):
+    """Keep the tests out of the user's cache and AWS profile."""
+    folder = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as environment:
+        environment.setenv("EMBERCUBE_CACHE_DIR", str(folder / "cache"))
+        environment.setenv("AWS_SHARED_CREDENTIALS_FILE", str(folder / "credentials"))
+        environment.setenv("AWS_CONFIG_FILE", str(folder / "config"))
+        environment.delenv("AWS_PROFILE", raising=False)
+        yield

@@ -18,8 +18,7 @@ from embercube.zarr_store.retries import RequestFailed, RetryPolicy, TooLarge
 
 T = TypeVar("T")
 U = TypeVar("U")
-REQUESTS_IN_FLIGHT = 64
-_pool = ThreadPoolExecutor(REQUESTS_IN_FLIGHT, thread_name_prefix="embercube-request")
+_pool = ThreadPoolExecutor(transport.REQUESTS_IN_FLIGHT, thread_name_prefix="embercube-request")
 
 
 def redact(text: str) -> str:
@@ -105,9 +104,9 @@ class Location:
                 raise PermissionError(f"{self}: access was refused") from None
             raise OSError(f"{self}: {redact(str(failure))}") from None
 
-    def _request(self, action: Callable[[Any, str], T]) -> T:
+    def _request(self, action: Callable[[Any, str], T], sent: int = 0) -> T:
         """Call `action` with obstore's store and key, under the retry policy."""
-        return self._retrying(lambda url, timeout: transport.request(url, self.public, timeout, action))
+        return self._retrying(lambda url, timeout: transport.request(url, self.public, timeout, action, sent))
 
     def read(self) -> bytes:
         """Return the whole file."""
@@ -173,7 +172,9 @@ class Location:
             with disk.replacing(Path(self.address)) as file:
                 file.write(data)
         else:
-            self._request(lambda store, key: store.put(key, data, use_multipart=False))
+            self._request(
+                lambda store, key: store.put(key, data, use_multipart=False), memoryview(data).nbytes
+            )
 
     def upload(self, path: Path) -> None:
         """Replace the file with a local one, in one step and without holding it in memory."""
@@ -181,7 +182,8 @@ class Location:
             with path.open("rb") as source, disk.replacing(Path(self.address)) as file:
                 shutil.copyfileobj(source, file, 1 << 20)
         else:
-            self._request(lambda store, key: store.put(key, path, max_concurrency=4))
+            in_flight = min(path.stat().st_size, 4 * (5 << 20))  # Four parts at a time.
+            self._request(lambda store, key: store.put(key, path, max_concurrency=4), in_flight)
 
     def move(self, target: "Location") -> None:
         """Rename the file within its disk or bucket, over any that is there."""

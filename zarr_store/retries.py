@@ -3,6 +3,7 @@
 import math
 import os
 import random
+import re
 import time
 from collections.abc import Callable
 from http.client import responses
@@ -12,6 +13,37 @@ T = TypeVar("T")
 TEMPORARY_STATUSES = (408, 429, *range(500, 600))
 LONGEST_WAIT_S = 300
 """The most of a `Retry-After` that is honoured."""
+CONNECTION_FAULTS = (
+    (
+        "certificate has expired|certificate is not yet valid|ExpiredContext|NotValidYet|certificate expired",
+        "the server's certificate is out of date; check this computer's clock",
+        False,
+    ),
+    (
+        "NotValidForName|not valid for name|certificate is not valid for",
+        "the server's certificate is for another host; check the address, and any network login or proxy",
+        False,
+    ),
+    (
+        "InvalidCertificate|invalid peer certificate|CERTIFICATE_VERIFY_FAILED",
+        "the server's certificate is not trusted; if your network has its own authority, set SSL_CERT_FILE "
+        "to its PEM file",
+        False,
+    ),
+    (
+        "ProxyAuthRequired|Tunnel connection failed: 407",
+        "the proxy asks for a password; put it in HTTPS_PROXY as http://user:password@host:port",
+        False,
+    ),
+    (
+        "ProxyError|TunnelUnsuccessful|TunnelUnexpectedEof|ConnectFailed",
+        "the proxy did not connect; check HTTPS_PROXY and NO_PROXY",
+        True,
+    ),
+    ("dns error|NameResolutionError", "the host was not found; check the connection and the address", True),
+    ("TimedOut|timed out|Timeout", "the server stopped answering", True),
+)
+"""The words of obstore and requests for a broken connection, its cause, and whether that may pass."""
 
 
 class TooLarge(OSError):
@@ -34,8 +66,9 @@ class RequestFailed(OSError):
     @classmethod
     def unanswered(cls, words: str) -> "RequestFailed":
         """Explain a broken connection from the words of the library that made it."""
-        if any(word in words for word in ("TimedOut", "timed out", "Timeout")):
-            return cls("the server stopped answering", temporary=True)
+        for pattern, reason, temporary in CONNECTION_FAULTS:
+            if re.search(pattern, words):
+                return cls(reason, temporary=temporary)
         return cls("the connection failed", temporary=True)
 
 

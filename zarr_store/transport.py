@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -13,9 +14,14 @@ from urllib.parse import quote, unquote, urlsplit, urlunsplit
 from obstore import exceptions
 from obstore.store import HTTPStore, from_url
 
+from embercube.zarr_store import aws, certificates
 from embercube.zarr_store.retries import RequestFailed, TooLarge
 
 T = TypeVar("T")
+REQUESTS_IN_FLIGHT = 64
+CLIENTS_KEPT = 24
+SENT_PER_TIMEOUT = 1 << 20
+"""An upload may be as slow as this many bytes per timeout: 35 KB/s by default."""
 LARGEST_WITHOUT_RANGES = 256 << 20
 """A server that ignores byte ranges resends a file for every range, which is bearable up to this size."""
 NO_RANGES = re.compile("non-partial response|RangeNotSupported|NotPartial")
@@ -23,15 +29,32 @@ NO_SUFFIXES = re.compile("status code: (400|416|501)|support suffix range")
 NO_HEAD = re.compile("MissingContentLength|status code: (405|501)")
 
 
-@lru_cache(maxsize=64)
-def client(origin: str, public: bool, timeout: float, endpoint: str | None) -> Any:
-    """Return a client with its open connections. It reads `endpoint` from the environment itself."""
+def _idle_sockets() -> int:
+    """Return how many idle connections a client may keep, so that all fit in the limit on open files."""
+    if sys.platform == "win32":
+        return REQUESTS_IN_FLIGHT
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return REQUESTS_IN_FLIGHT if limit < 0 else min(REQUESTS_IN_FLIGHT, limit // (2 * CLIENTS_KEPT))
+
+
+def client(origin: str, public: bool, timeout: float) -> Any:
+    """Return a client with its open connections."""
+    environment = () if origin.startswith("http") else aws.settings()
+    return _client(origin, public, timeout, certificates.authorities(), environment)
+
+
+@lru_cache(maxsize=CLIENTS_KEPT)
+def _client(origin: str, public: bool, timeout: float, authorities: bytes, environment: Any) -> Any:
     settings = {
         "allow_http": True,
         "user_agent": "embercube",
         "connect_timeout": timedelta(seconds=timeout),
         "read_timeout": timedelta(seconds=timeout),
-        "timeout": timedelta(hours=1),
+        "timeout": timedelta(hours=1, seconds=timeout),
+        "pool_max_idle_per_host": str(_idle_sockets()),
+        "root_certificate": authorities,
     }
     # Retries happen in `Location`, where they also cover a body that breaks off and can renew a token.
     options: dict[str, Any] = {"client_options": settings, "retry_config": {"max_retries": 0}}
@@ -40,18 +63,26 @@ def client(origin: str, public: bool, timeout: float, endpoint: str | None) -> A
         return HTTPStore(origin, **options)
     if public:
         options["skip_signature"] = True
-    if not endpoint and (region := re.match(r"s3://([a-z]{2}-[a-z]+-\d)\.opendata\.source\.coop$", origin)):
+    elif origin.startswith("s3"):
+        options |= aws.profile_options()
+    region = re.match(r"s3://([a-z]{2}-[a-z]+-\d)\.opendata\.source\.coop$", origin)
+    if region and not os.environ.get("AWS_ENDPOINT_URL"):
         options["region"] = region[1]
     return from_url(origin, **options)
 
 
-def request(address: str, public: bool, timeout: float, action: Callable[[Any, str], T]) -> T:
-    """Call `action` once with the store and key of a URL. Failures are `RequestFailed`."""
+def request(address: str, public: bool, timeout: float, action: Callable[[Any, str], T], sent: int = 0) -> T:
+    """Call `action` once with the store and key of a URL. Failures are `RequestFailed`.
+
+    obstore's wait for an answer starts before the `sent` bytes have left, so it grows with them: in
+    doublings, since each timeout takes a client.
+    """
+    timeout *= 1 << (sent // SENT_PER_TIMEOUT).bit_length()
     url = urlsplit(address)
     origin = urlunsplit((url.scheme, url.netloc, "", url.query, ""))
     key = unquote(url.path) if url.scheme.startswith("http") else url.path
     try:
-        return action(client(origin, public, timeout, os.environ.get("AWS_ENDPOINT_URL")), key.lstrip("/"))
+        return action(client(origin, public, timeout), key.lstrip("/"))
     except FileNotFoundError:
         failure = RequestFailed.answered(404)
     except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):

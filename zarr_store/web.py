@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import requests
 
+from embercube.zarr_store import certificates
 from embercube.zarr_store.logs import filtered_logs
 from embercube.zarr_store.retries import RequestFailed, RetryPolicy, TooLarge
 
@@ -46,6 +47,11 @@ class Session(requests.Session):
         # Gateways give up on a slow search after 30 s. Their 504 is worth the wait, as is a late answer.
         options["timeout"] = (self.policy.timeout, 2 * self.policy.timeout)
         return super().request(*arguments, **options)
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        if str(request.url).startswith("https"):
+            options["verify"] = certificates.bundle()
+        return super().send(request, **options)
 
     def fetch(self, url: str, method: str = "GET", most: float = math.inf, **options: Any) -> bytes:
         """Return the body of a reply, or raise `TooLarge` past `most` bytes. `options` go to requests."""

@@ -6,7 +6,8 @@ A design here has a last column of ones, and each row is multiplied by +1/2 if b
 """
 
 import numpy as np
-from numba import njit
+
+from embercube.cube.jit import kernel
 
 CACHED_VALUES = 65_536
 
@@ -17,7 +18,7 @@ def row_slices(matrix: np.ndarray) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(matrix), step)]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def signed_design(
     x: np.ndarray, y: np.ndarray, centre: np.ndarray, factor: np.ndarray, design: np.ndarray
 ) -> np.ndarray:

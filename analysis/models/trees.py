@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numba import njit
+
+from embercube.cube.jit import kernel
 
 MOST_LEAVES = 32
 BOOSTING = {"objective": "binary", "num_leaves": 31, "min_data_in_leaf": 50, "feature_fraction": 0.5}
@@ -20,7 +21,7 @@ _HASH = 0x077CB531
 """A de Bruijn sequence: the top five bits of its product with a power of two tell which power it was."""
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _sum_leaves(
     x: np.ndarray, feature: np.ndarray, threshold: np.ndarray, remaining: np.ndarray, leaves: np.ndarray
 ) -> np.ndarray:

@@ -8,9 +8,9 @@ looks along the leading principal axes only, and only among the rows around the 
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from embercube.analysis.stats.components import principal_axes
+from embercube.cube.jit import kernel
 
 AXES = 16
 HUBS = 128
@@ -19,7 +19,7 @@ MOST_ROWS = 20_000
 QUERIES = 4000
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _search(points: np.ndarray, pixels: np.ndarray, table: np.ndarray, best: np.ndarray) -> None:
     """Set `best` to each pixel's least squared distance, with the table's column in its last eight bits.
 
@@ -41,7 +41,7 @@ def _search(points: np.ndarray, pixels: np.ndarray, table: np.ndarray, best: np.
         best[at] = least
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _key(gap: float, column: int) -> np.int32:
     return np.int32(np.float32(gap).view(np.int32) & 0x7FFFFF00 | column)
 

@@ -7,7 +7,8 @@ times that it holds each block, exactly as if its rows had been repeated.
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
+
+from embercube.cube.jit import kernel
 
 LEVEL = 0.95
 
@@ -18,7 +19,7 @@ def block_wins(burned: np.ndarray, scores: np.ndarray, block: np.ndarray, blocks
     return _sweep(np.asarray(burned, dtype=bool)[order], scores[order], block[order], blocks)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _sweep(burned: np.ndarray, scores: np.ndarray, block: np.ndarray, blocks: int) -> np.ndarray:
     """Pass up the sorted scores, a run of equal ones at a time, counting each block's controls so far."""
     wins, passed = np.zeros((blocks, blocks)), np.zeros(blocks)

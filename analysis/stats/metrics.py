@@ -1,7 +1,8 @@
 """ROC AUC, with ties counting half."""
 
 import numpy as np
-from numba import njit
+
+from embercube.cube.jit import kernel
 
 
 def auc(burned: np.ndarray, scores: np.ndarray) -> float:
@@ -26,7 +27,7 @@ def _auc(positive: np.ndarray, negative: np.ndarray) -> float:
     return float(_wins(positive, negative) / (len(positive) * len(negative)))
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _wins(positive: np.ndarray, negative: np.ndarray) -> float:
     """Count the pairs that the first of two sorted arrays wins."""
     below = reached = twice = 0

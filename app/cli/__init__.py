@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import logging
 import os
 import signal
@@ -11,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from embercube.cluster import collect_rarely
+from embercube.cluster import tune_own_process
 from embercube.cube.errors import InputError
 
 COMMANDS = {
@@ -73,8 +74,10 @@ def application() -> typer.Typer:
 
 
 def main() -> None:
-    collect_rarely()
-    atexit.register(gc.freeze)  # and none on the way out
+    tune_own_process()
+    atexit.register(gc.freeze)  # No collection on the way out.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows console or pipe may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         application()(prog_name="embercube")

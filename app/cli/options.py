@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -40,7 +41,8 @@ def computes(command: Command) -> Command:
 
 
 def print_json(facts: Any) -> None:
-    print(json.dumps(facts, indent=2, default=str, ensure_ascii=False))
+    is_unicode = (sys.stdout.encoding or "utf-8").lower().startswith("utf")
+    print(json.dumps(facts, indent=2, default=str, ensure_ascii=not is_unicode))
 
 
 def print_table(header: list[str], rows: list[list[Any]], title: str = "") -> None:

@@ -9,7 +9,8 @@ import rasterio
 from affine import Affine
 
 from embercube.cube.grid import PIXEL_M, Window
-from embercube.cube.sources.alphaearth import EDGES, INDEX, LAYER, MISSING
+from embercube.cube.sources.alphaearth import INDEX, LAYER, MISSING
+from embercube.cube.sources.alphaearth_index import EDGES
 
 BUCKET = "s3://us-west-2.opendata.source.coop/tge-labs/aef/v1/annual"
 

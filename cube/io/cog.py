@@ -20,6 +20,7 @@ from embercube.cube.io.file_bytes import HEAD_BYTES, CorruptFile, FileBytes
 from embercube.cube.io.gdal_image import GdalImage
 from embercube.cube.io.image import Block, Buffer, Image
 from embercube.cube.io.spill import Handle, SpillBuffer
+from embercube.cube.io.tiled_jp2 import open_jp2
 from embercube.cube.io.tiled_tiff import open_tiled
 from embercube.zarr_store.location import Location, request_pool
 
@@ -38,7 +39,8 @@ def open_image(location: Location) -> Image:
     Raises `FileNotFoundError`, `CorruptFile`, or another `OSError` if a request failed.
     """
     head, size = location.read_head(HEAD_BYTES)
-    return open_tiled(FileBytes(location, bytes(head), size, [])) or GdalImage(location)
+    content = FileBytes(location, bytes(head), size, [])
+    return open_tiled(content) or open_jp2(content) or GdalImage(location)
 
 
 class Part(NamedTuple):

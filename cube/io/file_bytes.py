@@ -46,15 +46,17 @@ class FileBytes:
                 return data[start - first : end - first]
             if first <= start <= first + len(data):  # Requests grow while reading goes straight on.
                 length = max(length, min(2 * len(data), LONGEST_AHEAD))
-        if self.failures:
-            return b""
+        data = self.read_exactly(start, min(max(end, start + length), self.size))
+        self.pieces[1:] = [(start, data), *self.pieces[1:4]]
+        return data[: end - start]
+
+    def read_exactly(self, start: int, end: int) -> bytes:
+        """Fetch a range with nothing ahead, and keep none of it."""
         try:
-            data = bytes(self.location.read_range(start, min(max(end, start + length), self.size)))
+            return b"" if self.failures else bytes(self.location.read_range(start, end))
         except OSError as error:
             self.failures.append(error)
             return b""
-        self.pieces[1:] = [(start, data), *self.pieces[1:4]]
-        return data[: end - start]
 
 
 class AsFile(io.RawIOBase):

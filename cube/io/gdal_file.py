@@ -9,6 +9,7 @@ from threading import Lock
 from typing import Any
 
 from embercube.cube.io.file_bytes import HEAD_BYTES, AsFile, FileBytes, parsing
+from embercube.zarr_store.certificates import gdal_options
 from embercube.zarr_store.location import Location
 
 HOST = "remote/"
@@ -51,6 +52,8 @@ def open_dataset(location: Location, sidecars: bool = False, **options: Any) -> 
         return AsFile(files[name])
 
     settings = {"GDAL_NUM_THREADS": "1"}
+    if own.lower().endswith(".vrt"):  # GDAL itself requests the sources that it names by URL.
+        settings |= gdal_options()
     if not location.is_local:
         settings["GDAL_DISABLE_READDIR_ON_OPEN"] = "TRUE" if sidecars else "EMPTY_DIR"
         options["opener"] = opener

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from embercube.cube.jit import kernel
 from embercube.cube.maps.design import Pixels, Term
 from embercube.zarr_store.layer import VALUES, Arrays
 
@@ -13,7 +13,7 @@ _RUN = 1024
 _NONE = np.empty(0, np.float32)
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _decode(codes: np.ndarray, scale: np.ndarray, square: bool, centre: float, out: np.ndarray) -> None:
     if square:
         for i in range(len(codes)):
@@ -27,7 +27,7 @@ def _decode(codes: np.ndarray, scale: np.ndarray, square: bool, centre: float, o
             out[i] = np.float32(codes[i]) - centre
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _accumulate(
     values: np.ndarray,
     scale: np.ndarray,

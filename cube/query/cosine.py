@@ -1,10 +1,11 @@
 """Cosine similarity straight from a chunk's stored codes."""
 
-import numba
 import numpy as np
 
+from embercube.cube.jit import kernel
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+
+@kernel(error_model="numpy")
 def cosines(codes: np.ndarray, unit: np.ndarray, squared: bool, out: np.ndarray) -> None:
     """Score (band, pixel) codes against a unit vector; NaN for a zero or missing vector.
 

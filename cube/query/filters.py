@@ -17,6 +17,16 @@ from embercube.zarr_store.layer import VALUES, Arrays, Layer
 
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 MAX_CHARACTERS = 10_000
+WORLDCOVER_LEGEND = {
+    "tree_cover": "trees",
+    "shrubland": "shrubs",
+    "grassland": "grass",
+    "cropland": "crops",
+    "bare_sparse_vegetation": "bare",
+    "permanent_water_bodies": "water",
+    "herbaceous_wetland": "wetland",
+}
+"""The names in WorldCover's own legend, for the classes that cubes name more briefly."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +72,8 @@ def _number(text: Any, what: str, classes: Mapping[int, str]) -> float:
     try:
         number = float(word.replace("−", "-"))
     except ValueError:
-        number = {_plain(name): code for code, name in classes.items()}.get(_plain(word), math.nan)
+        codes = {_plain(name): code for code, name in classes.items()}
+        number = codes.get(_plain(word), codes.get(WORLDCOVER_LEGEND.get(_plain(word), ""), math.nan))
     if not math.isfinite(number) or (classes and number not in classes):
         if classes:
             raise InputError(f"{what}: there is no class {word!r}. {nearest(word, classes.values())}")

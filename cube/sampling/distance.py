@@ -6,12 +6,12 @@ at once; any other is quartered, keeping only the edges that could be nearest to
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.grid import PIXEL_M, Window
+from embercube.cube.jit import kernel
 
 
 def edges(polygons: BaseGeometry) -> np.ndarray:
@@ -31,7 +31,7 @@ def beyond(outline: np.ndarray, window: Window, distances: Sequence[float]) -> n
     return _beyond(outline, window.x[0], window.y[0], *window.shape, float(PIXEL_M), limits)
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _inside(outline: np.ndarray, x: float, y: float, height: int, width: int, step: float) -> np.ndarray:
     crossed = np.zeros((height, width), np.bool_)
     for edge in range(len(outline)):
@@ -49,7 +49,7 @@ def _inside(outline: np.ndarray, x: float, y: float, height: int, width: int, st
     return crossed
 
 
-@numba.njit(cache=True, nogil=True)
+@kernel()
 def _beyond(
     outline: np.ndarray, x: float, y: float, height: int, width: int, step: float, limits: np.ndarray
 ) -> np.ndarray:

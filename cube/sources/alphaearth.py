@@ -10,36 +10,19 @@ from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.io.cog import Image
 from embercube.cube.sources import mosaic
+from embercube.cube.sources.alphaearth_index import EDGES, read_index
 from embercube.cube.sources.base import Address, Found, NoCoverage, Request, Source, Tile
 from embercube.cube.sources.footprints import ground, nominal_zones, zones_in
 from embercube.cube.sources.mosaic import Piece
 from embercube.cube.sources.services import missing_year, service
-from embercube.cube.sources.versions import per_version
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
 
 SERVICE = "https://s3.us-west-2.amazonaws.com/us-west-2.opendata.source.coop/tge-labs/aef/v1/annual"
 CREDIT = "The AlphaEarth Foundations Satellite Embedding dataset is produced by Google and Google DeepMind."
 INDEX = "aef_index.parquet"
-EDGES = ("utm_west", "utm_south", "utm_east", "utm_north")
 LAYER = Layer(tuple(f"A{band:02d}" for band in range(64)), "int8", "signed-square")
 MISSING = -128
-
-
-@per_version(size=2)
-def _index(location: Location) -> dict[str, dict[str, np.ndarray]]:
-    """Return the index's columns for each CRS."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        table = pq.read_table(pa.BufferReader(location.read()), columns=["path", "year", "crs", *EDGES])
-    except pa.ArrowInvalid as error:
-        raise SourceError(f"{location} is no AlphaEarth index: {str(error).splitlines()[0]}") from None
-    return {
-        crs: {column: rows[column].to_numpy() for column in ("path", "year", *EDGES)}
-        for crs, rows in table.to_pandas().astype({"year": int}).groupby("crs", observed=True)
-    }
 
 
 class AlphaEarth(Source):
@@ -72,7 +55,7 @@ class AlphaEarth(Source):
     def _keys(self, root: Location, request: Request) -> list[str]:
         """List the year's files that reach the tiles, in their zone and its neighbours."""
         try:
-            index = _index(root / INDEX)
+            index = read_index(root / INDEX)
         except FileNotFoundError:
             raise InputError(
                 f"There is no {INDEX} at {root}. Set `root` to the folder that holds it and the years."

@@ -103,6 +103,7 @@ class Tessera(Source):
         with service("TESSERA"):
             inside, variant = self._locate()
             store, edition = self._store(inside), f"{VARIANTS[variant].version} {variant}"
+            build = metadata_of(store / "zarr.json").get("attributes", {}).get("geoemb:build_version")
             inputs: list[Input] = []
             covered, download = 0.0, 0
             for number in zones_in(request.window):
@@ -128,6 +129,7 @@ class Tessera(Source):
             "coverage": round(covered / sum(tile.size for tile in request.tiles), 3),
             "download_bytes": 0 if store.is_local else download,
             "variant": variant,
+            "build_version": build,
         }
         if left_out := {
             name: why for item in inputs for name, why in item.detail.get("left_out", {}).items()

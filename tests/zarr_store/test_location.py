@@ -151,12 +151,12 @@ def test_a_tail_is_read_where_suffix_ranges_are_refused(server):
 )
 def test_the_services_own_hosts_get_a_plain_web_client(origin):
     """Only the client is made; nothing is sent."""
-    store = transport.client(origin, True, 30, None)
+    store = transport.client(origin, True, 30)
     assert isinstance(store, HTTPStore) and store.url.endswith(origin.partition("?")[2])
 
 
 def test_the_source_cooperative_bucket_needs_no_region_setting():
-    store = transport.client("s3://us-west-2.opendata.source.coop", True, 30, None)
+    store = transport.client("s3://us-west-2.opendata.source.coop", True, 30)
     assert store.config["region"] == "us-west-2"
 
 

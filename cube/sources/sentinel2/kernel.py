@@ -4,8 +4,9 @@ Pixels go in runs of 64, the bits of one mask word. A run's observations are sor
 compare-exchanges, which is the same for every pixel and so works on all 64 at once.
 """
 
-import numba
 import numpy as np
+
+from embercube.cube.jit import kernel
 
 RUN = 64
 FLOAT32, AT_10M, AT_20M = 0, 1, 2
@@ -13,7 +14,7 @@ FLOAT32, AT_10M, AT_20M = 0, 1, 2
 QUANTILES = (0.1, 0.5, 0.9)
 SCALE = 1e-4
 f32, u64 = np.float32, np.uint64
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+compiled = kernel(error_model="numpy")
 
 
 @compiled

@@ -54,9 +54,10 @@ class Scene:
         return datetime.fromtimestamp(self.time, UTC)
 
     @property
-    def rank(self) -> tuple[float, str, bool, str]:
-        """Higher for the product to prefer."""
-        return self.baseline or 0, self.generated, not self.doubtful, self.id
+    def rank(self) -> tuple[bool, float, str, bool, str]:
+        """Higher for the product to prefer. JPEG 2000 takes many times as long to decode as a GeoTIFF."""
+        is_quick = not any(".jp2" in address.lower() for address, _ in self.assets.values())
+        return is_quick, self.baseline or 0, self.generated, not self.doubtful, self.id
 
     @property
     def dark_is_clear(self) -> bool:
@@ -175,7 +176,7 @@ def parse(item: Mapping[str, Any], resolve: Callable[[str], str]) -> tuple[Scene
 
 
 def _repeats(scene: Scene, better: Scene) -> bool:
-    """Whether a scene of the same overpass is an earlier processing of the same data."""
+    """Whether a scene of the same overpass is another processing of the same data."""
     if scene.tile != better.tile:
         return False
     if scene.strip is not None and better.strip is not None:

@@ -41,7 +41,9 @@ def test_the_latest_stored_perimeter_serves_and_the_run_says_so(service, tmp_pat
     service.fail(fault, times=None)
     service.requests.clear()
     assert build(service, tmp_path / "out") == revised
-    assert "EMSR675: Copernicus EMS did not answer, so this run uses the perimeters stored on 2" in caplog.text
+    assert (
+        "EMSR675: Copernicus EMS did not answer, so this run uses the perimeters stored on 2" in caplog.text
+    )
     assert service.requests[API] == 3
 
 

@@ -8,6 +8,7 @@ from affine import Affine
 from embercube.cube.io import cog
 from embercube.cube.io.cog import BlockReader, CorruptFile, Part, open_image, read_parts
 from embercube.cube.io.gdal_image import GdalImage
+from embercube.cube.io.tiled_jp2 import TiledJp2
 from embercube.cube.io.tiled_tiff import TiledTiff
 from embercube.zarr_store.location import Location
 from tests.support.servers.files import FileServer
@@ -159,3 +160,42 @@ def test_a_failed_request_is_not_called_corruption(server, tmp_path, options):
 def test_a_missing_file_is_not_found(server):
     with pytest.raises(FileNotFoundError):
         server.open("absent.tif")
+
+
+def write_jp2(path, values, **options):
+    options |= {"driver": "JP2OpenJPEG", "reversible": True, "quality": 100}
+    return write(path, values, **{"blockxsize": 256, "blockysize": 192} | options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "kind"),
+    [
+        ("uint16", {"nbits": 15}, TiledJp2),
+        ("uint16", {"tlm": True, "plt": True}, TiledJp2),
+        ("uint8", {"blockxsize": 150, "blockysize": 210}, TiledJp2),
+        ("uint16", {"tileparts": "RESOLUTIONS", "resolutions": 3}, GdalImage),
+    ],
+)
+def test_a_jpeg_2000_tile_takes_one_request_and_equals_gdals(server, tmp_path, dtype, options, kind):
+    values = (
+        np.random.default_rng(0).integers(0, min(np.iinfo(dtype).max, 30_000), (1, 500, 700)).astype(dtype)
+    )
+    path = write_jp2(tmp_path / "x.jp2", values, **options)
+    image = server.open("x.jp2")
+    assert type(image) is kind and image.dtype == dtype
+    with rasterio.open(path) as file:
+        assert image.transform == file.transform
+        np.testing.assert_array_equal(read(image, slice(0, 500), slice(0, 700)), file.read())
+    if kind is TiledJp2:
+        server.reset()
+        np.testing.assert_array_equal(
+            read(image, slice(220, 380), slice(300, 440)), values[:, 220:380, 300:440]
+        )
+        assert server.requests.total() == 1 and server.bytes.total() < path.stat().st_size / 5
+
+
+def test_a_truncated_jpeg_2000_is_damage(server, tmp_path):
+    path = write_jp2(tmp_path / "x.jp2", np.random.default_rng(0).integers(0, 9999, (1, 500, 700), "uint16"))
+    path.write_bytes(path.read_bytes()[:200_000])
+    with pytest.raises(CorruptFile, match="truncated"):
+        server.open("x.jp2")

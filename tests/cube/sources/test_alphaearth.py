@@ -3,8 +3,11 @@ import pytest
 import rasterio
 
 from embercube.cube.errors import InputError, SourceError
+from embercube.cube.sources import alphaearth as source
 from embercube.cube.sources.alphaearth import AlphaEarth
+from embercube.cube.sources.alphaearth_index import read_index
 from embercube.cube.sources.base import Request
+from embercube.cube.sources.versions import begin_run, per_version
 from embercube.demo.alphaearth_files import quantise, write_alphaearth
 from tests.support.servers.files import FileServer
 from tests.support.stand_ins import (
@@ -105,3 +108,26 @@ def test_passing_faults_are_retried_and_a_lasting_one_is_no_hole(root):
         server.fail("404", times=None, match=".tiff", after=len(found.inputs))
         with pytest.raises(SourceError, match="AlphaEarth could not be read"):
             list(alphaearth(server.url).read(found, GREECE.tiles()))
+
+
+def test_a_served_index_is_kept_on_disk_until_it_changes(tmp_path, monkeypatch):
+    def downloaded():
+        """Find as a new process would, and return the bytes of the index that it took."""
+        begin_run()
+        server.reset()
+        monkeypatch.setattr(source, "read_index", per_version(2)(read_index.__wrapped__))
+        assert len(alphaearth(f"{server.url}?sig=hunter2").find(Request(GREECE.tiles(), 2022)).inputs) == 1
+        return server.bytes["/aef_index.parquet"]
+
+    monkeypatch.setenv("EMBERCUBE_CACHE_DIR", str(tmp_path / "cache"))
+    root = write_alphaearth(tmp_path / "root", [(GREECE, 2022)], paint, block=64)
+    with FileServer(root) as server:
+        assert downloaded() and not downloaded()
+        write_alphaearth(root, [(GREECE, 2022), (GREECE, 2023)], paint, block=64)
+        assert downloaded() and not downloaded()
+        [copy] = (tmp_path / "cache").rglob("*.parquet")
+        assert "hunter2" not in str(copy)
+        copy.write_bytes(copy.read_bytes()[:100])
+        assert downloaded() and not downloaded()
+        monkeypatch.setenv("EMBERCUBE_CACHE_DIR", str(copy / "no folder"))
+        assert downloaded() and downloaded()

@@ -126,7 +126,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class FileServer(ThreadingHTTPServer):
-    """Serves a folder, or stands in front of the loopback server at `upstream`.
+    """Serves a folder, or stands in front of the loopback server at `upstream`. `tls` is an SSLContext.
 
     Attributes that a test may set at any time: `latency` (seconds added to each request), `down` (drop every
     connection), `token_seconds` (files need a token from `token_url`, which lasts this long). It may read
@@ -137,11 +137,13 @@ class FileServer(ThreadingHTTPServer):
     stall_seconds = 30
     retry_after = 1
 
-    def __init__(self, folder=".", *, latency=0.0, token_seconds=None, upstream=None):
+    def __init__(self, folder=".", *, latency=0.0, token_seconds=None, upstream=None, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.upstream = Path(folder).resolve(), upstream
         self.latency, self.token_seconds, self.down = latency, token_seconds, False
-        self.url = f"http://127.0.0.1:{self.server_address[1]}"
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_address[1]}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.token_url = self.url + TOKEN_PATH
         self.lock, self.stopping = threading.Lock(), threading.Event()
         self.tokens = {}
