@@ -38,6 +38,12 @@ def longer_names(name: str, day: str, bounds: np.ndarray) -> list[str]:
     return [f"{base}-{day[:4] if base == name else day}", f"{base}-{day}", f"{base}-{day}-{place}"]
 
 
+def is_longer_name(longer: str, name: str, day: str) -> bool:
+    """Say whether a name is another with more of the fire's year, date and position after it."""
+    added = re.fullmatch(re.escape(name) + r"(-[\d.NSEW]+)+", longer)
+    return bool(added) and f"-{day[:4]}" in longer
+
+
 def day_texts(fires: pd.DataFrame) -> list[str]:
     """Return each fire's date as year-month-day, or its year if no more is known."""
     days = np.datetime_as_string(fires["date"].to_numpy("datetime64[D]"))

@@ -17,7 +17,7 @@ from embercube.cube.reasons import by_reason
 from embercube.cube.sources.versions import begin_run
 from embercube.runs import manifest
 from embercube.runs.admission import admit
-from embercube.runs.output import FORMAT, INPUT_FILES, Output
+from embercube.runs.output import FORMAT, INPUT_FILES, MANIFEST, Output
 from embercube.runs.recipe import Fire, Recipe, inputs_of
 from embercube.runs.records import Records
 from embercube.study.file import Study, load_study, public
@@ -191,7 +191,8 @@ def new_job(study: Study, output: Output, runner: Runner, copies: Copies | None 
         )
     begin_run()
     unusable: list[Any] = []
-    burns = load_fires(study.fires, unusable, copies or Copies(output / "state"))
+    former = manifest.former_names(output.manifest()) if (output / MANIFEST).exists() else []
+    burns = load_fires(study.fires, unusable, copies or Copies(output / "state"), former)
     job = Job(study, output, runner, burns)
     for problem in unusable:
         if problem.wanted:

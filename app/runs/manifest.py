@@ -28,3 +28,10 @@ def with_unchecked(finished: list[Entry], earlier: Iterable[Entry], waiting: Col
     slugs = {entry["slug"] for entry in finished}
     kept = [e for e in earlier if not finished or (e["slug"] not in slugs and e["name"] in waiting)]
     return finished + [entry | {"checked": False} for entry in kept]
+
+
+def former_names(manifest: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return the names and dates of the fires that an output had in format 1, which keep those names."""
+    if manifest.get("format") == 1:
+        return [(entry["name"], entry["date"]) for entry in manifest.get("fires", [])]
+    return [(name, date) for name, date in manifest.get("former_names", [])]

@@ -9,6 +9,7 @@ from embercube.cube.errors import InputError
 from embercube.cube.query.cubes import Reader
 from embercube.cube.sources.registry import source_class
 from embercube.runs.freshness import RULES, settings_key
+from embercube.runs.manifest import former_names
 from embercube.runs.recipe import WATER, from_recorded, layer_key, request_key
 from embercube.runs.records import Records
 from embercube.study.file import Study, public
@@ -36,7 +37,7 @@ def upgrade(records: Records, study: Study) -> None:
         records.write(
             name, replace(records.stored[name], kind="zones", settings=settings_key(RULES["zones"], study))
         )
-    output.write_manifest()
+    output.write_manifest(former_names=former_names(output.manifest()))
 
 
 def _rekey(cube: Cube, study: Study) -> None:

@@ -20,6 +20,8 @@ PARTS = {
 """What the columns of a date's year, month and day are called."""
 ANY_DATE = re.compile("date|fecha|datum", re.IGNORECASE)
 YEAR_LAST = r"\d\d?[-/. ]+\d\d?[-/. ]+\d\d"
+SEASON_SHIFTS = (-6, -3, 3, 6)
+"""In months: a season starts in July, April or October, and is named after the year it starts or ends in."""
 SEASON_ROWS = 3
 """So many rows that differ from their year as a fire season does show that the column counts seasons."""
 
@@ -108,7 +110,7 @@ def _season_years(days: np.ndarray, years: np.ndarray) -> np.ndarray | None:
     if wrong < SEASON_ROWS:
         return None
     months = days.astype("datetime64[M]")
-    shifted = [_year_of(months + np.timedelta64(shift, "M")) for shift in range(-11, 12)]
+    shifted = [_year_of(months + np.timedelta64(shift, "M")) for shift in SEASON_SHIFTS]
     best = min(shifted, key=lambda seasons: (known & (seasons != years)).sum())
     return best if (known & (best != years)).sum() <= wrong / 10 else None
 

@@ -13,7 +13,7 @@ from embercube.cube.fires.entry import FireEntry
 from embercube.cube.fires.read import describe, hand_over, read_entry, summary
 from embercube.cube.fires.rows import BadRow
 from embercube.cube.geometry import hectares, repair
-from embercube.cube.names import file_key, slug, unique_names
+from embercube.cube.names import day_texts, file_key, is_longer_name, slug, unique_names
 
 COLUMNS = ["name", "slug", "date", "year_only", "area_ha", "geometry", "region", "role", "studied", "credit"]
 TWIN_DAYS = 14
@@ -68,14 +68,36 @@ def _name_apart(fires: gpd.GeoDataFrame) -> pd.Series:
     return pd.Series(names)
 
 
+def _with_former_names(fires: gpd.GeoDataFrame, former: Sequence[tuple[str, str]]) -> list[str]:
+    """Return the names, with the year, date or position that a studied fire was once stored under."""
+    names, studied = fires["name"].tolist(), np.flatnonzero(fires["studied"])
+    in_use, days = {names[row] for row in studied}, day_texts(fires)
+    by_day: dict[str, list[str]] = {}
+    for name, day in former:
+        by_day.setdefault(day, []).append(name)
+    for row in studied:
+        stored = by_day.get(days[row], [])
+        longer = [
+            name for name in stored if name not in in_use and is_longer_name(name, names[row], days[row])
+        ]
+        if len(longer) == 1 and names[row] not in stored:
+            names[row] = longer[0]
+    return names
+
+
 def load_fires(
-    entries: Sequence[FireEntry], problems: list[BadRow] | None = None, copies: Copies | None = None
+    entries: Sequence[FireEntry],
+    problems: list[BadRow] | None = None,
+    copies: Copies | None = None,
+    former_names: Sequence[tuple[str, str]] = (),
 ) -> gpd.GeoDataFrame:
     """Return one row per fire in EPSG:4326, with the `COLUMNS`.
 
     Fires that are not `studied` still count as burned land. One that is `year_only` is dated 1 January, and
     may have begun on any day of that year. Unusable rows are added to `problems`, or raise a warning if no
     list is given. An unusable entry, or no fire to study, raises `InputError`.
+
+    `former_names` are the names and dates of an output of format 1, in which unstudied namesakes counted too.
     """
     if not entries:
         raise InputError("The study has no fires. Add a [[fires]] table with a path, a feed or a cems code.")
@@ -92,6 +114,9 @@ def load_fires(
     hand_over(list(dict.fromkeys(found)), problems)
     if len(entries) > 1:
         fires = _settle_twins(_drop_copies(fires))
+        fires["name"] = _name_apart(fires)
+    if former_names:
+        fires["name"] = _with_former_names(fires, former_names)
         fires["name"] = _name_apart(fires)
     fires["slug"] = [slug(name) for name in fires["name"].tolist()]
     return fires[COLUMNS]

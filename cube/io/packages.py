@@ -12,7 +12,7 @@ from pyogrio.util import vsi_path
 
 from embercube.cube import limits
 from embercube.cube.errors import InputError, SourceError
-from embercube.cube.io.replies import not_a_vector_file
+from embercube.cube.io.replies import is_metadata, not_a_vector_file
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.retries import TooLarge
 
@@ -20,7 +20,7 @@ from embercube.zarr_store.retries import TooLarge
 SUFFIXES = (".gpkg", ".gdb", ".parquet", ".geoparquet", ".shp", ".fgb", ".geojson", ".json", ".kml", ".kmz")
 SIDECARS = (".shx", ".dbf", ".prj", ".cpg")
 SIGNATURES = {b"PK\3\4": ".zip", b"SQLite": ".gpkg", b"PAR1": ".parquet", b"fgb\3": ".fgb", b"{": ".geojson"}
-"""How a download begins, for an address that does not end in its format."""
+"""How a format begins, for a file or address that does not end in it."""
 DEEPEST_ZIP = 3
 
 
@@ -51,16 +51,25 @@ def download(location: Location) -> bytes:
 
 
 def local_copy(location: Location, scratch: Path) -> Path:
-    """Download a file, under a name that ends in its format."""
+    """Download a file."""
     name = PurePosixPath(urlsplit(location.address).path)
     if name.suffix.lower() == ".shp":
         raise InputError(f"{location}: a shapefile is several files. Give the URL of a zip of them.")
-    body, suffix = download(location), name.suffix
-    if suffix.lower() not in (*SUFFIXES, ".zip"):
-        start = body[:100].lstrip(b"\xef\xbb\xbf \t\r\n")
-        suffix = next((known for mark, known in SIGNATURES.items() if start.startswith(mark)), suffix)
-    file = scratch / f"{name.stem or 'download'}{suffix}"
-    file.write_bytes(body)
+    file = scratch / (name.name or "download")
+    file.write_bytes(download(location))
+    return file
+
+
+def _with_its_suffix(file: Path, scratch: Path) -> Path:
+    """Return the file, or a copy whose name ends in its format."""
+    if file.is_dir() or file.suffix.lower() in (*SUFFIXES, ".zip"):
+        return file
+    with file.open("rb") as stream:
+        start = stream.read(100).lstrip(b"\xef\xbb\xbf \t\r\n")
+    for signature, suffix in SIGNATURES.items():
+        if start.startswith(signature):
+            limits.VECTOR_BYTES.check(file.stat().st_size, file)
+            return Path(shutil.copyfile(file, Path(mkdtemp(dir=scratch), file.stem + suffix)))
     return file
 
 
@@ -86,7 +95,7 @@ def _files_in(folder: Path) -> list[Path]:
     """Return a folder's vector files, each layer in one format, and the zips not yet unzipped there."""
     found: dict[Path, Path] = {}
     order = (*SUFFIXES, ".zip")
-    files = [file for file in folder.rglob("*") if file.suffix.lower() in order]
+    files = [file for file in folder.rglob("*") if file.suffix.lower() in order and not is_metadata(file)]
     unzipped = {parent for file in files for parent in (file, *file.parents)}
     for file in sorted(files, key=lambda file: order.index(file.suffix.lower())):
         hidden = any(part.startswith((".", "__MACOSX")) for part in file.relative_to(folder).parts)
@@ -98,7 +107,7 @@ def _files_in(folder: Path) -> list[Path]:
 def vector_files(top: Path, label: str, scratch: Path) -> dict[Path, str]:
     """Return each vector file at or below a path, with what messages call it. Zips go to `scratch`."""
     found: dict[Path, str] = {}
-    waiting, unzipped = [(top, label, 0)], 0
+    waiting, unzipped = [(_with_its_suffix(top, scratch), label, 0)], 0
     while waiting:
         file, name, depth = waiting.pop()
         if file.is_dir() and file.suffix.lower() != ".gdb":

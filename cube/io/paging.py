@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,7 +56,8 @@ def all_pages(page_at: Callable[[int], Page], policy: RetryPolicy, label: str) -
     frames: list[gpd.GeoDataFrame] = []
     seen: set[Hashable] = set()
     offset = size = idle = rows = vertices = 0
-    pool, ahead = ThreadPoolExecutor(PAGES_AT_ONCE, thread_name_prefix="embercube-page"), {}
+    ahead: dict[int, Future[Page]] = {}
+    pool = ThreadPoolExecutor(PAGES_AT_ONCE, thread_name_prefix="embercube-page")
 
     def fetch(start: int) -> Page:
         return policy.run(lambda: page_at(start))

@@ -46,15 +46,27 @@ def not_a_vector_file(file: Path) -> str:
         return "it is a Git LFS pointer, which `git lfs pull` replaces with the file"
     if re.match(r"[\[\s]*\{\s*'", text):
         return "it is a Python dictionary as print() or str() writes it, not JSON, which json.dump writes"
-    if text[0] in "{[":
-        try:
-            json.loads(file.read_bytes(), object_hook=_skeleton)
-        except json.JSONDecodeError as error:
-            return f"its JSON is cut short or malformed at line {error.lineno}, column {error.colno}"
-        except UnicodeDecodeError:
-            return "it is not UTF-8 text"
-        return "it is JSON, but not GeoJSON, which is a FeatureCollection with a geometry in each feature"
-    return ""
+    if text[0] not in "{[":
+        return (
+            f"it begins with {text[:12]!r}, which is not JSON" if file.suffix.lower().endswith("json") else ""
+        )
+    try:
+        json.loads(file.read_bytes(), object_hook=_skeleton)
+    except json.JSONDecodeError as error:
+        return f"its JSON is cut short or malformed at line {error.lineno}, column {error.colno}"
+    except UnicodeDecodeError:
+        return "it is not UTF-8 text"
+    if '"coordinates"' in text:
+        return 'a geometry in it is malformed, as with coordinates in quotes, or it is no "FeatureCollection"'
+    return "it is JSON, but not GeoJSON, which is a FeatureCollection with a geometry in each feature"
+
+
+def is_metadata(file: Path) -> bool:
+    """Say whether a file is JSON that holds neither features nor a service's error."""
+    if file.suffix.lower() != ".json":
+        return False
+    text = _ends(file)
+    return text.endswith(("}", "]")) and not re.search(r"""["'](features|geometry|shape|error)["']""", text)
 
 
 def _skeleton(member: Json) -> Json:

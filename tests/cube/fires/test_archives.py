@@ -185,6 +185,15 @@ def test_geojson_takes_an_encoding_too(tmp_path):
     assert list(read_fires(path, encoding="windows-1252")["name"]) == ["Évora"]
 
 
+@pytest.mark.parametrize("saved", ["f.zip", "f.geojson", "f.gpkg"])
+def test_a_download_saved_without_its_suffix_is_read(tmp_path, saved):
+    (folder := tmp_path / "package").mkdir()
+    (folder / "metadata.json").write_text('{"title": "Fires"}')
+    write(folder / "f.shp", **TWO)
+    shutil.make_archive(tmp_path / "f", "zip", folder) if saved == "f.zip" else write(tmp_path / saved, **TWO)
+    assert days(read_fires((tmp_path / saved).rename(tmp_path / "wfs_request=GetFeature"))) == TWO["date"]
+
+
 def test_zips_are_read_in_folders_and_in_zips_and_share_their_date_order(tmp_path):
     for year, dates in (("2021", ["20/02/21", "14/06/21"]), ("2022", ["03/04/22"])):
         (folder := tmp_path / "made" / year).mkdir(parents=True)

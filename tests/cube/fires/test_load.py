@@ -50,6 +50,15 @@ def test_an_unstudied_namesake_renames_no_studied_fire(tmp_path, other, names):
     assert after["slug"].str.lower().is_unique
 
 
+def test_a_fire_keeps_the_longer_name_that_an_output_of_format_1_has_it_under(tmp_path):
+    dates = ["2020-09-04", "1985-07-01", "2020-09-04"]
+    entry = make_entry(
+        write(tmp_path / "f.gpkg", name=["Creek", "Creek", "Oak"], date=dates), since="2018-01-01"
+    )
+    former = [("Creek-2020", "2020-09-04"), ("Oak-2", "2020-09-04"), ("Oak-2019", "2019-09-04")]
+    assert list(load_fires([entry], former_names=former)["slug"]) == ["Creek-2020", "Creek-1985", "Oak"]
+
+
 def test_fires_left_out_remain_as_burned_land(tmp_path):
     path = write(tmp_path / "f.gpkg", name=list("abc"), date=["2020-09-04"] * 3, type=["WF", "WF", "RX"])
     assert list(load_fires([make_entry(path, names=["a", "c"])])["studied"]) == [True, False, False]
