@@ -61,7 +61,7 @@ def test_the_python_examples_run(page, folder, caplog):
 
 def is_offline(words):
     """Tell whether a command needs only the files of the simulated study."""
-    return not any(re.search(r"://|^examples/|^EMSR|^--scheduler|^demo$", word) for word in words)
+    return not any(re.search(r"://|^examples/|^EMSR|^--scheduler|^demo$|^check$", word) for word in words)
 
 
 @pages_with("sh")

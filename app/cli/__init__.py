@@ -16,6 +16,7 @@ from embercube.cluster import tune_own_process
 from embercube.cube.errors import InputError
 
 COMMANDS = {
+    "check": "check:check",
     "init": "init:init",
     "fires": "fires:fires",
     "plan": "plan:plan",

@@ -47,7 +47,7 @@ def write_tessera(
     """Write each window and year below `root`, which stands for the service; return the store."""
     version, folder = VARIANTS[variant]
     attributes: dict[str, Any] = {"geoemb:model": f"https://geotessera.org/model/{version}"}
-    attributes |= {"geoemb:dimensions": 128, "simulated": True}
+    attributes |= {"geoemb:dimensions": 128, "geoemb:build_version": "simulated", "simulated": True}
     store = zarr.create_group(root / "zarr" / folder, attributes=attributes, overwrite=True)
     years = sorted({year for _, year in areas})
     for zone in {window.epsg % 100 for window, _ in areas}:

@@ -15,6 +15,8 @@ from embercube.zarr_store.location import redact
 from embercube.zarr_store.retries import RequestFailed, RetryPolicy
 
 PAGE_ROWS = 100
+ORDER = "firedate,id"
+"""Many fires share a date, and pages in an order with ties can miss some."""
 ISO_SPELLINGS = ("GR", "GB")
 """The service calls these countries EL and UK."""
 
@@ -43,12 +45,16 @@ def _query(url: str, params: dict[str, Any], policy: RetryPolicy) -> gpd.GeoData
     return frame
 
 
+def first_rows(url: str, country: str, policy: RetryPolicy) -> gpd.GeoDataFrame:
+    """Return a few burned areas, to see whether the service answers. Raises `RequestFailed`."""
+    return policy.run(partial(_page, url, {"limit": 5, "ordering": ORDER, "country": country}, [], 0)).rows
+
+
 def read_burned_areas(
     url: str, countries: list[str] | None, since: dt.date | None, policy: RetryPolicy
 ) -> gpd.GeoDataFrame:
     """Return the burned areas of some countries, or of all, from a day on."""
-    # Many fires share a date, and pages in an order with ties can miss some.
-    params: dict[str, Any] = {"limit": PAGE_ROWS, "ordering": "firedate,id"}
+    params: dict[str, Any] = {"limit": PAGE_ROWS, "ordering": ORDER}
     if since:
         params["firedate__gte"] = str(since)
     frames, failure = [], None

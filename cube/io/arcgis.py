@@ -1,6 +1,7 @@
 """Read a whole layer of an ArcGIS feature or map service."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl
@@ -72,13 +73,23 @@ def _page(url: str, params: dict[str, Any], offset: int) -> Page:
     return Page(frame_of(records, [feature.get("geometry") for feature in features]), ids, more)
 
 
+def _query(layer: str, given: dict[str, str], policy: RetryPolicy, rows: int) -> Callable[[int], Page]:
+    """Return a function that fetches the page at an offset."""
+    params: dict[str, Any] = {"where": "1=1", "outFields": "*", **given, "outSR": 4326, "f": "geojson"}
+    params |= {"orderByFields": _id_field(layer, given, policy), "resultRecordCount": rows}
+    return partial(_page, f"{layer}/query", params)
+
+
+def first_rows(layer: str, given: dict[str, str], policy: RetryPolicy) -> gpd.GeoDataFrame:
+    """Return a few rows, to see whether the layer answers. Raises `RequestFailed`."""
+    return policy.run(partial(_query(layer, given, policy, 5), 0)).rows
+
+
 def read_layer(layer: str, given: dict[str, str], policy: RetryPolicy) -> gpd.GeoDataFrame:
     """Return all the rows of a layer that a query's parameters select, in EPSG:4326."""
     label = redact(layer)
     try:
-        params: dict[str, Any] = {"where": "1=1", "outFields": "*", **given, "outSR": 4326, "f": "geojson"}
-        params |= {"orderByFields": _id_field(layer, given, policy), "resultRecordCount": PAGE_ROWS}
-        return all_pages(partial(_page, f"{layer}/query", params), policy, label)
+        return all_pages(_query(layer, given, policy, PAGE_ROWS), policy, label)
     except RequestFailed as failure:
         if failure.status in REFUSED:
             raise InputError(f"{label} is not public: {failure}. Add a valid ?token= to its URL.") from None

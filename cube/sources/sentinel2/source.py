@@ -122,6 +122,12 @@ class Sentinel2(Source):
     def _needs_token(self, address: str) -> bool:
         return needs_token(address, always=bool(self.token_url) or self.catalog == "planetary-computer")
 
+    def locate(self, address: str) -> Location:
+        """Return a scene's file, signed if it needs a token."""
+        if self._needs_token(address):
+            return Signed(address, self.anonymous, self.token_url)
+        return Location(address, self.anonymous)
+
     def _recorded(self, address: str) -> str:
         """Return an address as a cube may hold it: without any token."""
         if "://" not in address or (bare := redact(address)) == address:
@@ -214,9 +220,7 @@ class Sentinel2(Source):
             scenes = [scene for scene in scenes if scene.id in present]
 
         def locate(address: str) -> Location:
-            if self._needs_token(address):
-                return Signed(address, self.anonymous, self.token_url)
-            return Location(withheld.get(address, address), self.anonymous)
+            return self.locate(withheld.get(address, address))
 
         with closing(SpillBuffer(WAITING_BYTES)) as spill:
             selection = SceneSelection(

@@ -8,6 +8,8 @@ import shapely
 import xarray as xr
 
 import embercube as ec
+from embercube.cube.query.filters import parse_filters
+from embercube.cube.sources import worldcover
 from embercube.queries.functions import clip, polygon_stats, query
 from tests.support.query_cubes import BORDER, EPSG, X, Y
 from tests.support.servers.files import FileServer
@@ -198,3 +200,11 @@ def test_rasters_of_several_cubes_need_a_name_each(out, tmp_path):
 def test_an_area_that_matches_nothing_gives_a_typed_empty_table(out, tmp_path):
     assert query(out, box=(0, 0, 1, 1), to=tmp_path / "none.parquet") == 0
     assert set(gpd.read_parquet(tmp_path / "none.parquet")) == set(query(out, box=(0, 0, 1, 1))) > {"plain_a"}
+
+
+def test_land_cover_takes_the_names_of_worldcovers_own_legend():
+    layers = {"worldcover": worldcover.LAYER}
+    legend = "10,shrubland,Grassland,Cropland,Built-up,Bare / sparse vegetation,Snow and ice"
+    legend += ",Permanent water bodies,Herbaceous wetland,Mangroves,Moss and lichen"
+    assert parse_filters(layers, land_cover=legend)[0].values == tuple(worldcover.CLASSES)
+    assert parse_filters(layers, land_cover="Tree cover,shrubs")[0].values == (10, 20)

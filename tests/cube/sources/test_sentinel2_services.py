@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import rasterio.shutil
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.cube.io.cog import open_image
@@ -204,6 +205,23 @@ def test_earth_search_fills_collection_1s_gap_from_the_older_collection(tmp_path
     assert (built.count == 12).all() and not built.notes
     np.testing.assert_allclose(built["ndvi_std"], 0, atol=1e-6)
     np.testing.assert_allclose(built["B04_p50"], 0.05, atol=1e-6)
+
+
+def test_a_geotiff_wins_over_jpeg_2000_of_a_newer_baseline_which_serves_where_it_is_alone(tmp_path):
+    def as_jpeg_2000(item):
+        for asset in item["assets"].values():
+            tiff, asset["href"] = tmp_path / asset["href"], asset["href"].replace(".tif", ".jp2")
+            options = {"reversible": True, "quality": 100, "blockxsize": 64, "blockysize": 64}
+            rasterio.shutil.copy(tiff, tmp_path / asset["href"], "JP2OpenJPEG", **options)
+        return item
+
+    older = write_scene(tmp_path, SCENE, day(0), noisy(0), baseline="04.00")
+    newer = as_jpeg_2000(write_scene(tmp_path, SCENE, day(0), noisy(1), baseline="05.10"))
+    alone = as_jpeg_2000(write_scene(tmp_path, SCENE, day(5), noisy(2), baseline="05.10"))
+    with FileServer(tmp_path) as files:
+        built = Built(write_items(tmp_path / "items.json", at(files.url, [older, newer, alone])))
+    built.matches(expected([observe(noisy(n), INNER) for n in (0, 2)]))
+    assert {path.split("/")[1] for path in files.requests} == {older["id"], alone["id"]}
 
 
 def test_blocks_are_fetched_once_and_clouded_or_repeated_ones_never(tmp_path):

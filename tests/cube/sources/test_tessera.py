@@ -168,3 +168,10 @@ def test_a_bucket_is_read_anonymously(root, monkeypatch):
             monkeypatch.setenv(name, value)
         url = s3.upload(root / "zarr/v1", "tessera-mirror", "zarr/v1")
         assert_in_place(read(tessera(url), GREECE)[1]["values"], GREECE, 34)
+
+
+def test_the_stores_build_version_is_recorded(tmp_path):
+    store = write_tessera(tmp_path, [(GREECE, 2022)], paint, variant="vultr", shard=128)
+    zarr.open_group(store).attrs["geoemb:build_version"] = "0.9.1"
+    found = Tessera(source="tessera", root=str(store)).find(Request(GREECE.tiles(), 2022))
+    assert found.facts["build_version"] == "0.9.1"
