@@ -35,3 +35,5 @@ STATISTICS = Limit(
     "values (polygons × bands × 5)",
     "Name fewer descriptors (--descriptor), or split the polygons",
 )
+RASTER_BANDS = Limit(4096, "bands", "Pick fewer with `variable`, or save a part of the file")
+UNPACKED_BYTES = Limit(20 << 30, "bytes (20 GiB) to copy", "Put it on a local disk, unpacked")

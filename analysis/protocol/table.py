@@ -11,12 +11,11 @@ import pandas as pd
 from embercube.analysis.protocol.sample import Features
 from embercube.analysis.stats.geo import cartesian, utm
 from embercube.cube.errors import InputError, nearest
-from embercube.cube.missing import MISSING
+from embercube.cube.missing import FILL_CODES, MISSING
 
 WIDEST_FIRE_KM = 2000
 MOST_CLASSES = 256
 MOST_FEATURES = 4096
-NO_DATA_CODES = (-9999, -32767, -32768, -99999)
 _WORDS = {"true": 1, "yes": 1, "burned": 1, "burnt": 1, "false": 0, "no": 0, "unburned": 0, "control": 0}
 _OURS = ("fire", "x", "y", "lon", "lat", "block", "burned", "date", "region", "role")
 
@@ -170,8 +169,8 @@ def _numbers(column: pd.Series, expected: str = "a number") -> np.ndarray:
 def _without_no_data(values: np.ndarray) -> np.ndarray:
     """Blank what sampling a raster leaves for no data: the ends of float32, or a code far below the rest."""
     missing = np.abs(values) > 3.4e38
-    low = (values < max(NO_DATA_CODES) / 2) & ~missing
-    if np.isin(values[low], NO_DATA_CODES).all():
+    low = (values < max(FILL_CODES) / 2) & ~missing
+    if np.isin(values[low], FILL_CODES).all():
         missing |= low
     return np.where(missing, np.nan, values) if missing.any() else values
 

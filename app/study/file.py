@@ -97,7 +97,7 @@ class Study(BaseModel):
         """The source of the water mask. WorldCover comes from where the study's own descriptor reads it."""
         water = self.labels.water
         if water is None:
-            water = any(source.source != "raster" for source in self.descriptors.values()) and "worldcover"
+            water = not all(source.own_files for source in self.descriptors.values()) and "worldcover"
         if water is False:
             return None
         if water != "worldcover":

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embercube.cube.io.file_bytes import HEAD_BYTES, CorruptFile, FileBytes
+from embercube.cube.io.file_bytes import CorruptFile, FileBytes
 from embercube.cube.io.gdal_image import GdalImage
 from embercube.cube.io.image import Block, Buffer, Image
 from embercube.cube.io.spill import Handle, SpillBuffer
@@ -38,8 +38,7 @@ def open_image(location: Location) -> Image:
 
     Raises `FileNotFoundError`, `CorruptFile`, or another `OSError` if a request failed.
     """
-    head, size = location.read_head(HEAD_BYTES)
-    content = FileBytes(location, bytes(head), size, [])
+    content = FileBytes.of(location)
     return open_tiled(content) or open_jp2(content) or GdalImage(location)
 
 

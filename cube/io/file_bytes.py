@@ -39,6 +39,12 @@ class FileBytes:
         self.location, self.size, self.failures = location, size, failures
         self.pieces = [(0, head)]
 
+    @classmethod
+    def of(cls, location: Location, failures: list[OSError] | None = None) -> "FileBytes":
+        """Fetch a file's size and first bytes."""
+        head, size = location.read_head(HEAD_BYTES)
+        return cls(location, bytes(head), size, [] if failures is None else failures)
+
     def get(self, start: int, end: int) -> bytes:
         length = HEAD_BYTES
         for first, data in self.pieces:

@@ -33,9 +33,12 @@ class GdalImage(Image):
     def decode(self, block: Block, data: memoryview, buffer: Buffer | None = None) -> np.ndarray:
         _, rows, columns = self.box(block)
         rows = self._flipped(rows)
-        with open_dataset(self.location, False, **self._options) as file:
+        with open_dataset(self.location, **self._options) as file:
             values = file.read(window=((rows.start, rows.stop), (columns.start, columns.stop)))
         return values[:, ::-1] if self.bottom_up else values
+
+    def _open_overviews(self) -> list[Image]:
+        return [GdalImage(self.location, level) for level in range(self._overviews)]
 
     def coarsest(self) -> Image:
         if not self._overviews or max(self.shape) <= 1024:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from affine import Affine
@@ -39,6 +40,8 @@ class Image(ABC):
     block_shape: tuple[int, int]
     bands_per_block: int
     bottom_up = False
+    by_range = False
+    """Whether the blocks are those of the file, each fetched by its byte range."""
 
     def _place(self, transform: Affine) -> None:
         self.bottom_up = transform.e > 0 and transform.b == transform.d == 0
@@ -98,5 +101,13 @@ class Image(ABC):
         """Return a block's pixels as (band, row, column), which may lie in the buffer."""
 
     @abstractmethod
+    def _open_overviews(self) -> list["Image"]: ...
+
+    @cached_property
+    def overviews(self) -> list["Image"]:
+        """The smaller copies of the image, from the largest down."""
+        return sorted(self._open_overviews(), key=lambda overview: -overview.shape[1])
+
     def coarsest(self) -> "Image":
         """Return the smallest overview, or the image itself if it has none."""
+        return [self, *self.overviews][-1]

@@ -45,9 +45,9 @@ class TiledJp2(Image):
             raise CorruptFile(f"{self.location} is damaged: a block does not decompress.") from None
         return values[:, ::-1] if self.bottom_up else values
 
-    def coarsest(self) -> Image:
+    def _open_overviews(self) -> list[Image]:
         """Coarser resolutions are spread through every tile, so they would cost the whole file."""
-        return self
+        return []
 
 
 def _codestream(content: FileBytes) -> int:

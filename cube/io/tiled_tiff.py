@@ -41,6 +41,8 @@ def _parse(content: FileBytes) -> Iterator[tifffile.TiffFile]:
 class TiledTiff(Image):
     """A tiled GeoTIFF, whose blocks are fetched by byte range and decoded by imagecodecs."""
 
+    by_range = True
+
     def __init__(
         self, content: FileBytes, tiff: tifffile.TiffFile, crs: str | None, transform: Affine
     ) -> None:
@@ -93,20 +95,20 @@ class TiledTiff(Image):
             raise CorruptFile(f"{self.location} is damaged: a block does not decompress.") from None
         return values[:, ::-1] if self.bottom_up else values
 
-    def coarsest(self) -> Image:
-        content = self._content
-        content.failures.clear()
+    def _open_overviews(self) -> list[Image]:
+        self._content.failures.clear()
+        overviews: list[Image] = []
         # A parser of its own, since tifffile reads further directories lazily and not safely for threads.
-        with _parse(content) as tiff:
+        with _parse(self._content) as tiff:
             pages: list[Any] = list(tiff.pages)
-            overviews = [page for page in pages if page.subfiletype == 1 and page.is_tiled]
-            if not overviews:
-                return self
-            small = copy.copy(self)
-            small._adopt(min(overviews, key=lambda page: page.imagewidth))
-        shrink = Affine.scale(self.shape[1] / small.shape[1], self.shape[0] / small.shape[0])
-        small.transform = self.transform @ shrink
-        return small
+            for page in pages:
+                if page.subfiletype == 1 and page.is_tiled and page.compression in PLAIN_CODECS:
+                    small = copy.copy(self)
+                    small._adopt(page)
+                    shrink = Affine.scale(self.shape[1] / small.shape[1], self.shape[0] / small.shape[0])
+                    small.transform = self.transform @ shrink
+                    overviews.append(small)
+        return overviews
 
 
 def _georeference(page: Any) -> tuple[str, Affine] | None:

@@ -127,6 +127,11 @@ class Source(BaseModel):
         return True
 
     @property
+    def own_files(self) -> bool:
+        """Whether it reads only the user's files. A study of such sources fetches no water mask unasked."""
+        return False
+
+    @property
     def per_fire(self) -> bool:
         """Whether two fires may have different values at the same place and year."""
         return False

@@ -1,8 +1,10 @@
 """STAC items of any collection, from an API or an ItemCollection file."""
 
 import json
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 from embercube.cube.errors import InputError, SourceError
 from embercube.zarr_store.location import Location, redact
@@ -12,6 +14,7 @@ SERVICES = {
     "planetary-computer": "https://planetarycomputer.microsoft.com/api/stac/v1",
     "earth-search": "https://earth-search.aws.element84.com/v1",
 }
+EARTH_SEARCH_ARCHIVE = ("s3://sentinel-s2-l2a/", "https://sentinel-s2-l2a.s3.eu-central-1.amazonaws.com/")
 PAGE = 100
 SMALL_PAGE = 20
 """Earth Search answers 500 or 502 to a page that is too large for it, as with intricate footprints."""
@@ -21,6 +24,41 @@ def is_file(catalog: str) -> bool:
     if catalog in SERVICES:
         return False
     return not catalog.startswith(("http://", "https://")) or urlsplit(catalog).path.lower().endswith("json")
+
+
+def resolve_href(href: str, item: Mapping[str, Any], catalog: str) -> str:
+    """Make an address absolute: beside the catalogue file, or else beside the item's own address."""
+    href = href.removeprefix("file://")
+    if catalog == "earth-search":
+        href = href.replace(*EARTH_SEARCH_ARCHIVE)
+    if "://" in href:
+        return href
+    own = next((link["href"] for link in item.get("links") or () if link.get("rel") == "self"), "")
+    if not is_file(catalog):
+        return urljoin(own or SERVICES.get(catalog, catalog) + "/", href)
+    if "://" in catalog:
+        scheme, _, rest = catalog.partition("://")
+        return urljoin(f"http://{rest}", href).replace("http", scheme, 1)
+    beside = Path(catalog).parent / href
+    if own and not beside.exists():
+        if "://" in own:
+            return urljoin(own, href)
+        beside = (Path(catalog).parent / own).parent / href
+    return str(beside.resolve())
+
+
+def file_version(location: Location) -> str:
+    """Return the version of an ItemCollection file, which must exist."""
+    try:
+        version = location.version()
+        if location.is_local and Path(location.address).is_dir():
+            raise FileNotFoundError
+    except FileNotFoundError:
+        raise InputError(
+            f"catalog: there is no file {location}. Give an ItemCollection file, a STAC API's URL, "
+            f"{' or '.join(SERVICES)}."
+        ) from None
+    return version
 
 
 def read_items(location: Location) -> list[Any]:

@@ -1,154 +1,192 @@
-"""One file of the `raster` source: its header, and its pixels as numbers with NaN where missing."""
+"""One file of the `raster` source, whatever its format: its grid, its bands and their stored values."""
 
+import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import rasterio
 from affine import Affine
-from rasterio.enums import ColorInterp, MaskFlags
-from rasterio.windows import Window as GdalWindow
+from pyproj import CRS
 
-from embercube.cube.errors import InputError, SourceError, nearest
+from embercube.cube.crs import parse_crs
+from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import transformer
 from embercube.cube.io.file_bytes import CorruptFile
-from embercube.cube.io.gdal_file import open_dataset
 from embercube.cube.resample import Box
-from embercube.cube.sources.footprints import outline
-from embercube.cube.sources.raster.parts import parts_of, version_of_parts
+from embercube.cube.sources.footprints import outline, pixel_sides
+from embercube.cube.sources.raster.encoding import Encoding, check_classes
+from embercube.cube.sources.raster.parts import version_of_parts
 from embercube.cube.sources.services import service
-from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.location import Location
+
+if TYPE_CHECKING:
+    from embercube.cube.io.image import Image
+
+ONLY_STEP = np.zeros(1, int)
+SAMPLES_PER_SIDE, SAMPLE_PIXELS = 4, 128
+
+
+class OpenOptions(NamedTuple):
+    """The settings that shape a file's header."""
+
+    members: str = ""
+    """A name or glob within a zip."""
+    variables: tuple[str, ...] = ()
+    crs: str | int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """One image, or one for each step of a time axis."""
+
+    name: str
+    key: Any
+    """What the file's reader knows it by."""
+    encoding: Encoding
+    units: str = ""
+    dates: np.ndarray | None = None
+    """The last instant of each step, as numbers like 20210701120000. Month and day are 00 for a bare year."""
+    variable: str = ""
+    """What it is a part of: a NetCDF variable, or the series of a file with one dated band per step."""
+
+
+Steps = tuple[Band, np.ndarray]
+"""A band, and positions on its time axis."""
 
 
 @contextmanager
-def _opened(location: Location) -> Iterator[rasterio.DatasetReader]:
+def reading(location: Location) -> Iterator[None]:
+    """Report damage to a local file as the user's to mend, and any other failure as the server's."""
     try:
-        with service("The raster"), open_dataset(location) as dataset:
-            yield dataset
+        with service("The raster"):
+            yield
     except CorruptFile as error:
         if not location.is_local:
             raise SourceError(f"{location} could not be read: {error}") from None
         raise InputError(f"{location} is damaged or no raster. Export it again. ({error})") from None
 
 
-@dataclass(frozen=True)
-class RasterFile:
-    """What a raster's header says."""
+def settle_crs(stated: CRS | None, given: str | int | None, label: object) -> int | str:
+    """Return the EPSG code or WKT of the CRS that a file states, or else of the `crs` setting."""
+    if stated is not None and not (stated.is_projected or stated.is_geographic):
+        stated = None
+    if given is not None:
+        crs = parse_crs(given)
+        if stated is not None and stated.to_epsg(25) != crs.to_epsg(25):
+            raise InputError(
+                f"`crs` is {crs.name}, but {label} states {stated.name}. Remove `crs`, or correct the file."
+            )
+    elif stated is None:
+        raise InputError(
+            f'{label} has no CRS, so its pixels cannot be placed. Name it, like `crs = "EPSG:32634"`.'
+        )
+    else:
+        crs = stated
+    return crs.to_epsg(100) or crs.to_wkt()
+
+
+@dataclass(eq=False)
+class RasterFile(ABC):
+    """What a raster's header says. It holds no file open."""
 
     location: Location
+    member: str
+    """Its name within a zip."""
     parts: tuple[Location, ...]
-    """The files that make it up: itself, its sidecars, a virtual raster's sources."""
+    """The files that its header was made from: itself, its sidecars, a virtual raster's sources."""
     crs: int | str
-    transforms: tuple[Affine, ...]
-    """Its place, and for longitudes that run past 180° the same place one turn further west."""
+    transform: Affine
     shape: tuple[int, int]
-    names: tuple[str, ...]
-    alpha: tuple[bool, ...]
+    bands: tuple[Band, ...]
+    labelled_alpha: Band | None = field(default=None, kw_only=True)
+    _used_codes: dict[tuple[Band, int], bool] = field(default_factory=dict, init=False)
+
+    def __str__(self) -> str:
+        return f"{self.location}/{self.member}" if self.member else str(self.location)
+
+    @abstractmethod
+    def stored(self, wanted: Sequence[Steps], box: Box) -> list[np.ndarray]:
+        """Read a box of each band's steps as (step, y, x), as the file stores it."""
 
     @property
-    def transform(self) -> Affine:
-        return self.transforms[0]
+    def paths(self) -> tuple[str, ...]:
+        """The local files that a worker must be able to read."""
+        return tuple(part.address for part in self.parts if part.is_local)
 
-    def placed(self, transform: Affine) -> "RasterFile":
-        return replace(self, transforms=(transform,))
+    def mask(self, box: Box) -> np.ndarray | None:
+        """Return where a mask that is kept apart from the bands hides a box, if there is one."""
+        return None
+
+    @cached_property
+    def alpha(self) -> Band | None:
+        """The band that only says where the others are missing.
+
+        GDAL labels any fourth band of bytes as alpha. A true one is mostly opaque where it is not 0.
+        """
+        if self.labelled_alpha is None:
+            return None
+        sample = self.sample(self.labelled_alpha)
+        return self.labelled_alpha if 2 * np.isin(sample, (255, 65535)).sum() >= (sample > 0).sum() else None
+
+    @property
+    def image(self) -> "Image | None":
+        """The file for the reader of blocks and overviews, if it gives the same pixels."""
+        return None
+
+    def version(self, wanted: Sequence[Steps], box: Box) -> str:
+        """Return a text that changes when a box of these steps does."""
+        return version_of_parts(self.parts)
+
+    @cached_property
+    def places(self) -> list[Affine]:
+        """Its transform, and for longitudes that run past 180° the same place one turn away."""
+        west, _, east, _ = outline(self.transform, self.shape).bounds
+        turns = [0, *[-360] * (east > 180.01), *[360] * (west < -180.01)]
+        wraps = len(turns) > 1 and parse_crs(self.crs).is_geographic
+        return [Affine.translation(turn, 0) @ self.transform for turn in (turns if wraps else [0])]
+
+    @cached_property
+    def pixel_sides(self) -> tuple[float, float]:
+        return pixel_sides(self.crs, self.transform, self.shape)
 
     def whereabouts(self) -> str:
         centre = outline(self.transform, self.shape).centroid
         lon, lat = transformer(self.crs, 4326).transform(centre.x, centre.y)
         return f"around longitude {lon:.2f}, latitude {lat:.2f}"
 
-    def offset_of(self, other: "RasterFile") -> tuple[int, int] | None:
-        """Return the row and column at which another file starts, if it continues this one's grid."""
-        ours, theirs = (np.reshape(file.transform[:6], (2, 3)) for file in (self, other))
-        if self.crs != other.crs or not np.allclose(ours[:, :2], theirs[:, :2], rtol=1e-9, atol=0):
-            return None
-        column, row = shift = np.linalg.solve(ours[:, :2], theirs[:, 2] - ours[:, 2])
-        return (round(row), round(column)) if np.abs(shift - shift.round()).max() < 1e-3 else None
-
-    def choose(self, bands: Sequence[int | str] | None) -> list[int]:
-        """Return the positions, from 0, of bands given by name or by number from 1."""
-        if bands is None:
-            return [index for index, alpha in enumerate(self.alpha) if not alpha]
-        positions = {name.lower(): index for index, name in enumerate(self.names)}
-        positions |= {name: index for index, name in enumerate(self.names)}
-        chosen = []
-        for band in bands:
-            index = (
-                band - 1 if isinstance(band, int) else positions.get(band, positions.get(band.lower(), -1))
+    def sample(self, band: Band) -> np.ndarray:
+        """Return stored values from all over a band's first step, the same whatever is being read."""
+        sides = []
+        for size in self.shape:
+            starts = np.linspace(0, size - SAMPLE_PIXELS, SAMPLES_PER_SIDE).astype(int).tolist()
+            few = size <= 2 * SAMPLES_PER_SIDE * SAMPLE_PIXELS
+            sides.append(
+                [slice(0, size)] if few else [slice(start, start + SAMPLE_PIXELS) for start in starts]
             )
-            if not 0 <= index < len(self.names):
-                raise InputError(
-                    f"`bands`: {self.location} has no band {band!r}; its {len(self.names)} bands count "
-                    f"from 1. {nearest(str(band), self.names)}"
-                )
-            if index in chosen:
-                raise InputError(f"`bands` names {self.names[index]} of {self.location} twice. Remove one.")
-            chosen.append(index)
-        return chosen
+        boxes = itertools.product(*sides)
+        return np.concatenate([self.stored([(band, ONLY_STEP)], (y, x))[0].ravel() for y, x in boxes])
 
-    def read(self, bands: Sequence[int], box: Box, nodata: float | None, codes: bool = False) -> np.ndarray:
-        """Read a box. Scale and offset tags are applied, except to class codes."""
-        window = GdalWindow.from_slices(*[(int(side.start), int(side.stop)) for side in box])
-        values = np.empty((len(bands), window.height, window.width), np.float64 if codes else np.float32)
-
-        with _opened(self.location) as dataset, np.errstate(over="ignore", invalid="ignore"):
-            if len({dataset.dtypes[band] for band in bands}) == 1:
-                stored = dataset.read([band + 1 for band in bands], window=window)
-            else:
-                stored = [dataset.read(band + 1, window=window) for band in bands]
-            for band, image, out in zip(bands, stored, values, strict=True):
-                scale, offset = dataset.scales[band], dataset.offsets[band]
-                out[...] = image if codes or (scale, offset) == (1, 0) else image * np.float64(scale) + offset
-                if MaskFlags.all_valid not in dataset.mask_flag_enums[band]:
-                    out[dataset.read_masks(band + 1, window=window) == 0] = np.nan
-                if nodata is not None:
-                    out[image == nodata] = np.nan
+    def decode(self, band: Band, stored: np.ndarray, nodata: float | None, classes: bool) -> np.ndarray:
+        """Return a band's stored values as floats, NaN where missing."""
+        fills = [] if nodata is None else [nodata]
+        lowest = np.fmin.reduce(stored, axis=None).item()
+        for code in band.encoding.undeclared_fills:
+            if lowest <= code and (stored == code).any() and not self._is_a_value(band, code):
+                fills.append(code)
+        values = band.encoding.decode(stored, fills, classes)
+        if classes and stored.dtype.itemsize > 2:
+            check_classes(values, self)
         return values
 
-
-def read_header(location: Location) -> RasterFile:
-    """Describe a file, from a cache until it or one of its parts changes."""
-    own = [version_of(location)]
-    if location.is_local:
-        own.append(version_of(Location(f"{location.address}.aux.xml")))
-    with service("The raster"):
-        return _header(location, *own, version_of_parts(_header(location, *own).parts))
-
-
-@lru_cache(maxsize=32768)
-def _header(location: Location, *versions: str | None) -> RasterFile:
-    with _opened(location) as dataset:
-        return _describe(location, dataset)
-
-
-def _describe(location: Location, dataset: rasterio.DatasetReader) -> RasterFile:
-    crs, transform = dataset.crs, dataset.transform
-    if not dataset.count:
-        raise InputError(f"{location} holds no band of its own. Export the variable wanted as a GeoTIFF.")
-    if not crs or not (crs.is_projected or crs.is_geographic):
-        raise InputError(
-            f"{location} has no CRS, so its pixels cannot be placed. Export it with one, or assign it: "
-            "`rio edit-info FILE --crs EPSG:CODE`."
-        )
-    if transform.is_identity or transform.is_degenerate:
-        raise InputError(f"{location} has a CRS but no position. Export it again with georeferencing.")
-    if any("complex" in dtype for dtype in dataset.dtypes):
-        raise InputError(f"{location} holds complex numbers. Export their amplitude or phase.")
-    transforms = [transform]
-    if crs.is_geographic and outline(transform, dataset.shape).bounds[2] > 181:
-        transforms.append(Affine.translation(-360, 0) @ transform)
-    names = [(text or "").strip() or f"b{number}" for number, text in enumerate(dataset.descriptions, 1)]
-    if len(set(names)) < len(names):
-        names = [f"b{number}" for number in dataset.indexes]
-    return RasterFile(
-        location,
-        parts_of(location, dataset),
-        crs.to_epsg(confidence_threshold=100) or crs.to_wkt(),
-        tuple(transforms),
-        dataset.shape,
-        tuple(names),
-        tuple(dataset.count > 1 and colour == ColorInterp.alpha for colour in dataset.colorinterp),
-    )
+    def _is_a_value(self, band: Band, code: int) -> bool:
+        """Return whether a fill code lies among a band's other values, as -9999 does among sea depths."""
+        if (band, code) not in self._used_codes:
+            sample = self.sample(band).astype(np.float64)
+            others = sample[~np.isin(sample, [*band.encoding.fills, *band.encoding.undeclared_fills])]
+            near = ((others > 2 * code) & (others < code / 2)).sum()
+            self._used_codes[band, code] = bool(near > (sample == code).sum())
+        return self._used_codes[band, code]

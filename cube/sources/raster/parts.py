@@ -15,6 +15,7 @@ from embercube.cube.sources.services import at_once
 from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.location import Location
 
+ZARR_METADATA = ("zarr.json", ".zmetadata", ".zgroup", ".zarray")
 MOST_REMOTE_PARTS = 1000
 """A virtual raster of more remote files is versioned by its own text, as each would cost a request."""
 
@@ -59,14 +60,21 @@ def _sources(location: Location, dataset: Any) -> Iterator[Location]:
 def version_of_parts(parts: Sequence[Location]) -> str:
     """Return a text that changes with any part, or any file in a part that is a folder. It holds no path."""
     each = map if all(part.is_local for part in parts) else at_once
-    versions = list(each(_version, parts))
+    return digest(list(each(_version, parts)))
+
+
+def digest(versions: Sequence[str | None]) -> str:
+    """Return one version for several."""
     return str(versions[0]) if len(versions) == 1 else xxhash.xxh64_hexdigest(repr(versions).encode())
 
 
 def _version(part: Location) -> str | None:
     folder = Path(part.address)
     if not (part.is_local and folder.is_dir()):
-        return version_of(part)
+        try:
+            return version_of(part)
+        except PermissionError:  # How a bucket that may not be listed says that a key is missing.
+            return None
     files = sorted(path for path in folder.rglob("*") if path.is_file() and path.name != ".DS_Store")
     versions = [(path.relative_to(folder).as_posix(), Location(str(path)).version()) for path in files]
     return xxhash.xxh64_hexdigest(repr(versions).encode())

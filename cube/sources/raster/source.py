@@ -1,33 +1,38 @@
-"""The user's own rasters, in any CRS and format that GDAL reads."""
+"""The user's own rasters, in any CRS: NetCDF, Zarr, whatever GDAL reads, and zips of them."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
+from embercube.cube.crs import parse_crs
 from embercube.cube.errors import InputError
 from embercube.cube.grid import Window
 from embercube.cube.names import slug
-from embercube.cube.resample import Box, Method, Warp, is_coarser
+from embercube.cube.reduce import Months, Names, Reductions, reductions_for
+from embercube.cube.resample import Warp
 from embercube.cube.sources.base import Address, Found, Input, Request, Source, Tile
-from embercube.cube.sources.footprints import coverage, outline, pixel_sides
-from embercube.cube.sources.raster.file import RasterFile, read_header
+from embercube.cube.sources.footprints import coverage, outline
+from embercube.cube.sources.raster.encoding import CLASSES
+from embercube.cube.sources.raster.file import OpenOptions, reading
+from embercube.cube.sources.raster.formats import read_headers
+from embercube.cube.sources.raster.gdal import PLAIN_SUFFIXES
 from embercube.cube.sources.raster.listing import Listing, list_files
-from embercube.cube.sources.raster.parts import version_of_parts
-from embercube.zarr_store.layer import VALUES, Layer
+from embercube.cube.sources.raster.painting import Level, Painter
+from embercube.cube.sources.raster.parts import digest
+from embercube.cube.sources.raster.selection import Choice, Selection, select
+from embercube.zarr_store.layer import Layer
 from embercube.zarr_store.location import Location
-
-NO_CLASS = -(2**31)
-MOST_VALUES = 8_000_000
-"""Source values held at once. A window that needs more is read in parts."""
 
 
 class Raster(Source):
     """One raster, one per fire or year, or a mosaic of several."""
 
     model_config = ConfigDict(populate_by_name=True, serialize_by_alias=True)
+    any_grid = True
+    neutral_settings = ("credit",)
 
     path: Address
     """`{fire}` and `{year}` are filled in. A glob is a mosaic, in which the first valid file by name wins."""
@@ -36,14 +41,26 @@ class Raster(Source):
     nodata: float | None = None
     """A stored value that means missing, besides the one that the file declares."""
     categorical: bool = False
-    credit: str = ""
-    any_grid = True
     is_embedding: bool = Field(False, alias="embedding")
+    variable: Names | None = None
+    """Of a NetCDF file or Zarr store. All that lie on its grid by default."""
+    crs: str | int | None = None
+    """For a file that states none."""
+    reduce: Reductions | None = None
+    """Over the time steps of the descriptor year."""
+    months: Months | None = None
+    overviews: bool = True
+    """False reads every pixel of a file, however coarse the cube."""
+    credit: str = ""
 
     @model_validator(mode="after")
-    def _one_kind(self) -> "Raster":
+    def _agree(self) -> "Raster":
         if self.categorical and self.is_embedding:
             raise ValueError("a raster cannot be both categorical and an embedding. Remove one of the two")
+        if self.as_of is not None and "{year}" in self.path:
+            raise ValueError("`as_of` is the year of a static raster, but `path` holds {year}. Remove one")
+        reductions_for(self.reduce, self.categorical)
+        parse_crs(self.crs)
         return self
 
     @property
@@ -51,43 +68,88 @@ class Raster(Source):
         return self.is_embedding
 
     @property
+    def own_files(self) -> bool:
+        return True
+
+    @property
     def per_fire(self) -> bool:
         return "{fire}" in self.path
 
     @property
     def yearly(self) -> bool:
-        return "{year}" in self.path
+        """Only the header of a NetCDF file or Zarr store tells whether it has a time axis."""
+        if self.as_of is not None:
+            return False
+        if "{year}" in self.path or self.reduce or self.months:
+            return True
+        if self.path.partition("?")[0].lower().endswith(PLAIN_SUFFIXES):
+            return False
+        if self.per_fire:
+            return True
+        template, options = self._parsed_path()
+        try:
+            listing = list_files(template, "", False, options)
+        except InputError:
+            return True  # The search reports it, under the descriptor's name.
+        choice = self._choice(0)
+        files = [one.file for one in listing.files] if listing else []
+        return any(choice.is_series(file, band) for file in files for band in file.bands)
+
+    def _parsed_path(self, year: int | None = None, fire: str = "") -> tuple[str, OpenOptions]:
+        """Return the path without any members of a zip, and how to open what it names."""
+        path, members = self.path.replace("{year}", str(year)), ""
+        base, mark, query = path.partition("?") if "://" in path else (path, "", "")
+        inside = re.fullmatch(r"(?i)(.*\.zip)[/\\!]+(.+)", base)
+        if inside and not Path(inside[1]).is_dir():
+            path, members = f"{inside[1]}{mark}{query}", inside[2].replace("\\", "/")
+        return path, OpenOptions(members.replace("{fire}", fire), self.variable or (), self.crs)
+
+    def _choice(self, year: int) -> Choice:
+        return Choice(
+            bands=self.bands,
+            year=self.as_of or year,
+            months=self.months,
+            reductions=reductions_for(self.reduce, self.categorical),
+            reduces=bool(self.reduce or self.months),
+            nodata=self.nodata,
+            classes=self.categorical,
+        )
 
     def find(self, request: Request) -> Found:
-        listing = self._listing(request)
-        near = {file.location: read_header(file.location) for file in listing.near(request.tiles)}
-        covered = coverage(
-            request.tiles,
-            [(file.crs, outline(place, file.shape)) for file in near.values() for place in file.transforms],
-        )
-        if not near:
-            location, file = listing.files[0].location, listing.files[0]
-            given = location if len(listing.files) == 1 else Location(self.path)
-            centre = request.window.footprint().centroid
+        listing, options = self._listing(request)
+        selections = select(listing.near(request.tiles), self._choice(request.year))
+        if not selections:
+            raise self._elsewhere(request, listing)
+        if (self.as_of or 0) > request.year and selections[0].has_series:
             raise InputError(
-                f"{given} does not overlap the study area"
-                f"{f' of {request.fire}' if request.fire else ''} around longitude {centre.x:.2f}, latitude "
-                f"{centre.y:.2f}. {Path(str(location)).name} lies {file.whereabouts()}. Check its CRS, or "
-                "point `path` at a raster of this area."
+                f"`as_of` picks the steps of {self.as_of} from {selections[0].file}, which are later than "
+                f"the descriptor year {request.year}. Remove `as_of`, or leave out the earlier fires."
             )
-        layer = self._layer(list(near.values()))
+        layer = self._layer(selections)
+        outlines = [(one.file.crs, outline(one.transform, one.file.shape)) for one in selections]
         return Found(
             layer,
-            tuple(self._input(location, file) for location, file in near.items()),
+            self._inputs(request, selections, options),
             request.year,
-            identity=f"raster {'class' if self.categorical else ' '.join(layer.bands)}",
+            identity=f"raster {' '.join(layer.bands)}",
             credit=self.credit,
-            pixel_m=min(max(pixel_sides(file.crs, file.transform, file.shape)) for file in near.values()),
-            facts={"coverage": covered, "download_bytes": 0},
+            facts={"coverage": coverage(request.tiles, outlines), "download_bytes": 0},
+            pixel_m=min(max(one.file.pixel_sides) for one in selections),
         )
 
-    def _listing(self, request: Request) -> Listing:
-        """Return the files that `path` names for a request."""
+    def _elsewhere(self, request: Request, listing: Listing) -> InputError:
+        file = listing.files[0].file
+        given = file.location if len(listing.files) == 1 else Location(self.path)
+        centre = request.window.footprint().centroid
+        return InputError(
+            f"{given} does not overlap the study area"
+            f"{f' of {request.fire}' if request.fire else ''} around longitude {centre.x:.2f}, latitude "
+            f"{centre.y:.2f}. {Path(str(file)).name} lies {file.whereabouts()}. Check its CRS, or "
+            "point `path` at a raster of this area."
+        )
+
+    def _listing(self, request: Request) -> tuple[Listing, OpenOptions]:
+        """Return the files that `path` names for a request, and how they were opened."""
         if self.per_fire and request.fire is None:
             raise InputError(
                 f"{Location(self.path)} holds one raster per fire, so it cannot serve a map of another "
@@ -101,127 +163,87 @@ class Raster(Source):
             and not set(fire) & set("/\\\0?#" if "://" in self.path else "/\\\0")
         ):
             names.insert(0, fire)
-        template = self.path.replace("{year}", str(request.year))
+        template, options = self._parsed_path(request.year, names[0])
         for any_case in (False, True) if self.per_fire else (False,):
             for name in names:
-                if listing := list_files(template, name, any_case):
-                    return listing
+                if listing := list_files(template, name, any_case, options):
+                    return listing, options
         tried = " or ".join(dict.fromkeys(str(Location(template.replace("{fire}", name))) for name in names))
         year = f" {{year}} is the year before the fire, {request.year}." if "{year}" in self.path else ""
         raise InputError(f"There is no raster at {tried}. Check `path`, or add the file.{year}")
 
-    def _layer(self, files: Sequence[RasterFile]) -> Layer:
-        names = [tuple(file.names[index] for index in file.choose(self.bands)) for file in files]
-        for file, own in zip(files, names, strict=True):
-            if self.categorical and len(own) != 1:
+    def _layer(self, selections: Sequence[Selection]) -> Layer:
+        first = selections[0]
+        for one in selections:
+            if self.categorical and len(one.names) != 1:
                 raise InputError(
-                    f"{file.location} has {len(own)} bands, but a categorical raster has one band of class "
+                    f"{one.file} has {len(one.names)} bands, but a categorical raster has one band of class "
                     "codes. Pick it with `bands`."
                 )
-            if not self.categorical and sorted(own) != sorted(names[0]):
+            if not self.categorical and sorted(one.names) != sorted(first.names):
                 raise InputError(
-                    f"{file.location} has the bands {', '.join(own)}, but {files[0].location} has "
-                    f"{', '.join(names[0])}. Narrow `path`, or pick common ones with `bands`."
+                    f"{one.file} has the bands {', '.join(one.names)}, but {first.file} has "
+                    f"{', '.join(first.names)}. Narrow `path`, or pick common ones with `bands`."
                 )
-        return Layer(("class",), "int32", "class", NO_CLASS) if self.categorical else Layer(names[0])
+        if self.categorical:
+            return CLASSES
+        return Layer(first.names, units=first.units if any(first.units) else ())
 
-    def _input(self, location: Location, file: RasterFile) -> Input:
-        paths = tuple(part.address for part in file.parts if part.is_local)
-        return Input(str(location), version_of_parts(file.parts), paths)
+    def _inputs(
+        self, request: Request, selections: Sequence[Selection], options: OpenOptions
+    ) -> tuple[Input, ...]:
+        versions: dict[Location, dict[str, None]] = {}
+        inputs: dict[Location, Input] = {}
+        for one in selections:
+            warp = Warp(request.window, one.file.crs, one.transform, one.file.shape)
+            box = warp.needs("bilinear" if warp.density < 1 else "average") or (slice(0, 0), slice(0, 0))
+            for file, wanted in one.by_file().items():
+                with reading(file.location):
+                    versions.setdefault(file.location, {})[file.version(wanted, box)] = None
+                    overview = self._overview(one, request.window.pixel)
+                detail = {"members": options.members} if options.members else {}
+                inputs[file.location] = Input(
+                    str(file.location),
+                    digest(list(versions[file.location])),
+                    file.paths,
+                    detail if overview is None else {"overview": overview},
+                )
+        return tuple(inputs.values())
 
-    def _open(self, item: Input) -> RasterFile:
+    def _overview(self, selection: Selection, pixel: float) -> int | None:
+        """Return which of a file's overviews serves pixels of a size, if any does."""
+        file, ratio = selection.file, pixel / max(selection.file.pixel_sides)
+        if not self.overviews or ratio < 1.5 or not selection.is_one_image or not file.image:
+            return None
+        fills = {fill for band in selection.static_bands for fill in (*band.encoding.fills, self.nodata)}
+        if any(not (fill is None or math.isnan(fill) or fill == file.image.nodata) for fill in fills):
+            return None  # The overviews have blended this value with the others.
+        from embercube.cube.sources.overviews import overview_level
+
+        in_mosaic = bool(set("*?[") & set(self.path)) and file.location.is_local
+        return overview_level(file.image, ratio, self.categorical, in_mosaic, 0 if self.embedding else None)
+
+    def _location(self, item: Input) -> Location:
         """Give an input back the password and query that its id leaves out."""
         if "://" not in self.path:
-            return read_header(Location(item.id))
+            return Location(item.id)
         base, mark, query = self.path.partition("?")
         origin = "/".join(base.split("/")[:3]) if "@" in base else "/".join(item.id.split("/")[:3])
-        return read_header(Location(f"{origin}/{item.id.split('/', 3)[3]}{mark}{query}"))
+        return Location(f"{origin}/{item.id.split('/', 3)[3]}{mark}{query}")
 
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:
-        listing = Listing([self._open(item) for item in sorted(found.inputs, key=lambda item: item.id)])
-        for window in windows:
-            tile = Tile(window, found.layer.empty(window.shape))
-            near = listing.near([window])
-            for file in near:
-                neighbours = [other for other in near if other is not file and file.offset_of(other)]
-                self._paint(tile, found.layer, window, file, neighbours)
-            yield tile
-
-    def _paint(
-        self, tile: Tile, layer: Layer, part: Window, file: RasterFile, neighbours: Sequence[RasterFile]
-    ) -> None:
-        """Fill the pixels of a tile's part that are still missing from one file."""
-        warp = Warp(part, file.crs, file.transform, file.shape)
-        method = self._method(file, part)
-        box = warp.needs(method)
-        if box is None:
-            return
-        size = len(layer.bands) * math.prod(side.stop - side.start for side in box)
-        if size > MOST_VALUES and part.size > 1:
-            for piece in _halves(part):
-                self._paint(tile, layer, piece, file, neighbours)
-            return
-        data = self._values(file, layer, box)
-        if method == "nearest":
-            values = warp.nearest(data, np.nan)
-        elif neighbours:
-            values = self._blend_across_edges(warp, method, data, box, layer, file, neighbours)
-        else:
-            values = getattr(warp, method)(data, np.nan if self.categorical else None)
-        known = np.isfinite(values).all(axis=0)
-        if self.embedding:
-            zero = known & ~values.any(axis=0)
-            tile.counts["zero_vector"] = tile.counts.get("zero_vector", 0) + int(zero.sum())
-            known &= ~zero
-        if self.categorical and ((values[:, known] % 1).any() or (abs(values[:, known]) >= -NO_CLASS).any()):
-            raise InputError(
-                f"{file.location} holds values that are no class codes: fractions, or numbers beyond 2³¹. "
-                "Remove `categorical = true`, or set `nodata`."
-            )
-        out = tile.arrays[VALUES][:, *part.within(tile.window)]
-        with np.errstate(invalid="ignore"):
-            np.copyto(out, values, "unsafe", where=known & ~layer.valid({VALUES: out}))
-
-    def _method(self, file: RasterFile, part: Window) -> Method:
-        if is_coarser(part.pixel, pixel_sides(file.crs, file.transform, file.shape)):
-            return "commonest" if self.categorical else "average"
-        return "nearest" if self.categorical or self.embedding else "bilinear"
-
-    def _values(self, file: RasterFile, layer: Layer, box: Box) -> np.ndarray:
-        if self.categorical:
-            return file.read(file.choose(self.bands), box, self.nodata, codes=True)
-        return file.read(file.choose(layer.bands), box, self.nodata)
-
-    def _blend_across_edges(
-        self,
-        warp: Warp,
-        method: Method,
-        data: np.ndarray,
-        box: Box,
-        layer: Layer,
-        file: RasterFile,
-        neighbours: Sequence[RasterFile],
-    ) -> np.ndarray:
-        """Resample with a rim of pixels from the files that continue this one's grid, to leave no seam."""
-        rim = math.ceil(warp.density) + 1
-        padded = np.pad(data, [(0, 0), (rim, rim), (rim, rim)], constant_values=np.nan)
-        origin = np.array([box[0].start, box[1].start]) - rim
-        for other in neighbours:
-            shift = np.array(file.offset_of(other))
-            low = np.maximum(origin, shift)
-            high = np.minimum(origin + padded.shape[1:], shift + other.shape)
-            if (low < high).all():
-                part = padded[:, *map(slice, low - origin, high - origin)]
-                rows, columns = map(slice, low - shift, high - shift)
-                theirs = self._values(other, layer, (rows, columns))
-                np.copyto(part, theirs, where=np.isnan(part))
-        values = getattr(warp, method)(padded, np.nan, origin=tuple(origin))
-        own = warp.nearest(np.isfinite(data).all(axis=0), False, (box[0].start, box[1].start))
-        return np.where(own, values, np.nan)
-
-
-def _halves(window: Window) -> tuple[Window, Window]:
-    height, width = window.shape
-    if height >= width:
-        return window._replace(bottom=window.top + height // 2), window._replace(top=window.top + height // 2)
-    return window._replace(right=window.left + width // 2), window._replace(left=window.left + width // 2)
+        files, overviews = [], {}
+        for item in sorted(found.inputs, key=lambda item: item.id):
+            options = OpenOptions(item.detail.get("members", ""), self.variable or (), self.crs)
+            for file in read_headers(self._location(item), options):
+                files.append(file)
+                overviews[file] = item.detail.get("overview")
+        listing = Listing(files)
+        levels = {
+            (one.file, one.transform): Level.of(one, overviews[one.file], found.layer)
+            for one in select(listing.near(windows), self._choice(found.year))
+        }
+        wanted = [
+            (window, [levels[one] for one in listing.near([window]) if one in levels]) for window in windows
+        ]
+        yield from Painter(list(levels.values()), found.layer, self.embedding).tiles(wanted)

@@ -1,54 +1,30 @@
 """Scenes from a STAC API or from an ItemCollection file."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache, partial
-from pathlib import Path
 from typing import Any
-from urllib.parse import urljoin
 
 import shapely
 from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError
 from embercube.cube.sources.sentinel2.scenes import Scene, parse
-from embercube.cube.sources.stac_search import SERVICES, is_file, read_items, search_api
+from embercube.cube.sources.stac_search import file_version, is_file, read_items, resolve_href, search_api
 from embercube.zarr_store.location import Location, redact
 
 COLLECTIONS = {"earth-search": ("sentinel-2-c1-l2a", "sentinel-2-l2a")}
 """Collection 1 lacks most of 2022. Where both hold a scene, the newer processing is used."""
-EARTH_SEARCH_ARCHIVE = ("s3://sentinel-s2-l2a/", "https://sentinel-s2-l2a.s3.eu-central-1.amazonaws.com/")
 
 Listed = tuple[Scene, BaseGeometry]
 _parsing = threading.Lock()
-
-
-def _resolve(href: str, item: Mapping[str, Any], catalog: str) -> str:
-    """Make an address absolute: beside the catalogue file, or else beside the item's own address."""
-    href = href.removeprefix("file://")
-    if catalog == "earth-search":
-        href = href.replace(*EARTH_SEARCH_ARCHIVE)
-    if "://" in href:
-        return href
-    own = next((link["href"] for link in item.get("links") or () if link.get("rel") == "self"), "")
-    if not is_file(catalog):
-        return urljoin(own or SERVICES.get(catalog, catalog) + "/", href)
-    if "://" in catalog:
-        scheme, _, rest = catalog.partition("://")
-        return urljoin(f"http://{rest}", href).replace("http", scheme, 1)
-    beside = Path(catalog).parent / href
-    if own and not beside.exists():
-        if "://" in own:
-            return urljoin(own, href)
-        beside = (Path(catalog).parent / own).parent / href
-    return str(beside.resolve())
 
 
 def _parse_all(items: Iterable[Any], catalog: str) -> list[Listed]:
     listed = []
     for number, item in enumerate(items, 1):
         try:
-            listed.append(parse(item, partial(_resolve, item=item, catalog=catalog)))
+            listed.append(parse(item, partial(resolve_href, item=item, catalog=catalog)))
         except (KeyError, TypeError, ValueError, AttributeError, shapely.errors.ShapelyError) as error:
             problem = f"it has no {error}" if isinstance(error, KeyError) else redact(str(error))
             raise InputError(
@@ -80,15 +56,7 @@ def search(
     """List the scenes of a year whose footprints meet a longitude, latitude area."""
     if is_file(catalog):
         location = Location.of(catalog, public)
-        try:
-            version = location.version()
-            if location.is_local and Path(location.address).is_dir():
-                raise FileNotFoundError
-        except FileNotFoundError:
-            raise InputError(
-                f"catalog: there is no file {location}. Give an ItemCollection file, a STAC API's URL, "
-                f"{' or '.join(SERVICES)}."
-            ) from None
+        version = file_version(location)
         with _parsing:
             everything, tree = _parse_file(location, version, collections)
         listed = [everything[index] for index in sorted(tree.query(area))]

@@ -12,7 +12,7 @@ from embercube.cube.names import slug
 from embercube.cube.sources.base import Request
 from embercube.cube.sources.raster import Raster
 from embercube.cube.sources.raster import listing as raster_listing
-from embercube.cube.sources.raster import source as module
+from embercube.cube.sources.raster import selection as module
 from tests.support.servers.files import FileServer
 from tests.support.stand_ins import CHILE, GREECE, around, read
 
@@ -92,9 +92,9 @@ def test_a_finer_raster_is_averaged_in_bounded_pieces(tmp_path, monkeypatch):
     height, width = GREECE.shape
     fine = np.random.default_rng(0).random((1, height * 5, width * 5), "float32")
     path = write(tmp_path / "a.tif", fine, GREECE.transform @ Affine.scale(0.2))
-    sizes, original = [], module.RasterFile.read
+    sizes, original = [], module.Selection.read
     monkeypatch.setattr(module, "MOST_VALUES", 20_000)
-    monkeypatch.setattr(module.RasterFile, "read", lambda *a: sizes.append((got := original(*a)).size) or got)
+    monkeypatch.setattr(module.Selection, "read", lambda *a: sizes.append((got := original(*a)).size) or got)
     np.testing.assert_allclose(values_of(path)[0], fine.reshape(height, 5, width, 5).mean((1, 3)), rtol=1e-5)
     assert max(sizes) <= 20_000
 
@@ -189,9 +189,9 @@ def test_a_real_export_reads_as_rasterio_warps_it(shared_data):
 def test_a_large_mosaic_is_scanned_once_until_its_folder_changes(tmp_path, monkeypatch):
     for number in range(20):
         write(tmp_path / f"{number}.tif", NOISE[:1], GREECE.transform @ Affine.translation(500 * number, 0))
-    seen, original = [], raster_listing.read_header
+    seen, original = [], raster_listing.read_headers
     monkeypatch.setattr(raster_listing, "RESCAN_AFTER", 1e9)
-    monkeypatch.setattr(raster_listing, "read_header", lambda file: seen.append(file) or original(file))
+    monkeypatch.setattr(raster_listing, "read_headers", lambda *a: seen.append(a) or original(*a))
     source, request = raster(tmp_path / "*.tif"), Request(GREECE.tiles(), 2022)
     assert [len(source.find(request).inputs) for _ in range(5)] == [1] * 5 and len(seen) == 20
     write(tmp_path / "new.tif", NOISE[:1])

@@ -1,0 +1,1 @@
+"""The `stac` source."""
