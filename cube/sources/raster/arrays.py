@@ -25,10 +25,8 @@ from embercube.cube.sources.raster.parts import ZARR_METADATA, version_of_parts
 from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.location import Location
 
-UNDECODED: dict[str, Any] = {
-    **dict.fromkeys(("mask_and_scale", "decode_times", "decode_timedelta"), False),
-    **dict.fromkeys(("cache", "create_default_indexes"), False),
-}
+UNDECODED: dict[str, Any] = dict.fromkeys(("mask_and_scale", "decode_times", "decode_timedelta"), False)
+NO_COPIES: dict[str, Any] = {"cache": False, "create_default_indexes": False}
 MOST_WATCHED_CHUNKS = 256
 """Of a remote Zarr store, whose chunks cost a request each. They are spread over those that are read."""
 
@@ -58,20 +56,18 @@ class Container:
                 source = self.store(stack, failures)
             elif self.member or (self.engine == "scipy" and not location.is_local):
                 source = temporary_copy(location, self.member)
-                options |= {"mmap": True} if self.engine == "scipy" else {}
             elif not location.is_local:
-                content = FileBytes.of(location)
-                source, failures = AsFile(content), content.failures
+                source = AsFile(FileBytes.of(location, failures))
             with parsing(location, failures):
                 with quietly():
-                    dataset = xr.open_dataset(source, engine=self.engine, **UNDECODED, **options)
-                try:
+                    if self.engine == "scipy":
+                        dataset = _map_classic(source)
+                    else:
+                        dataset = xr.open_dataset(
+                            source, engine=self.engine, **UNDECODED, **NO_COPIES, **options
+                        )
+                with dataset:
                     yield dataset
-                finally:
-                    with warnings.catch_warnings(
-                        action="ignore"
-                    ):  # SciPy warns of views that are gone by now.
-                        dataset.close()
 
     def store(self, stack: ExitStack, failures: list[OSError]) -> Any:
         from embercube.cube.io.zarr_reader import FetchedStore
@@ -130,6 +126,24 @@ class Container:
         return names
 
 
+def _map_classic(source: Any) -> xr.Dataset:
+    """Map a classic NetCDF file into memory, which xarray's own reader does only for one that has a name."""
+    from scipy.io import netcdf_file
+
+    def attributes(owner: Any) -> dict[str, Any]:
+        stated = owner._attributes.items()
+        return {
+            key: value.decode(errors="replace") if isinstance(value, bytes) else value
+            for key, value in stated
+        }
+
+    with netcdf_file(source, mmap=True) as file:  # The arrays keep the mapping open.
+        variables = {
+            name: (one.dimensions, one.data, attributes(one)) for name, one in file.variables.items()
+        }
+        return xr.decode_cf(xr.Dataset(variables, attrs=attributes(file)), **UNDECODED)
+
+
 def _children(keys: Iterable[str], group: str) -> set[str]:
     folders = (posixpath.split(posixpath.dirname(key)) for key in keys if key.endswith(ZARR_METADATA))
     return {name for parent, name in folders if name and parent == group}
@@ -171,6 +185,7 @@ class ArrayFile(RasterFile):
                 )
                 data = dataset.variables[slab.variable].isel(chosen).load()
                 values = data.transpose(*others, ..., slab.y, slab.x).to_numpy()
+                values = values.astype(values.dtype.newbyteorder("="), copy=False)
                 arrays += [values[tuple(at)].reshape(-1, *values.shape[-2:]) for at in fixed - first]
         return arrays
 

@@ -13,6 +13,7 @@ from embercube.cube.sources.base import Request
 from embercube.cube.sources.raster import Raster
 from embercube.cube.sources.raster import listing as raster_listing
 from embercube.cube.sources.raster import selection as module
+from embercube.cube.sources.versions import begin_run
 from tests.support.servers.files import FileServer
 from tests.support.stand_ins import CHILE, GREECE, around, read
 
@@ -186,15 +187,15 @@ def test_a_real_export_reads_as_rasterio_warps_it(shared_data):
     np.testing.assert_allclose(arrays["values"], expected, rtol=0.01)
 
 
-def test_a_large_mosaic_is_scanned_once_until_its_folder_changes(tmp_path, monkeypatch):
+def test_a_large_mosaic_is_scanned_once_a_run(tmp_path, monkeypatch):
     for number in range(20):
         write(tmp_path / f"{number}.tif", NOISE[:1], GREECE.transform @ Affine.translation(500 * number, 0))
     seen, original = [], raster_listing.read_headers
-    monkeypatch.setattr(raster_listing, "RESCAN_AFTER", 1e9)
     monkeypatch.setattr(raster_listing, "read_headers", lambda *a: seen.append(a) or original(*a))
     source, request = raster(tmp_path / "*.tif"), Request(GREECE.tiles(), 2022)
     assert [len(source.find(request).inputs) for _ in range(5)] == [1] * 5 and len(seen) == 20
     write(tmp_path / "new.tif", NOISE[:1])
+    begin_run()
     assert len(source.find(request).inputs) == 2
 
 
@@ -217,5 +218,6 @@ def test_a_fires_file_may_differ_in_letter_case_unless_two_do(tmp_path):
     write(tmp_path / "OAK [Évia].TIF")
     np.testing.assert_array_equal(values_of(tmp_path / "{fire}.tif", fire="Oak [évia]"), NOISE)
     write(tmp_path / "oak [Évia].tif")
+    begin_run()
     with pytest.raises(InputError, match="differ only in letter case"):
         values_of(tmp_path / "{fire}.tif", fire="Oak [évia]")
