@@ -108,7 +108,7 @@ class Container:
         if not self.variables:
             if self.location.address.startswith("http"):
                 raise InputError(
-                    f"{self} has no consolidated metadata, so its arrays are unknown. Name one with `variable`."
+                    f"{self} has no consolidated metadata to list its arrays. Name one with `variable`."
                 )
             return _children(self.location.files(), group)
         names, waiting = set[str](), [*self.variables, "spatial_ref", "crs"]
