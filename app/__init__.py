@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from embercube.queries.functions import clip, polygon_stats, query, similar, similarity_map  # noqa: F401
     from embercube.queries.info import info  # noqa: F401
     from embercube.result import Result  # noqa: F401
+    from embercube.steps.area_cube import build_area, plan_area  # noqa: F401
     from embercube.steps.clean import clean  # noqa: F401
     from embercube.steps.plan import plan  # noqa: F401
     from embercube.steps.verify import verify  # noqa: F401
@@ -36,6 +37,7 @@ _EXPORTS = {
     "queries.functions": "clip polygon_stats query similar similarity_map",
     "result": "Result",
     "steps.clean": "clean",
+    "steps.area_cube": "build_area plan_area",
     "steps.plan": "plan",
     "steps.verify": "verify",
     "study.file": "load_study",

@@ -6,9 +6,10 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from embercube.cube.crs import Crs, parse_crs
+from embercube.cube.crs import Crs, crs_id, parse_crs
 from embercube.cube.errors import InputError
 from embercube.cube.grid import PIXEL_M, TILE, Window, reproject, utm_epsg
+from embercube.zarr_store.layer import Layer
 
 REACH_M = 1_000_000
 """How far from its central meridian a UTM zone is the default CRS. Lengths there are 1.2 % too long."""
@@ -16,6 +17,8 @@ MOST_PIXELS = 10**10
 MOST_TILES = 1_000_000
 """In the bounding box, which is far larger than the land where that is scattered."""
 LARGEST_PIXEL_M = 10_000
+MASK_LAYER = Layer((), "int8", "class", -1)
+"""1 where a pixel's centre is inside the outline, 0 elsewhere in the stored tiles."""
 
 
 class Area(NamedTuple):
@@ -72,7 +75,7 @@ def grid_crs(crs: Crs) -> int | str:
         raise InputError(
             f"crs: {parsed.name} is not a projected CRS in metres. Name one that is, such as EPSG:3035."
         )
-    return parsed.to_epsg(min_confidence=90) or parsed.to_wkt()
+    return crs_id(parsed)
 
 
 def _middle_zone(outline: BaseGeometry) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from embercube.cube.batches import merge_overlaps
 from embercube.cube.cube_grid import cube_window
 from embercube.cube.grid import Window
+from embercube.cube.sources import any_grid
 from embercube.cube.sources.base import Found, Source
 from embercube.zarr_store.cube import Cube
 
@@ -20,11 +21,11 @@ class TileRequest:
 
 
 def fill_descriptor(name: str, source: Source, orders: Sequence[TileRequest]) -> None:
-    """Store a descriptor's tiles in cubes of one zone and year, reading shared ground once."""
+    """Store a descriptor's tiles in cubes of one grid, reading shared ground once."""
     wanted = [(order, tile) for order in orders for tile in order.tiles]
     merged = merge_overlaps([tile for _, tile in wanted])
     inputs = {item.id: item for order in orders for item in order.found.inputs}
-    for read in source.read(replace(orders[0].found, inputs=tuple(inputs.values())), list(merged)):
+    for read in any_grid.read(source, replace(orders[0].found, inputs=tuple(inputs.values())), list(merged)):
         for order, tile in (wanted[number] for number in merged.pop(read.window)):
             foreign = inputs.keys() - {item.id for item in order.found.inputs}
             quality = {

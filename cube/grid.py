@@ -103,6 +103,12 @@ class Window(NamedTuple):
         """Lattice row and column of the tile that holds the north-west pixel."""
         return self.top // TILE, self.left // TILE
 
+    @property
+    def padded(self) -> "Window":
+        """The window, grown north and west to the lattice so that each tile of its cube is a shard."""
+        row, column = self.cell
+        return self._replace(top=row * TILE, left=column * TILE)
+
     def overlap(self, other: "Window") -> "Window":
         """Return the common part, whose size is 0 if there is none."""
         return self.at(*map(max, self[1:3], other[1:3]), *map(min, self[3:5], other[3:5]))
@@ -165,9 +171,8 @@ class StudyArea(NamedTuple):
 
     @property
     def grid(self) -> Window:
-        """The cube's extent: the window, grown north and west to the lattice so that a tile is a shard."""
-        row, column = self.window.cell
-        return self.window._replace(top=row * TILE, left=column * TILE)
+        """The cube's extent: the window with its padding."""
+        return self.window.padded
 
 
 MAX_SPAN_M = 1_000_000

@@ -3,6 +3,9 @@
 A finished cube stays readable while its changed layers are built in a folder of versions beside it, as
 `<versions>/<key>/<layer>/...`. They are moved in once all are whole, and the layers that they displace are
 moved out to the same folder, where a later build finds them by their key.
+
+Each year of a yearly layer counts as a layer here. One whose position on the year axis changes is copied,
+as a renamed layer is.
 """
 
 import json
@@ -13,12 +16,14 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from embercube.zarr_store import metadata
-from embercube.zarr_store.cube import INPUTS, ROOT, Cell, Cube, IncompleteCube
+from embercube.zarr_store.cube import FIRST_FILES, INPUTS, ROOT, Cell, Cube, IncompleteCube
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.shards import StoreError
 
-RECORDS = re.compile(r"([^/]+)/done/([^/]+)/")
+RECORDS = re.compile(r"([^/]+(?:/\d+)?)/done/([^/]+)/")
 """The start of the path of a layer's marker, with the layer's name and key."""
+SHARD_FOLDERS = re.compile(r"[^/]+/c/"), re.compile(r"[^/]+/c/\d+/")
+"""The start of a shard's path, for its whole array and for its year."""
 
 
 class TileCopy(NamedTuple):
@@ -68,6 +73,12 @@ def has_layers(cube: Cube, stored: Cube) -> bool:
     return whole and stored.documents()[1].keys() <= files.keys()
 
 
+def is_built(cube: Cube) -> bool:
+    """Tell whether a cube is stored as it is described."""
+    stored = finished(cube.location)
+    return stored is not None and is_current(cube, stored)
+
+
 def is_current(cube: Cube, stored: Cube) -> bool:
     """Tell whether a stored cube has the layers wanted, and says the same of them and of itself."""
     attrs = [name for name in cube.attrs if name != "provenance"]
@@ -99,8 +110,8 @@ def _held(paths: Iterable[str]) -> set[tuple[str, str]]:
     return {(match[1], match[2]) for match in map(RECORDS.match, paths) if match}
 
 
-def _arrays(cube: Cube, name: str) -> set[str]:
-    return {metadata.array_name(name, array) for array in cube.layers[name].dtypes}
+def _shard_folders(cube: Cube, name: str) -> tuple[str, ...]:
+    return tuple(f"{metadata.shard_folder(name, array)}/" for array in cube.layers[name].dtypes)
 
 
 def plan(cube: Cube, cells: Sequence[Cell], versions: Location) -> Build:
@@ -113,11 +124,14 @@ def plan(cube: Cube, cells: Sequence[Cell], versions: Location) -> Build:
     for path in stored.damaged if stored else ():
         files[cube.location].pop(path, None)
     held = {folder: _held(paths) for folder, paths in files.items()}
-    taken = {path.partition("/")[0] for path in files[cube.location] if "/c/" in path}
+    taken = {
+        match[0] for path in files[cube.location] for start in SHARD_FOLDERS if (match := start.match(path))
+    }
     taken |= {name for name, _ in held[cube.location]}
 
     def fits_in_place(name: str, key: str) -> bool:
-        is_free = taken.isdisjoint(_arrays(cube, name)) and (name, key) not in held.get(versions / key, ())
+        places = name, metadata.split_part(name)[0], *_shard_folders(cube, name)
+        is_free = taken.isdisjoint(places) and (name, key) not in held.get(versions / key, ())
         return is_free or (name, key) in held[cube.location]
 
     # Layers with one key, such as `label` and `block`, are written by one task and so to one place.
@@ -159,18 +173,20 @@ def begin(build: Build, inputs: Mapping[str, list[dict[str, Any]]]) -> None:
         for name, target in build.targets.items()
         if build.remaining[name] or not (target.records(name) / INPUTS).exists()
     }
-    if build.stored is None and "label" in cube.layers:
-        # Tells an unfinished cube from any other folder.
-        documents[cube.location / "label/zarr.json"] = cube.documents()[1]["label/zarr.json"]
+    if build.stored is None:
+        described = cube.documents()[1]
+        documents |= {cube.location / path: described[path] for path in FIRST_FILES if path in described}
     cube.location.each(lambda file: file.write(documents[file]), documents)
 
     def copy(tile: TileCopy) -> None:
         target, (row, column) = build.targets[tile.name], tile.cell
         path = f"{tile.origin_name}/done/{cube.keys[tile.name]}/{row}.{column}"
         marker, shards = json.loads((tile.origin / path).read()), {}
-        for shard, entry in marker["shards"].items():
-            shards[renamed := tile.name + shard.removeprefix(tile.origin_name)] = entry
-            (target.location / renamed).write((tile.origin / shard).read())
+        for array in cube.layers[tile.name].dtypes:
+            old, new = (f"{metadata.shard_folder(name, array)}/" for name in (tile.origin_name, tile.name))
+            for shard in [shard for shard in marker["shards"] if shard.startswith(old)]:
+                shards[renamed := new + shard.removeprefix(old)] = marker["shards"][shard]
+                (target.location / renamed).write((tile.origin / shard).read())
         target.marker(tile.name, tile.cell).write(metadata.to_json(marker | {"shards": shards}))
 
     for tile in build.copies:
@@ -244,13 +260,17 @@ def _install(build: Build, done: Cube) -> None:
         if not _is_succeeded(build, name, key):
             _move_tiles(home, build.versions / key, tiles)
         (home / f"{name}/done/{key}").delete_folder()
-        ours |= {name, f"{name}_band", *(path.partition("/")[0] for paths in tiles for path in paths)}
+        layer = metadata.split_part(name)[0]
+        ours |= {layer, f"{layer}_band", *(path.partition("/")[0] for paths in tiles for path in paths)}
     for name, target in build.targets.items():
         if (origin := target.location) != home:
+            # A static layer's shards have the paths of a yearly one's folders, so nothing old may stay.
+            for folder in _shard_folders(done, name):
+                (home / folder.rstrip("/")).delete_folder()
             _move_tiles(origin, home, _tiles(origin, name, done.keys[name], origin.files()))
     for folder in ours - {path.partition("/")[0] for path in wanted}:
         (home / folder).delete_folder()
-    for path in files.keys() - wanted:
+    for path in (home.files() if arriving else files).keys() - wanted:
         if path.partition("/")[0] in ours and "/c/" in path:
             (home / path).delete()
 

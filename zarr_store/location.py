@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from embercube.zarr_store import disk, transport
+from embercube.zarr_store import disk, forked, transport
 from embercube.zarr_store.retries import RequestFailed, RetryPolicy, TooLarge
 
 T = TypeVar("T")
 U = TypeVar("U")
-_pool = ThreadPoolExecutor(transport.REQUESTS_IN_FLIGHT, thread_name_prefix="embercube-request")
 
 
 def redact(text: str) -> str:
@@ -29,8 +29,13 @@ def redact(text: str) -> str:
 
 
 def request_pool() -> ThreadPoolExecutor:
-    """Return the threads on which a process waits for its requests."""
-    return _pool
+    """Return the threads on which a process waits for its requests. A forked one gets its own."""
+    return _pool_of(os.getpid())
+
+
+@cache
+def _pool_of(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(transport.REQUESTS_IN_FLIGHT, thread_name_prefix="embercube-request")
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,6 +111,8 @@ class Location:
 
     def _request(self, action: Callable[[Any, str], T], sent: int = 0) -> T:
         """Call `action` with obstore's store and key, under the retry policy."""
+        if forked.is_forked():
+            return forked.call_in_helper(lambda: self._request(action, sent))
         return self._retrying(lambda url, timeout: transport.request(url, self.public, timeout, action, sent))
 
     def read(self) -> bytes:

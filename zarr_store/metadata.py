@@ -1,6 +1,7 @@
 """The Zarr v3 documents of a cube, in the form that xarray and rioxarray read."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,14 @@ from embercube.zarr_store.layer import VALUES, Layer
 
 SHARD = 1024
 CHUNK = 64
+MASK = "inside"
+"""The layer of an area's cube that marks the pixels within its outline."""
+LONG_NAMES = {
+    "label": "burned (1), control (0) or left out (negative)",
+    "label_water": "water mask",
+    "block": "number of the spatial block",
+    MASK: "whether the pixel's centre is inside the area",
+}
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
@@ -38,6 +47,36 @@ def array_name(layer_name: str, array: str) -> str:
     return layer_name if array == VALUES else f"{layer_name}_{array}"
 
 
+def year_part(name: str, position: int) -> str:
+    """Name the part of a yearly layer that lies at a position on the year axis."""
+    return f"{name}/{position}"
+
+
+def split_part(part: str) -> tuple[str, int | None]:
+    """Return a part's layer and its position on the year axis. A static layer is its own only part."""
+    name, _, position = part.partition("/")
+    return name, int(position) if position else None
+
+
+def shard_folder(part: str, array: str) -> str:
+    """Return the folder that holds the shards of one of a part's arrays."""
+    name, position = split_part(part)
+    return f"{array_name(name, array)}/c" + ("" if position is None else f"/{position}")
+
+
+def band_units(layer: Layer, array: str) -> tuple[str, ...]:
+    """Return the units of each band of an array. Classes, counts and embeddings have none, written `1`."""
+    if array != VALUES or not layer.bands:
+        return ("1",)
+    default = "unknown" if layer.encoding == "float" else "1"
+    return tuple(units or default for units in layer.units or [""] * len(layer.bands))
+
+
+def long_name(name: str, array: str) -> str:
+    variable = array_name(name, array)
+    return LONG_NAMES.get(variable, variable.replace("_", " "))
+
+
 def to_json(document: Any) -> bytes:
     return json.dumps(document, allow_nan=False, separators=(",", ":")).encode()
 
@@ -64,8 +103,9 @@ def _array(
     }
 
 
-def pixel_array(name: str, layer: Layer, array: str, grid: Grid) -> dict[str, Any]:
-    """Describe one of a layer's sharded arrays."""
+def pixel_array(name: str, layer: Layer, array: str, grid: Grid, years: int = 0) -> dict[str, Any]:
+    """Describe one of a layer's sharded arrays. With `years`, each year has shards of its own."""
+    axis, one_year = ({"year": years}, [1]) if years else ({}, [])
     bands = {f"{name}_band": len(layer.bands)} if array == VALUES and layer.bands else {}
     dtype, fill = np.dtype(layer.dtypes[array]), layer.fill(array)
     blosc = {
@@ -77,7 +117,7 @@ def pixel_array(name: str, layer: Layer, array: str, grid: Grid) -> dict[str, An
         "blocksize": 0,
     }
     sharding = {
-        "chunk_shape": [*bands.values(), CHUNK, CHUNK],
+        "chunk_shape": [*one_year, *bands.values(), CHUNK, CHUNK],
         "codecs": [_BYTES, {"name": "blosc", "configuration": blosc}],
         "index_codecs": [_BYTES, {"name": "crc32c"}],
         "index_location": "end",
@@ -86,16 +126,26 @@ def pixel_array(name: str, layer: Layer, array: str, grid: Grid) -> dict[str, An
     if array == VALUES:
         attrs["embercube_encoding"] = layer.encoding
     return _array(
-        {**bands, "y": grid.height, "x": grid.width},
+        {**axis, **bands, "y": grid.height, "x": grid.width},
         dtype.name,
         "NaN" if np.isnan(fill) else fill,
-        [*bands.values(), SHARD, SHARD],
+        [*one_year, *bands.values(), SHARD, SHARD],
         {"name": "sharding_indexed", "configuration": sharding},
         attrs,
     )
 
 
-def coordinates(grid: Grid, layers: dict[str, Layer]) -> dict[str, tuple[dict[str, Any], bytes]]:
+def description(name: str, layer: Layer, array: str, grid: Grid) -> dict[str, Any]:
+    """Return the attributes that format 2 adds to an array. GDAL takes the CRS from these."""
+    attrs: dict[str, Any] = {"long_name": long_name(name, array)}
+    if len(units := set(band_units(layer, array))) == 1:
+        attrs["units"] = units.pop()
+    return attrs | {"proj:wkt2" if isinstance(grid.epsg, str) else "proj:epsg": grid.epsg}
+
+
+def coordinates(
+    grid: Grid, layers: dict[str, Layer], years: Sequence[int] = ()
+) -> dict[str, tuple[dict[str, Any], bytes]]:
     """Return the document and the one chunk of each coordinate array."""
     from numcodecs import VLenUTF8
     from pyproj import CRS
@@ -110,6 +160,11 @@ def coordinates(grid: Grid, layers: dict[str, Layer]) -> dict[str, tuple[dict[st
     attrs = {"crs_wkt": wkt, "spatial_ref": wkt, "GeoTransform": transform}
     code = grid.epsg if isinstance(grid.epsg, int) else 0
     arrays["spatial_ref"] = _array({}, "int32", 0, [], _BYTES, attrs), code.to_bytes(4, "little")
+    if years:
+        document = _array(
+            {"year": len(years)}, "int32", 0, [len(years)], _BYTES, {"long_name": "year of the data"}
+        )
+        arrays["year"] = document, np.array(years, "<i4").tobytes()
     for name, layer in layers.items():
         if count := len(layer.bands):
             codec = {"name": "vlen-utf8", "configuration": {}}

@@ -44,14 +44,19 @@ def is_readable(metadata: Mapping[str, Any]) -> bool:
 
 
 class ShardedArray:
-    """One array, given its folder and, to save a request, its `zarr.json`."""
+    """One array, given its folder and, to save a request, its `zarr.json`.
 
-    def __init__(self, location: Location, metadata: Mapping[str, Any] | None = None) -> None:
+    `keys` is the folder of the shards within it. With `c/3`, `metadata` describes the fourth slice alone.
+    """
+
+    def __init__(
+        self, location: Location, metadata: Mapping[str, Any] | None = None, keys: str = "c"
+    ) -> None:
         metadata = metadata or json.loads((location / "zarr.json").read())
         sharding, codecs = _layout(metadata)
         if not is_readable(metadata):
             raise StoreError(f"{location} is not a sharded array with Blosc or Zstandard chunks.")
-        self.location = location
+        self.location, self.keys = location, keys
         self.shape: Index = tuple(metadata["shape"])
         self.dtype = np.dtype(metadata["data_type"])
         self.fill = self.dtype.type(float(metadata["fill_value"]))
@@ -63,7 +68,7 @@ class ShardedArray:
         self._indexes: dict[Index, np.ndarray | None] = {}
 
     def file(self, shard: Index) -> Location:
-        return self.location / "/".join(["c", *map(str, shard)])
+        return self.location / "/".join([self.keys, *map(str, shard)])
 
     def index(self, shard: Index) -> np.ndarray | None:
         """Return each chunk's offset and length in a shard, or None if the shard is all fill."""

@@ -7,6 +7,7 @@ from typing import Any
 import typer
 from rich.filesize import decimal
 
+from embercube.cli.area import AreaOption, GridCrs, Name, Resolution, Years, require_area, show_area_plan
 from embercube.cli.options import Json, Out, StudyFile, TableOnly, print_json, print_table
 from embercube.cube.reasons import by_reason, too_small_note
 
@@ -95,8 +96,25 @@ def _show(facts: Facts) -> None:
         _print_fires(fires)
 
 
-def plan(study: StudyFile, out: Out = None, table_only: TableOnly = False, as_json: Json = False) -> None:
+def plan(
+    study: StudyFile,
+    out: Out = None,
+    area: AreaOption = None,
+    years: Years = None,
+    name: Name = None,
+    resolution: Resolution = None,
+    crs: GridCrs = None,
+    table_only: TableOnly = False,
+    as_json: Json = False,
+) -> None:
     """Show what a study will download and store, and which fires would fail. Writes nothing."""
+    require_area(area, table_only, years, name, resolution, crs)
+    if area is not None:
+        from embercube.steps.area_cube import plan_area
+
+        facts = plan_area(study, area, years, out, name=name, resolution_m=resolution, crs=crs)
+        (print_json if as_json else show_area_plan)(facts)
+        raise typer.Exit(0 if facts["fits"] else 2)
     from embercube.steps import plan as step
 
     facts = step.plan(study, out, table_only=table_only)

@@ -41,6 +41,13 @@ def query(
     like_fire: Annotated[
         str | None, _option("--like-fire", "NAME", "Take the reference from this cube.")
     ] = None,
+    like_year: Annotated[
+        int | None, _option("--like-year", "YEAR", "Take the reference from this year.")
+    ] = None,
+    years: Annotated[
+        list[str] | None,
+        Option("--year", "--years", metavar="YEARS", help="Only data of these years.", show_default=False),
+    ] = None,
     fire: Annotated[list[str] | None, _option("--fire", "NAME", "Only this fire. May be repeated.")] = None,
     descriptor: Annotated[
         list[str] | None, _option("--descriptor", "NAME", "Only this descriptor. May be repeated.")
@@ -53,6 +60,9 @@ def query(
     where: Annotated[list[str] | None, _option("--where", "TEST", "Such as 's2_ndvi_p50 > 0.3'.")] = None,
     crs: Annotated[
         str | None, _option("--crs", "CRS", "Of coordinates that state none. Default: longitude, latitude.")
+    ] = None,
+    out_crs: Annotated[
+        str | None, _option("--out-crs", "CRS", "A projected CRS for a raster. Default: the cube's own.")
     ] = None,
     layer: Annotated[
         str | None, _option("--layer", "NAME", "The layer of a vector file, or a workbook's sheet.")
@@ -68,7 +78,7 @@ def query(
             "-o",
             metavar="FILE",
             show_default=False,
-            help="A .csv, .parquet or .tif file or URL. Default: CSV on standard output.",
+            help="A .csv, .parquet, .tif, .nc or .zarr file or URL. Default: CSV on standard output.",
         ),
     ] = "-",
 ) -> None:
@@ -79,15 +89,19 @@ def query(
     places = {"--point": point, "--points": points, "--box": box, "--polygons": polygons}
     given = [flag for flag, value in places.items() if value is not None]
     at, area, is_raster = point or points, box or polygons, suffix(to) in RASTERS
-    stats, filtered = stats or pooled, any((fire, label, block, land_cover, where))
+    stats, filtered = stats or pooled, any((fire, years, label, block, land_cover, where))
     faults = {
         f"Give {' or '.join(given)}, not both.": len(given) > 1,
         "--stats needs --polygons or --box, and no --like.": stats and (not area or like),
         "--like searches in a --box or --polygons, not at points.": like and at,
-        "--top, --space and --like-fire go with --like.": not like
-        and (top is not None or space or like_fire),
+        "--top, --space, --like-fire and --like-year go with --like.": not like
+        and (top is not None or space or like_fire or like_year),
         "Points, --stats and --top give rows. Write them to .csv or .parquet.": is_raster
         and (at or stats or top is not None),
+        "--out-crs is for a raster. Write to .tif, .nc or .zarr.": out_crs and not is_raster,
+        "--crs is that of the coordinates given, and none are. For the raster's own, use --out-crs.": (
+            crs and is_raster and not (given or like or out_crs)
+        ),
         "Say what to read: --point, --points, --box, --polygons, --like, a filter, or --out for all.": (
             to == STDOUT and not (given or like or filtered)
         ),
@@ -96,16 +110,10 @@ def query(
         raise InputError(fault)
 
     options: dict[str, Any] = {"fires": fire, "descriptors": descriptor, "label": label, "block": block}
-    options |= {
-        "land_cover": land_cover,
-        "where": where,
-        "crs": crs,
-        "layer": layer,
-        "encoding": encoding,
-        "to": to,
-    }
+    options |= {"land_cover": land_cover, "where": where, "crs": crs, "layer": layer, "encoding": encoding}
+    options |= {"years": years, "to": to} | ({"out_crs": out_crs} if is_raster else {})
     if like:
-        options |= {"space": space, "like_fire": like_fire, "within": area}
+        options |= {"space": space, "like_fire": like_fire, "like_year": like_year, "within": area}
         if is_raster:
             written = queries.similarity_map(out, like, **options)
         else:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import embercube as ec
+from embercube.cli.area import AreaOption, GridCrs, Name, Resolution, Years, grid_text, require_area
 from embercube.cli.closing import close
 from embercube.cli.options import LightGBM, Only, Out, StudyFile, TableOnly, computes
 
@@ -21,9 +22,24 @@ def run(
 
 
 @computes
-def build(study: StudyFile, out: Out = None, table_only: TableOnly = False, **cluster: Any) -> None:
-    """Build one cube per fire."""
-    close(ec.build(study, out, table_only=table_only, **cluster))
+def build(
+    study: StudyFile,
+    out: Out = None,
+    area: AreaOption = None,
+    years: Years = None,
+    name: Name = None,
+    resolution: Resolution = None,
+    crs: GridCrs = None,
+    table_only: TableOnly = False,
+    **cluster: Any,
+) -> None:
+    """Build one cube per fire, or one cube of an area and years."""
+    require_area(area, table_only, years, name, resolution, crs)
+    if area is None:
+        close(ec.build(study, out, table_only=table_only, **cluster))
+        return
+    cube = ec.build_area(study, area, years, out, name=name, resolution_m=resolution, crs=crs, **cluster)
+    print(f"{grid_text(ec.info(cube))}\nCube: {cube}")
 
 
 @computes

@@ -122,7 +122,8 @@ def map_cube(
             read = dask.delayed(_rows)(source, names, np.array(order), rows, columns)
             blocks.append(dask.array.from_delayed(read, ((rows.stop - top) * across, len(order)), np.float32))
         stripes.append(parallel.predict(dask.array.concatenate(blocks)).reshape(height, across))
-    scores = open_cube(cube)["label"].copy(data=dask.array.hstack(stripes)).rename("score")
+    top, left = stored.corner()
+    scores = open_cube(cube)["label"].copy(data=dask.array.hstack(stripes)[top:, left:]).rename("score")
     credits = (stored.attrs["provenance"][name].get("credit") for name in names)
     scores.attrs = {"STATEMENT": RESEARCH_ONLY, "CREDITS": "; ".join(filter(None, credits)), "method": method}
     scores.attrs["DATA"] = SIMULATED if stored.attrs.get("data") == "simulated" else "as given"

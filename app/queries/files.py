@@ -1,10 +1,9 @@
 """Deliver a query's rows: as one table, or streamed to CSV or GeoParquet."""
 
 import json
+import re
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -18,10 +17,12 @@ import shapely
 
 from embercube.cube.errors import InputError
 from embercube.cube.query.rows import free_name
+from embercube.queries.arrays import require_own_zarr
+from embercube.queries.drafts import draft_of
 from embercube.runs.output import MANIFEST, OUR_NAMES, Output, spreadsheet_safe
 from embercube.zarr_store.location import Location
 
-TABLES, RASTERS = (".csv", ".parquet", ".geoparquet"), (".tif", ".tiff")
+TABLES, RASTERS = (".csv", ".parquet", ".geoparquet"), (".tif", ".tiff", ".nc", ".zarr")
 STDOUT = "-"
 VAGUE = ("empty", "mixed", "mixed-integer", "unknown-array")
 
@@ -39,13 +40,15 @@ def destination(
         raise InputError(
             f"{target}: this answer can be written as {', '.join(suffixes)}. End the name in one."
         )
-    if target.is_local and Path(target.address).is_dir():
+    if suffix(to) == ".zarr":
+        require_own_zarr(target)
+    elif target.is_local and Path(target.address).is_dir():
         raise InputError(f"{target} is a folder. Name a file.")
     if any(isinstance(given, str | Path) and Location.of(given) == target for given in inputs):
         raise InputError(f"{target} is an input of this query and would be overwritten. Name another file.")
     if out is not None and target.exists():
         root = Output.of(getattr(out, "out", out)).root
-        for output in map(Output.of, [root, root.address.rpartition("/cubes/")[0] or root]):
+        for output in map(Output.of, [root, re.sub(r"/(cubes|areas)/[^/]+$", "", root.address)]):
             if (output / MANIFEST).exists() and output.is_input(target):
                 raise InputError(
                     f"{target} is an input of the study and would be overwritten. Name another file."
@@ -55,22 +58,6 @@ def destination(
         if name in OUR_NAMES and (Output.of("/".join(parts[:depth]) or "/") / MANIFEST).exists():
             raise InputError(f"{target} is among the files that a run writes. Name a file outside {name}.")
     return target
-
-
-@contextmanager
-def _replacing(target: Location) -> Iterator[IO[bytes]]:
-    """Write a file that appears only when it is whole."""
-    folder = Path(target.address).parent if target.is_local else None
-    if folder:
-        folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".embercube-", dir=folder) as scratch:
-        draft = Path(scratch, "draft")
-        with draft.open("wb") as file:
-            yield file
-        if folder:
-            draft.replace(target.address)
-        else:
-            target.upload(draft)
 
 
 def _arrow(table: pd.DataFrame, schema: pa.Schema | None, spreadsheet: bool = False) -> pa.Table:
@@ -129,7 +116,7 @@ class RowStream:
         if target is None:
             sys.stdout.flush()
             return self._write_csv(sys.stdout.buffer)
-        with _replacing(target) as file:
+        with draft_of(target) as draft, draft.open("wb") as file:
             return (self._write_csv if suffix(target.address) == ".csv" else self._write_parquet)(file)
 
     def _write_csv(self, file: IO[bytes]) -> int:

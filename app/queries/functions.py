@@ -14,11 +14,13 @@ from embercube.cube.errors import InputError, nearest
 from embercube.cube.query.cubes import Cubes, slug_of
 from embercube.cube.query.filters import listed, parse_filters
 from embercube.cube.query.points import point_rows
-from embercube.cube.query.regions import region_rows
+from embercube.cube.query.regions import SIDE, region_rows
 from embercube.cube.query.rows import Selection, free_name
 from embercube.cube.query.similarity import Reference, choose_space, top_rows
 from embercube.cube.query.statistics import polygon_rows
-from embercube.queries.files import RASTERS, STDOUT, TABLES, RowStream, destination
+from embercube.cube.years import parse_years
+from embercube.queries.arrays import write_netcdf, write_zarr
+from embercube.queries.files import RASTERS, STDOUT, TABLES, RowStream, destination, suffix
 from embercube.queries.inputs import Places, open_cubes, read_places
 
 log = logging.getLogger("embercube")
@@ -30,6 +32,7 @@ class Options(TypedDict, total=False):
     """What every query takes; see `query`."""
 
     fires: str | Iterable[str] | None
+    years: Any
     descriptors: str | Iterable[str] | None
     label: Any
     block: Any
@@ -49,10 +52,10 @@ class _Question:
         self.options, self.to, self.all_cubes = options, to, open_cubes(out)
         is_file = to is not None and (raster or to != STDOUT)
         self.target = destination(str(to), RASTERS if raster else TABLES, inputs, out) if is_file else None
-        cubes = self.all_cubes.only(listed(options.get("fires")))
+        cubes = self.all_cubes.only(listed(options.get("fires")), parse_years(options.get("years")))
         filters = (options.get(name) for name in ("label", "block", "land_cover", "where"))
         descriptors = cubes.descriptors(listed(options.get("descriptors")))
-        self.selection = Selection(cubes, descriptors, parse_filters(cubes.layers, *filters))
+        self.selection = Selection(cubes, descriptors, parse_filters(cubes.layers | cubes.codes, *filters))
 
     def places(self, given: Any, kind: str) -> Places:
         options = self.options
@@ -61,8 +64,10 @@ class _Question:
     def polygons(self, given: Any) -> np.ndarray | None:
         return None if given is None else self.places(given, "polygons").polygons()
 
-    def reference(self, like: Any, space: str | None, fire: str | None) -> Reference:
-        cubes: Cubes = self.all_cubes.only(listed(fire))
+    def reference(self, like: Any, space: str | None, fire: str | None, year: int | None) -> Reference:
+        # The years that narrow the search of an area also say which year the reference is of.
+        usual = self.options.get("years") if self.all_cubes.kind == "area" else None
+        cubes: Cubes = self.all_cubes.only(listed(fire), parse_years(usual if year is None else year))
         name, places = (
             choose_space(cubes, space, listed(self.options.get("descriptors"))),
             self.places(like, "either"),
@@ -79,28 +84,34 @@ class _Question:
             log.warning("These cubes hold simulated data.")
         return rows.write(self.target)
 
-    def raster(self, polygons: Any, reference: Reference | None = None) -> Any:
-        from embercube.cube.query.rasters import rasters
+    def raster(self, polygons: Any, crs: Any, reference: Reference | None = None) -> Any:
+        from embercube.cube.query.rasters import SIMILARITY, rasters
 
-        cubes, found = self.selection.cubes, list(rasters(self.selection, self.polygons(polygons)))
+        cubes, found = (
+            self.selection.cubes,
+            list(rasters(self.selection, self.polygons(polygons), reference, crs)),
+        )
         if not found:
             raise InputError(
                 f"No cube of {cubes.label} reaches the area. `embercube info` shows their bounds."
             )
-        if found[1:] and "{fire}" not in str(self.to):
-            names = ", ".join(cubes.entries[raster.number].fire for raster in found[:10]) + ", ..." * (
-                len(found) > 10
-            )
+        entries, mark = [cubes.entries[raster.pieces[0].number] for raster in found], f"{{{cubes.kind}}}"
+        if found[1:] and mark not in str(self.to):
+            names = ", ".join(entry.name for entry in entries[:10]) + ", ..." * (len(found) > 10)
+            choice = "Name one with `fires` (--fire)" if cubes.kind == "fire" else "Give the path of one"
             raise InputError(
-                f"A raster comes from one cube, and {len(found):,} match: {names}. Name one with "
-                "`fires` (--fire), or put {fire} in the file's name to write one each."
+                f"A raster comes from one cube, and {len(found):,} match: {names}. {choice}, or put {mark} "
+                "in the file's name to write one each."
             )
         if self.target is None:
-            return found[0].similarity(reference) if reference else found[0].dataset()
+            return found[0].dataset()[SIMILARITY] if reference else found[0].dataset()
         written = []
-        for raster in found:
-            address = self.target.address.replace("{fire}", slug_of(cubes.entries[raster.number]))
-            raster.write(target := replace(self.target, address=address), reference)
+        for raster, entry in zip(found, entries, strict=True):
+            target = replace(self.target, address=self.target.address.replace(mark, slug_of(entry)))
+            if writer := {".nc": write_netcdf, ".zarr": write_zarr}.get(suffix(target.address)):
+                writer(raster.dataset(SIDE), target)
+            else:
+                raster.write_geotiff(target)
             written.append(str(target))
         return written
 
@@ -150,8 +161,8 @@ def query(
         A GeoDataFrame, a vector file or geometries. A pixel is in a polygon if its centre is.
     to
         A `.parquet` or `.csv` file to stream the rows to.
-    fires, descriptors
-        Read only these.
+    fires, descriptors, years
+        Read only these. Years are those of the data, which for a fire is the year before it.
     label, block, land_cover
         Keep the pixels that have this value, or one of these values.
     where
@@ -165,8 +176,9 @@ def query(
     -------
     geopandas.GeoDataFrame or int
         A row per point (or polygon and pixel) and covering cube: the caller's own columns, then those of
-        `pixels.parquet` and `label`. Where a name is taken, ours gets the prefix `cube_`. A point outside
-        every cube keeps its row, with `covered` false. With `to`, the number of rows written.
+        `pixels.parquet`, `year` and `label`. Where a name is taken, ours gets the prefix `cube_`. An area's
+        cube gives a row for each year, with `area` and `inside` in place of the fire's columns. A point
+        outside every cube keeps its row, with `covered` false. With `to`, the number of rows written.
     """
     if sum(given is not None for given in (points, box, polygons)) > 1:
         raise InputError("Give points, a box or polygons, not several of them.")
@@ -211,6 +223,7 @@ def similar(
     k: int = 100,
     space: str | None = None,
     like_fire: str | None = None,
+    like_year: int | None = None,
     within: Any = None,
     to: To = None,
     **options: Unpack[Options],
@@ -223,8 +236,8 @@ def similar(
         Points, polygons or a box. The reference is the mean vector of their pixels, whatever the filters.
     space
         The descriptor to compare in. Default: the only embedding.
-    like_fire
-        The cube to take the reference from, where cubes of several years hold it.
+    like_fire, like_year
+        The cube or the year to take the reference from, where cubes of several years hold it.
     within
         Polygons or a box to search in.
 
@@ -238,7 +251,7 @@ def similar(
             f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}. For all pixels, make a map."
         )
     question = _Question(out, options, to, [like, within])
-    reference = question.reference(like, space, like_fire)
+    reference = question.reference(like, space, like_fire, like_year)
     return question.table(_renumbered(top_rows(question.selection, reference, question.polygons(within), k)))
 
 
@@ -248,8 +261,10 @@ def similarity_map(
     *,
     space: str | None = None,
     like_fire: str | None = None,
+    like_year: int | None = None,
     within: Any = None,
     to: To = None,
+    out_crs: Any = None,
     **options: Unpack[Options],
 ) -> Any:
     """Map each pixel's cosine to a reference. Takes the options of `similar` and `clip`.
@@ -257,20 +272,23 @@ def similarity_map(
     Returns
     -------
     xarray.DataArray or list of str
-        Lazy, for one cube. With `to`, the GeoTIFFs written.
+        Lazy, for one cube. With `to`, the files written.
     """
     question = _Question(out, options, to, [like, within], raster=True)
-    return question.raster(within, question.reference(like, space, like_fire))
+    return question.raster(within, out_crs, question.reference(like, space, like_fire, like_year))
 
 
-def clip(out: Any, area: Any = None, *, to: To = None, **options: Unpack[Options]) -> Any:
+def clip(
+    out: Any, area: Any = None, *, to: To = None, out_crs: Any = None, **options: Unpack[Options]
+) -> Any:
     """Cut polygons or a box out of a cube, missing wherever a pixel is outside them or filtered out.
 
-    Takes the options of `query`. `to` is a `.tif` file; `{fire}` in its name writes one per cube.
+    Takes the options of `query`. `to` ends in `.tif`, `.nc` or `.zarr`; `{fire}` or `{area}` in it writes one
+    per cube. With `out_crs`, any projected CRS, each pixel there takes the cube's nearest.
 
     Returns
     -------
     xarray.Dataset or list of str
-        Lazy, for one cube, laid out as `open_cube` does. With `to`, the GeoTIFFs written.
+        Lazy, for one cube, laid out as `open_cube` does. With `to`, the files written.
     """
-    return _Question(out, options, to, [area], raster=True).raster(area)
+    return _Question(out, options, to, [area], raster=True).raster(area, out_crs)

@@ -18,7 +18,8 @@ def lonlat_bounds(window: Window) -> list[float]:
 
 def _place(window: Window) -> dict[str, Any]:
     return {
-        "crs": f"EPSG:{window.epsg}",
+        "crs": window.crs,
+        "resolution_m": window.pixel,
         "height": window.shape[0],
         "width": window.shape[1],
         "bounds": list(window.bounds),
@@ -27,18 +28,21 @@ def _place(window: Window) -> dict[str, Any]:
 
 
 def _of_cube(cube: Cube) -> dict[str, Any]:
-    cubes, sizes = Cubes.single(cube), Counter[str]()
+    cubes, sizes = Cubes.of(str(cube.location), [cube]), Counter[str]()
     reader = cubes.open(0)
     for path, (size, _) in (cube.shards or {}).items():
         sizes[path.partition("/")[0]] += size
     descriptors = {
         name: layer.to_json()
         | {"identity": cubes.identities[name], "embedding": name in cubes.embeddings}
+        | ({"yearly": name in cubes.yearly} if cubes.kind == "area" else {})
         | {"bytes": sizes[name] + sum(sizes[f"{name}_{extra}"] for extra in layer.extras)}
         for name, layer in cube.descriptors.items()
     }
     facts = {"kind": "cube", "path": str(cube.location), "simulated": cubes.simulated}
-    facts |= {key: cube.attrs[key] for key in ("fire", "date", "year")} | _place(reader.window)
+    facts |= {
+        key: cube.attrs[key] for key in ("fire", "date", "year", "area", "years") if key in cube.attrs
+    } | _place(reader.window)
     facts |= {"tiles": len(reader.tiles), "pixels": sum(tile.size for tile in reader.tiles)}
     return facts | {
         "bytes": sizes.total(),
@@ -68,10 +72,22 @@ def _of_output(output: Output, manifest: dict[str, Any]) -> dict[str, Any]:
         facts |= {key: sample.get(key) for key in ("burned", "controls")}
         return facts | {"map": (output / f"maps/{slug}.tif").exists()}
 
+    def of_area(slug: str) -> dict[str, Any] | None:
+        try:
+            facts = _of_cube(Cube.open(output.area(slug)))
+        except IncompleteCube:
+            return {"area": slug, "path": str(output.area(slug)), "cube": "incomplete"}
+        except FileNotFoundError:
+            return None
+        return {key: facts[key] for key in facts if key not in ("kind", "provenance")} | {"cube": "complete"}
+
     fires = output.root.each(of_fire, entries(manifest))
     facts = {"kind": "output", "path": str(output.root), "name": study.get("name")}
     facts |= {key: study.get(key, False) for key in ("simulated", "table_only")}
     facts |= {"embercube": manifest.get("embercube"), "fires": fires, "bytes": sum(f["bytes"] for f in fires)}
+    facts["areas"] = areas = [own for own in map(of_area, sorted(manifest.get("areas", ()))) if own]
+    facts["bytes"] += sum(area.get("bytes", 0) for area in areas)
+    facts["simulated"] |= any(area.get("simulated") for area in areas)
     facts["outdated"] = manifest.get("outdated", [])
     return facts | {"descriptors": manifest.get("descriptors", {}), "problems": manifest.get("problems", [])}
 

@@ -16,8 +16,9 @@ from embercube.cube.polygons import BOX_FORM, lonlat_polygons, parse_boxes, pars
 from embercube.cube.query.cubes import Cubes, Entry
 from embercube.runs.manifest import entries as fire_entries
 from embercube.runs.output import MANIFEST, Output
-from embercube.zarr_store.cube import Cube
+from embercube.zarr_store.cube import Cube, is_cube
 from embercube.zarr_store.layer import Layer
+from embercube.zarr_store.lifecycle import finished
 
 
 def open_target(out: Any) -> tuple[Output, dict[str, Any]] | Cube:
@@ -25,21 +26,24 @@ def open_target(out: Any) -> tuple[Output, dict[str, Any]] | Cube:
     output = Output.of(getattr(out, "out", out))
     if (output / MANIFEST).exists():
         return output, output.manifest()
-    if not (output / "label/zarr.json").exists():
+    if not is_cube(output.root):
         raise InputError(
             f"{output.root} is neither an embercube output nor a cube. Give the folder that a run wrote, "
-            f"which holds {MANIFEST}, or one of its cubes/FIRE.zarr."
+            f"which holds {MANIFEST}, or one of its cubes/FIRE.zarr or areas/NAME.zarr."
         )
     return Cube.open(output.root)
 
 
 def open_cubes(out: Any) -> Cubes:
-    """Return the cubes of the fires that an output's last run finished, or one cube."""
+    """Return the cubes of the fires that an output's last run finished, or else its areas', or one cube."""
     target = open_target(out)
     if isinstance(target, Cube):
-        return Cubes.single(target)
+        return Cubes.of(str(target.location), [target])
     output, manifest = target
     fires = [fire for fire in fire_entries(manifest) if fire["cube"]]
+    stored = () if fires else (finished(output.area(slug)) for slug in sorted(manifest.get("areas", ())))
+    if areas := [cube for cube in stored if cube]:
+        return Cubes.of(str(output.root), areas)
     if not fires and manifest.get("study", {}).get("table_only"):
         raise InputError(
             f"{output.root} is a table-only output, which has no cubes. Read its pixels.parquet, or run "

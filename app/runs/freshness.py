@@ -67,6 +67,7 @@ RULES = {
     "request": Rule(1, inputs=("source", "tiles", "year"), costly=True),
     "layer": Rule(1, inputs=("request", "method", "identity", "storage", "found"), costly=True),
     "labels": Rule(2, _DISTANCES, ("tiles", "burns", "water"), costly=True),
+    "area mask": Rule(1, inputs=("tiles", "outline"), costly=True),
     "sample": Rule(1, _SIZES, ("fire", "layers", "columns"), costly=True),
     "overview": Rule(1, ("seed", *_EVALUATE), ("samples", "options"), ("fires", "results/*")),
     "fire map": Rule(1, ("simulated", *_PROBES), ("cube", "models", "tags"), _FIRE_MAP, by_value=True),

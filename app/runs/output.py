@@ -23,10 +23,12 @@ MANIFEST = "embercube.json"
 VERSIONS = "state/versions"
 """Holds what is not in place: outputs that are being written, and those that were set aside."""
 LAYER_VERSIONS = f"{VERSIONS}/layers"
+AREA_VERSIONS = "area="
+"""Starts the name of an area's folder among the layer versions. No fire's slug has the sign."""
 INPUT_FILES = "state/inputs.txt"
 """The local files that the last run read, one on each line."""
 OUR_NAMES = (
-    *("cubes", "pixels.parquet", "nodata.parquet", "fires.parquet", "results", "maps", "figures"),
+    *("cubes", "areas", "pixels.parquet", "nodata.parquet", "fires.parquet", "results", "maps", "figures"),
     *("stac", "state", "report.html"),
 )
 Out = str | Path | None
@@ -65,8 +67,14 @@ class Output:
     def cube(self, slug: str) -> Location:
         return self / f"cubes/{slug}.zarr"
 
+    def area(self, slug: str) -> Location:
+        return self / f"areas/{slug}.zarr"
+
     def layer_versions(self, slug: str) -> Location:
         return self / f"{LAYER_VERSIONS}/{slug}"
+
+    def area_versions(self, slug: str) -> Location:
+        return self.layer_versions(f"{AREA_VERSIONS}{slug}")
 
     def cubes(self, without: Collection[str] = ()) -> dict[str, Location]:
         """Return the cubes under `cubes/` by slug, finished or not, whether or not the study has them."""

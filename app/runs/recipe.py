@@ -7,7 +7,8 @@ from typing import Any
 
 from shapely.geometry.base import BaseGeometry
 
-from embercube.cube.grid import TILE, StudyArea, Window
+from embercube.cube.cube_grid import by_cell
+from embercube.cube.grid import StudyArea, Window
 from embercube.cube.sampling.labelling import Labelling
 from embercube.cube.sources.base import Found, Input, Source
 from embercube.runs.freshness import fingerprint, key_of, source_settings
@@ -17,6 +18,7 @@ from embercube.zarr_store.layer import Layer
 
 WATER = "label"
 """The layer that holds the water mask, and so the name under which the mask's source is recorded."""
+FOUND_FIELDS = ("year", "identity", "credit", "facts")
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,7 @@ class Recipe:
     @property
     def tiles(self) -> dict[Cell, Window]:
         """The study area's tiles by their place in the cube."""
-        grid = self.fire.area.grid
-        return {((t.top - grid.top) // TILE, (t.left - grid.left) // TILE): t for t in self.fire.area.tiles}
+        return by_cell(self.fire.area.window, self.fire.area.tiles)
 
     @property
     def inputs(self) -> dict[str, tuple[Input, ...]]:
@@ -92,7 +93,7 @@ def table_of(name: str) -> str:
     return "labels" if name == WATER else f"descriptors.{name}"
 
 
-def request_key(study: Study, name: str, source: Source, tiles: Sequence[Window], year: int) -> str:
+def request_key(study: Study, name: str, source: Source, tiles: Sequence[Window], year: int | None) -> str:
     """Return the key of what a source is asked for a layer. The layer's name is no part of it."""
     return key_of(
         "request", study, source=source_settings(study, table_of(name), source), tiles=tiles, year=year
@@ -109,3 +110,9 @@ def layer_key(
     return key_of(
         "layer", study, request=request, method=method, identity=identity, storage=storage, found=digests
     )
+
+
+def layer_record(source: Source, request: str, key: str, found: Found) -> dict[str, Any]:
+    """Return what a cube's provenance says of a layer before its tiles are made."""
+    record = {"settings": public(source), "request": request, "key": key, "layer": found.layer.to_json()}
+    return record | {field: getattr(found, field) for field in FOUND_FIELDS}

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from embercube.runs.manifest import entries
-from embercube.runs.output import LAYER_VERSIONS, VERSIONS, Output
+from embercube.runs.output import AREA_VERSIONS, LAYER_VERSIONS, VERSIONS, Output
 from embercube.runs.records import RECORD
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.lock import lock
@@ -20,6 +20,9 @@ def unused(output: Output) -> list[dict[str, Any]]:
     fires = entries(manifest)
     # The next run may need all that a failed or unfinished fire has.
     waiting = {fire["slug"] for fire in fires if not fire["checked"]} | set(manifest.get("unfinished", ()))
+    waiting |= {
+        AREA_VERSIONS + slug for slug, state in manifest.get("areas", {}).items() if state != "complete"
+    }
     in_use = waiting | {fire["slug"] for fire in fires if fire["cube"]}
     found = [
         {"path": f"cubes/{slug}.zarr", "what": "cube", "bytes": sum(location.files().values())}
@@ -35,7 +38,7 @@ def unused(output: Output) -> list[dict[str, Any]]:
         folder = "/".join([VERSIONS, *parts[:depth]])
         sizes[folder] += size
         if folder.startswith(LAYER_VERSIONS):
-            kinds[folder] = f"layer of {parts[1]}"
+            kinds[folder] = f"layer of {parts[1].replace(AREA_VERSIONS, 'the area ')}"
         elif parts[depth:] == [RECORD]:
             kinds[folder] = f"earlier {'/'.join(parts[: depth - 1])}"
     for name in FORMAT_1_FOLDERS:
@@ -50,8 +53,8 @@ def unused(output: Output) -> list[dict[str, Any]]:
 def clean(out: str | Path, *, yes: bool = False) -> list[dict[str, Any]]:
     """List what the study of an output's last run no longer uses and, with `yes`, delete it.
 
-    That is the cubes of fires which left the study, layers of other settings, and results that were set
-    aside. Area maps, your own files and all that belongs to a failed fire stay.
+    That is the cubes of fires which left the study, layers of other settings or years, and results that were
+    set aside. Areas' cubes and maps, your own files and all that belongs to a failed build stay.
 
     Returns
     -------

@@ -15,7 +15,7 @@ import xxhash
 
 from embercube.analysis.stats.seasons import SEASON_DAYS
 from embercube.cluster.progress import progress_bar
-from embercube.cube.cube_grid import store_grid
+from embercube.cube.cube_grid import cube_for
 from embercube.cube.errors import InputError
 from embercube.cube.grid import reproject
 from embercube.cube.sampling import labels
@@ -24,8 +24,17 @@ from embercube.cube.sampling.sample import feature_columns, too_small
 from embercube.cube.sources.base import Found, Input, NotPublished, Request, Source
 from embercube.runs.freshness import key_of
 from embercube.runs.job import Job
-from embercube.runs.recipe import WATER, Fire, Recipe, from_recorded, layer_key, request_key, table_of
-from embercube.study.file import public
+from embercube.runs.recipe import (
+    FOUND_FIELDS,
+    WATER,
+    Fire,
+    Recipe,
+    from_recorded,
+    layer_key,
+    layer_record,
+    request_key,
+    table_of,
+)
 from embercube.version import VERSION
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Layer
@@ -33,7 +42,6 @@ from embercube.zarr_store.lifecycle import finished
 from embercube.zarr_store.metadata import array_name
 
 SEARCHES_AT_ONCE = 8
-FOUND_FIELDS = ("year", "identity", "credit", "facts")
 
 Finder = Callable[[str, Source, Request, str], tuple[Found, str]]
 """Takes a layer's name and source, the request and its key. Returns the answer and the layer's key."""
@@ -69,7 +77,7 @@ def find_recipes(job: Job, *, search: bool = True) -> None:
         pool.shutdown(wait=False, cancel_futures=True)
     _require_one_feature_space(job)
     job.require_fires()
-    _require_distinct_names(job.layers)
+    require_distinct_names(job.layers)
 
 
 def _find(
@@ -150,9 +158,7 @@ def _recipe(job: Job, fire: Fire, water: Source | None, find: Finder) -> Recipe:
             continue
         except InputError as error:
             raise InputError(f"{'labels.water' if name == WATER else table_of(name)}: {error}") from None
-        provenance[name] = {"settings": public(source), "request": asked, "key": keys[name]}
-        provenance[name] |= {"layer": found[name].layer.to_json()}
-        provenance[name] |= {field: getattr(found[name], field) for field in FOUND_FIELDS}
+        provenance[name] = layer_record(source, asked, keys[name], found[name])
     labelling = Labelling(scar_of(job, fire), settings, (water, found.pop(WATER)) if water else None)
     if not found:
         raise InputError(f"no descriptor has data from before {fire.date.year}. Add one that has.")
@@ -170,7 +176,7 @@ def _recipe(job: Job, fire: Fire, water: Source | None, find: Finder) -> Recipe:
         "provenance": {name: entry | {"embercube": VERSION} for name, entry in provenance.items()},
     }
     layers = {name: answer.layer for name, answer in found.items()} | labels.LAYERS
-    cube = Cube(job.output.cube(fire.slug), store_grid(area.grid), layers, keys, attrs)
+    cube = cube_for(job.output.cube(fire.slug), area.window, layers, keys, attrs)
     return Recipe(fire, cube, found, labelling)
 
 
@@ -214,7 +220,7 @@ def _require_one_feature_space(job: Job) -> None:
     job.gather_layers()
 
 
-def _require_distinct_names(layers: dict[str, Layer]) -> None:
+def require_distinct_names(layers: dict[str, Layer]) -> None:
     for names in (
         [
             array

@@ -10,7 +10,8 @@ from embercube.cube.sampling.sample import feature_columns
 from embercube.runs.job import Job, default_output, new_job, new_runner
 from embercube.runs.output import Output
 from embercube.runs.recipe import Recipe
-from embercube.steps.build import free_bytes, needed_bytes, plan_build, stored_bytes
+from embercube.steps.build import plan_build
+from embercube.steps.cubes import free_bytes, needed_bytes, stored_bytes
 from embercube.steps.inputs import find_recipes
 from embercube.study.file import Study, load_study
 
@@ -24,7 +25,7 @@ def _of_fire(job: Job, recipe: Recipe) -> dict[str, Any]:
     if study.table_only:
         left = {name: list(tiles) for name in cube.layers}
     else:
-        left = plan_build(job, recipe).remaining
+        left = plan_build(job, recipe).plan.remaining
     descriptors: dict[str, dict[str, Any]] = {}
     for name in study.descriptors:
         if (found := recipe.found.get(name)) is None:
@@ -46,7 +47,7 @@ def _of_fire(job: Job, recipe: Recipe) -> dict[str, Any]:
     disk, needed = table, 0 if f"samples/{fire.slug}" in job.records.stored else table
     if not study.table_only:
         disk += sum(stored_bytes(layer, fire.area.tiles) for layer in cube.layers.values())
-        needed += needed_bytes(recipe, left)
+        needed += needed_bytes(cube, tiles, left)
     return {
         "name": fire.name,
         "date": fire.when,

@@ -9,7 +9,7 @@ from embercube.cube.errors import InputError
 from embercube.runs.job import new_runner
 from embercube.runs.manifest import entries
 from embercube.runs.output import MANIFEST, Output
-from embercube.zarr_store.cube import Cube, IncompleteCube
+from embercube.zarr_store.cube import Cube, IncompleteCube, is_cube
 from embercube.zarr_store.damage import find_damage, mark_damage
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.lock import Busy, lock
@@ -46,7 +46,8 @@ def verify(path: str | Path, **cluster: Any) -> list[dict[str, str]]:
         if (output / MANIFEST).exists():
             manifest = output.manifest()
             slugs = {*output.cubes(), *(fire["slug"] for fire in entries(manifest) if fire["cube"])}
-            if not slugs and manifest.get("study", {}).get("table_only"):
+            areas = [area for area in map(output.area, sorted(manifest.get("areas", ()))) if area.files()]
+            if not slugs and not areas and manifest.get("study", {}).get("table_only"):
                 raise InputError(f"{output.root} is a table-only output: it has no cubes to verify.")
             try:
                 held.enter_context(lock(output.root))
@@ -54,12 +55,13 @@ def verify(path: str | Path, **cluster: Any) -> list[dict[str, str]]:
                 raise
             except OSError:
                 check = partial(_faults, mark=False)  # The output is read-only.
-            sizes, cubes = (output / "cubes").files(), [output.cube(slug) for slug in sorted(slugs)]
+            cubes = [*map(output.cube, sorted(slugs)), *areas]
+            size = sum(sum((output / folder).files().values()) for folder in ("cubes", "areas"))
         else:
-            sizes, cubes = {}, [output.root] if (output / "label/zarr.json").exists() else []
+            size, cubes = 0, [output.root] if is_cube(output.root) else []
         if not cubes:
             raise InputError(f"{output.root} holds no cube. Give a run's output folder, or one of its cubes.")
-        if any(cluster.values()) or sum(sizes.values()) > CLUSTER_ABOVE_BYTES:
+        if any(cluster.values()) or size > CLUSTER_ABOVE_BYTES:
             runner = held.enter_context(new_runner(**cluster))
             found = {done.item: done.result() for done in runner.map(check, cubes, label="Verifying")}
         else:

@@ -55,7 +55,7 @@ def write_cog(
     settings = GDAL | {"GDAL_NUM_THREADS": str(min(threads, os.cpu_count() or 1))}
     height, width = sheet.grid.shape
     profile = {"height": height, "width": width, "count": len(sheet.bands), "dtype": sheet.dtype}
-    profile |= {"crs": f"EPSG:{sheet.grid.epsg}", "transform": sheet.grid.transform, "nodata": sheet.nodata}
+    profile |= {"crs": sheet.grid.crs, "transform": sheet.grid.transform, "nodata": sheet.nodata}
     profile |= {"tiled": True, "blockxsize": BLOCK, "blockysize": BLOCK, "interleave": "band"}
     with tempfile.TemporaryDirectory(prefix="embercube-map-") as folder, rasterio.Env(**settings):
         draft, final = Path(folder, "draft.tif"), Path(folder, "final.tif")

@@ -10,15 +10,17 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from embercube.cube.area import MASK_LAYER
 from embercube.cube.cube_grid import cube_window
 from embercube.cube.errors import InputError, nearest
-from embercube.cube.grid import PIXEL_M, TILE, Window, transformer
+from embercube.cube.grid import TILE, Window, transformer
 from embercube.cube.sampling.labels import LAYERS
 from embercube.cube.scatter import Scatter
+from embercube.cube.years import years_text
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Arrays, Layer
 from embercube.zarr_store.location import Location
-from embercube.zarr_store.metadata import CHUNK
+from embercube.zarr_store.metadata import CHUNK, MASK
 from embercube.zarr_store.shards import ShardedArray, StoreError
 
 T = TypeVar("T")
@@ -31,11 +33,12 @@ DECIMALS = 5
 
 
 class Entry(NamedTuple):
-    """What is known of a cube before it is opened."""
+    """What is known of one year of a cube before it is opened."""
 
-    fire: str
-    year: int
-    """The descriptor year."""
+    name: str
+    """Of the fire or the area."""
+    year: int | None
+    """The year of the data. An area's cube has an entry for each of its years, or one without."""
     location: Location
     window: Window
     """The bounding pixels of its data, without the padding of its grid."""
@@ -43,53 +46,53 @@ class Entry(NamedTuple):
     """False if the last run did not finish the cube, which may then be of other settings than the rest."""
 
 
-def pixels_at(epsg: int, x: np.ndarray, y: np.ndarray, source: int = 4326) -> tuple[np.ndarray, np.ndarray]:
-    """Return the zone's row and column at finite points. A pixel owns its north and west edges."""
-    x, y = np.round(transformer(source, epsg).transform(x, y), DECIMALS)
-    return np.floor(-y / PIXEL_M).astype(np.int64), np.floor(x / PIXEL_M).astype(np.int64)
+def pixels_at(
+    grid: Window, x: np.ndarray, y: np.ndarray, source: int | str = 4326
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a grid's row and column at finite points. A pixel owns its north and west edges."""
+    x, y = np.round(transformer(source, grid.epsg).transform(x, y), DECIMALS)
+    return np.floor(-y / grid.pixel).astype(np.int64), np.floor(x / grid.pixel).astype(np.int64)
 
 
-def centres(rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def centres(
+    rows: np.ndarray, columns: np.ndarray, pixel: float | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the eastings and northings of pixels."""
-    return (columns + 0.5) * PIXEL_M, -(rows + 0.5) * PIXEL_M
+    return (columns + 0.5) * pixel, -(rows + 0.5) * pixel
 
 
 def chunk_keys(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Number the chunks of a zone's pixels in the order in which they are stored."""
+    """Number the chunks of a grid's pixels in the order in which they are stored."""
     side = TILE // CHUNK
     tile = (rows // TILE << 20) + columns // TILE
     return (tile * side + rows // CHUNK % side) * side + columns // CHUNK % side
 
 
 class Reader:
-    """An open cube, addressed by the rows and columns of its zone. Threads may share it."""
+    """One year of an open cube, addressed by the rows and columns of its grid. Threads may share it."""
 
-    def __init__(self, cube: Cube, layers: dict[str, Layer], window: Window | None = None) -> None:
-        self.cube, self.layers, self.grid = cube, layers | CODES, cube_window(cube)
+    def __init__(self, cube: Cube, layers: dict[str, Layer], year: int | None = None) -> None:
+        self.cube, self.grid, self._cells = cube, cube_window(cube), cube.cells()
+        self.layers = layers | CODES | ({MASK: MASK_LAYER} if "area" in cube.attrs else {})
+        self.parts = cube.parts(year)
+        """The cube's part for each layer that it has in this year."""
         self._arrays: dict[tuple[str, str], ShardedArray] = {}
-        cells = [path.split("/")[2:] for path in cube.shards or () if path.startswith("block/c/")]
-        self._cells = np.array(cells, int)
-        self.window = window or self._without_padding()
 
-    def _without_padding(self) -> Window:
-        """Find the first row and column that have a block number, from one chunk each."""
-        blocks, first = self.array("block"), []
-        for axis in (0, 1):
-            cell = self._cells[self._cells[:, axis].argmin()]
-            corner = cell * TILE + np.argwhere(blocks.sizes(tuple(cell.tolist())))[0] * CHUNK
-            values = blocks.read(*(slice(start, start + CHUNK) for start in corner.tolist()))
-            first.append(int(corner[axis] + np.argwhere(values >= 0)[0, axis]))
-        return self.grid._replace(top=self.grid.top + first[0], left=self.grid.left + first[1])
+    @cached_property
+    def window(self) -> Window:
+        """The study area's bounding pixels."""
+        top, left = self.cube.corner()
+        return self.grid._replace(top=self.grid.top + top, left=self.grid.left + left)
 
     @cached_property
     def tiles(self) -> list[Window]:
         """The ground that the cube holds."""
         corners = sorted((self._cells * TILE + (self.grid.top, self.grid.left)).tolist())
-        return [self.window.overlap(Window(self.grid.epsg, r, c, r + TILE, c + TILE)) for r, c in corners]
+        return [self.window.overlap(self.grid.at(r, c, r + TILE, c + TILE)) for r, c in corners]
 
     def holds(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Tell which pixels lie in the cube's study tiles, without reading any."""
-        _, top, left, bottom, right = self.window
+        top, left, bottom, right = self.window[1:5]
         held = (rows >= top) & (rows < bottom) & (columns >= left) & (columns < right)
         stored = np.zeros([-(-side // TILE) for side in self.grid.shape], bool)
         stored[*self._cells.T] = True
@@ -98,13 +101,13 @@ class Reader:
 
     def array(self, name: str, array: str = "values") -> ShardedArray:
         if (name, array) not in self._arrays:
-            self._arrays[name, array] = self.cube.array(name, array)
+            self._arrays[name, array] = self.cube.array(self.parts[name], array)
         return self._arrays[name, array]
 
     def gather(self, names: Iterable[str], rows: np.ndarray, columns: np.ndarray) -> dict[str, Arrays]:
         """Read layers at some pixels as they are stored, decoding each chunk once."""
         names, stored = list(names), {}
-        if len(rows) and (held := [name for name in names if name in self.cube.layers]):
+        if len(rows) and (held := [name for name in names if name in self.parts]):
             pixels = Scatter(rows - self.grid.top, columns - self.grid.left)
             for name in held:
                 stored[name] = {
@@ -127,7 +130,7 @@ class Reader:
 
     def read(self, name: str, array: str, window: Window, mask: np.ndarray) -> np.ndarray:
         """Read a window of one array as it is stored; missing wherever `mask` is false."""
-        if name not in self.cube.layers:
+        if name not in self.parts:
             return self.layers[name].empty(window.shape)[array]
         source = self.array(name, array)
         fetched = source.fetch(self.chunks(name, array, window, mask))
@@ -148,42 +151,77 @@ class Cubes:
     identities: dict[str, str]
     embeddings: Sequence[str] = ()
     simulated: bool = False
-    known: dict[Location, Reader] = field(default_factory=dict)
+    known: dict[Location, Cube] = field(default_factory=dict)
+    kind: str = "fire"
+    """`fire` or `area`, which is also the column that names a row's cube."""
+    yearly: frozenset[str] = frozenset()
+    """The descriptors that have a year axis."""
 
     @classmethod
-    def single(cls, cube: Cube) -> "Cubes":
-        reader, layers, attrs = Reader(cube, cube.descriptors), cube.descriptors, cube.attrs
-        records = {name: attrs["provenance"].get(name, {}) for name in layers}
-        embeddings = [
-            name
-            for name, layer in layers.items()
-            if layer.encoding in ("scaled", "signed-square")
-            or records[name].get("settings", {}).get("embedding")
-        ]
+    def of(cls, label: str, cubes: Sequence[Cube]) -> "Cubes":
+        """Take one open cube, or those of several areas."""
+        kind = "area" if "area" in cubes[0].attrs else "fire"
+        entries, layers, embeddings = [], {}, {}
+        identities: dict[str, str] = {}
+        forms: dict[str, tuple[object, ...]] = {}
+        for cube in cubes:
+            window, years = Reader(cube, {}).window, cube.years or [cube.attrs.get("year")]
+            entries += [Entry(cube.attrs[kind], year, cube.location, window) for year in years]
+            for name, layer in cube.descriptors.items():
+                record = cube.provenance(name)
+                layers[name], identities[name] = layer, record.get("identity", "")
+                form = layer, identities[name], cube.is_yearly(name)
+                if forms.setdefault(name, form) != form:
+                    raise InputError(
+                        f"The areas of {label} differ in their descriptor {name}. Query one cube, such as "
+                        f"{cube.location}."
+                    )
+                is_coded = layer.encoding in ("scaled", "signed-square")
+                embeddings[name] = is_coded or record.get("settings", {}).get("embedding")
         return cls(
-            str(cube.location),
-            [Entry(attrs["fire"], attrs["year"], cube.location, reader.window)],
+            label,
+            entries,
             layers,
-            {name: record.get("identity", "") for name, record in records.items()},
-            embeddings,
-            attrs.get("data") == "simulated",
-            {cube.location: reader},
+            identities,
+            [name for name in layers if embeddings[name]],
+            any(cube.attrs.get("data") == "simulated" for cube in cubes),
+            {cube.location: cube for cube in cubes},
+            kind,
+            frozenset(name for cube in cubes for name in cube.descriptors if cube.is_yearly(name)),
         )
 
-    def only(self, fires: Sequence[str]) -> "Cubes":
-        """Keep the fires named, by name or by the name of their cube; all if none is."""
+    @property
+    def codes(self) -> dict[str, Layer]:
+        """The layers that every row shows, whatever its descriptors."""
+        return CODES if self.kind == "fire" else {MASK: MASK_LAYER}
+
+    def period(self, number: int) -> int | None:
+        """Return an entry's place on the year axis. Two entries hold the same pixel only if this is equal."""
+        return self.entries[number].year if self.kind == "area" else None
+
+    def only(self, names: Sequence[str], years: Sequence[int] = ()) -> "Cubes":
+        """Keep the cubes named, by their own name or that of their folder, and the years given."""
         wanted = set()
-        for fire in map(str, fires):
-            matches = [entry for entry in self.entries if entry.fire == fire] or [
+        for name in map(str, names):
+            matches = [entry for entry in self.entries if entry.name == name] or [
                 entry
                 for entry in self.entries
-                if fire.casefold() in (entry.fire.casefold(), slug_of(entry).casefold())
+                if name.casefold() in (entry.name.casefold(), slug_of(entry).casefold())
             ]
             if not matches:
-                advice = nearest(fire, (entry.fire for entry in self.entries))
-                raise InputError(f"{self.label} has no fire {fire!r}. {advice}")
+                advice = nearest(name, (entry.name for entry in self.entries))
+                raise InputError(f"{self.label} has no {self.kind} {name!r}. {advice}")
             wanted.update(matches)
-        return replace(self, entries=[e for e in self.entries if e in wanted]) if wanted else self
+        entries = [entry for entry in self.entries if entry in wanted or not wanted]
+        held = sorted({entry.year for entry in entries if entry.year})
+        # Fires are of scattered years, so a range may pass over some. An area must have all.
+        lacking = [year for year in years if year not in held]
+        if lacking and (self.kind == "area" or len(lacking) == len(years)):
+            raise InputError(
+                f"{self.label} has no data of {years_text(lacking)}; it has {years_text(held) or 'no years'}."
+                + " A fire's data is of the year before it." * (self.kind == "fire")
+            )
+        return replace(self, entries=[entry for entry in entries if entry.year in years or not years])
 
     def descriptors(self, names: Sequence[str]) -> list[str]:
         """Check the names of descriptors; none means all."""
@@ -201,7 +239,7 @@ class Cubes:
     def _open(self, number: int) -> Reader:
         entry = self.entries[number]
         if entry.location in self.known:
-            return self.known[entry.location]
+            return Reader(self.known[entry.location], self.layers, entry.year)
         cube = Cube.open(entry.location)
         other = {
             name
@@ -211,7 +249,9 @@ class Cubes:
         }
         grid = cube_window(cube)
         if not other and (grid.epsg, grid[3:]) == (entry.window.epsg, entry.window[3:]):
-            return Reader(cube, self.layers, entry.window)
+            reader = Reader(cube, self.layers)
+            reader.window = entry.window  # which a cube of format 1 would have to search for
+            return reader
         if entry.checked:
             raise StoreError(f"{entry.location} was built with other settings. Run `embercube build` again.")
         # Its descriptors of other editions read as missing, so that two editions never share a column.
@@ -222,9 +262,10 @@ class Cubes:
     def boxes(self) -> np.ndarray:
         """Each cube's west, south, east and north in degrees, with about a kilometre to spare."""
         windows = [entry.window for entry in self.entries]
-        return np.array([transformer(w.epsg, 4326).transform_bounds(*w.bounds) for w in windows]) + np.array(
-            [-0.01, -0.01, 0.01, 0.01]
-        )
+        boxes = np.array([transformer(w.epsg, 4326).transform_bounds(*w.bounds) for w in windows])
+        across_antimeridian = boxes[:, 0] > boxes[:, 2]
+        boxes[across_antimeridian, ::2] = -180, 180
+        return boxes + np.array([-0.01, -0.01, 0.01, 0.01])
 
     def each(self, function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         """Map on threads, in order, working only a little ahead of the consumer."""

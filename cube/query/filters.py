@@ -86,7 +86,7 @@ def _codes(values: Any, what: str, classes: Mapping[int, str]) -> tuple[float, .
 
 
 def _columns(layers: Mapping[str, Layer]) -> dict[str, Condition]:
-    columns = {name: Condition(name) for name in LAYERS}
+    columns = {name: Condition(name) for name, layer in layers.items() if not layer.bands}
     for name, layer in layers.items():
         columns |= {column: Condition(name, band=n) for n, column in enumerate(feature_columns(name, layer))}
         columns |= {f"quality_{name}_{extra}": Condition(name, extra) for extra in layer.extras}
@@ -101,20 +101,20 @@ def _comparison(text: str, layers: Mapping[str, Layer]) -> list[Condition]:
             "'s2_ndvi_p50 > 0.3', and join several with 'and'."
         )
     sign, value = rest
-    if name.casefold() == "burned":
+    if name.casefold() == "burned" and "label" in layers:
         return [Condition("label", values=(0, 1)), *_comparison(f"label {sign} {value}", layers)]
     columns, what = _columns(layers), f"The filter {text!r}"
     column = columns.get(name) or {key.casefold(): c for key, c in columns.items()}.get(name.casefold())
     if column is None:
         raise InputError(f"{what}: there is no column {name!r}. {nearest(name, columns)}")
-    layer = {**layers, **LAYERS}[column.layer]
+    layer = layers[column.layer]
     if layer.encoding == "class" and column.array == VALUES and sign not in ORDERINGS:
         return [replace(column, sign=sign, values=_codes(value, what, layer.classes))]
     return [replace(column, sign=sign, values=(_number(value, what, {}),))]
 
 
 def _land_cover(values: Any, layers: Mapping[str, Layer]) -> Condition:
-    names = [name for name, layer in layers.items() if layer.encoding == "class"]
+    names = [name for name, layer in layers.items() if layer.encoding == "class" and layer.bands]
     names = [name for name in names if layers[name].classes] or names
     if not names:
         raise InputError("There is no land cover to filter on. Build with a worldcover descriptor.")
@@ -133,7 +133,12 @@ def parse_filters(
     land_cover: Any = None,
     where: Any = None,
 ) -> tuple[Condition, ...]:
-    """Return the conditions that a pixel must all meet. Each argument is one value or several."""
+    """Return the conditions that a pixel must all meet. Each argument is one value or several.
+
+    `layers` holds the descriptors, and the layers without bands that the cubes have.
+    """
+    if "label" not in layers and listed(label) + listed(block):
+        raise InputError("An area's cube has no labels or blocks. Its outline is --where 'inside = 1'.")
     conditions = [
         Condition(name, values=_codes(values, name.capitalize(), LAYERS[name].classes))
         for name, values in (("label", label), ("block", block))
@@ -162,5 +167,5 @@ def passing(
     ):
         stored = reader.gather([name], rows[kept], columns[kept])[name]
         tests = [c.test(reader.layers[name], stored) for c in conditions if c.layer == name]
-        kept = kept[np.logical_and.reduce(tests) & (name in reader.cube.layers)]
+        kept = kept[np.logical_and.reduce(tests) & (name in reader.parts)]
     return kept

@@ -10,8 +10,6 @@ from embercube.cube.query.cubes import Cubes, pixels_at
 from embercube.cube.query.rows import Selection, beside
 
 POINTS_PER_BATCH = 200_000
-ZONE_REACH = 45
-"""Degrees from a zone's meridian beyond which no cube of the zone lies, and its projection fails."""
 
 
 def locate(cubes: Cubes, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
@@ -19,17 +17,20 @@ def locate(cubes: Cubes, lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
 
     A point that none holds appears once, with cube number -1. Only cubes near a point are opened.
     """
-    zones = defaultdict(list)
+    grids = defaultdict(list)
     for number, entry in enumerate(cubes.entries):
-        zones[entry.window.epsg].append(number)
+        grids[entry.window.epsg, entry.window.pixel].append(number)
+    wrapped = (lon + 180) % 360 - 180
 
     def candidates() -> Iterator[tuple[int, np.ndarray]]:
-        for epsg, numbers in zones.items():
-            meridian = epsg % 100 * 6 - 183
-            near = np.flatnonzero((abs((lon - meridian + 180) % 360 - 180) < ZONE_REACH) & (abs(lat) <= 90))
+        for numbers in grids.values():
+            # Far from the ground that it is meant for, a projection fails.
+            boxes = cubes.boxes[numbers]
+            (west, south), (east, north) = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+            near = np.flatnonzero((wrapped >= west) & (wrapped <= east) & (lat >= south) & (lat <= north))
             if not len(near):
                 continue
-            pixels = np.array([near, *pixels_at(epsg, lon[near], lat[near])])
+            pixels = np.array([near, *pixels_at(cubes.entries[numbers[0]].window, lon[near], lat[near])])
             pixels = pixels[:, np.argsort(pixels[1])]
             for number in numbers:
                 window = cubes.entries[number].window

@@ -1,23 +1,24 @@
 """An area of one cube as a raster: a lazy xarray object, or a GeoTIFF written piece by piece."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from embercube.cube.crs import Crs, crs_id, parse_crs
 from embercube.cube.cube_grid import store_grid
+from embercube.cube.errors import InputError
 from embercube.cube.grid import Window
 from embercube.cube.maps.geotiff import Sheet, write_cog
-from embercube.cube.query.cubes import Reader
 from embercube.cube.query.filters import Condition
 from embercube.cube.query.regions import SIDE, RegionWindow, outlines_by_window, reach
 from embercube.cube.query.rows import Selection
 from embercube.cube.query.similarity import Reference
-from embercube.cube.sampling.labels import LAYERS
 from embercube.cube.sampling.sample import feature_columns
 from embercube.zarr_store.layer import VALUES, Arrays, Layer
 from embercube.zarr_store.location import Location
@@ -25,97 +26,206 @@ from embercube.zarr_store.location import Location
 if TYPE_CHECKING:
     import xarray as xr
 
-
-def _read(
-    whole: RegionWindow,
-    conditions: Sequence[Condition],
-    reference: Reference | None,
-    name: str,
-    arrays: Sequence[str],
-    rows: slice,
-    columns: slice,
-) -> Arrays:
-    """Read a box of a window: the similarity to the reference if there is one, or else a layer's arrays."""
-    top, left = whole.window.top, whole.window.left
-    window = whole.window._replace(
-        top=top + rows.start, left=left + columns.start, bottom=top + rows.stop, right=left + columns.stop
-    )
-    piece = replace(whole, window=window)
-    if reference:
-        return {VALUES: reference.scores(piece, conditions)}
-    mask = piece.mask(conditions)
-    return {array: piece.reader.read(name, array, window, mask) for array in arrays}
+SIMILARITY = "similarity"
+MOST_STRETCH = 100
+"""How many times as many pixels another CRS may take. Beyond that, it is not meant for this ground."""
 
 
-def _decoded(name: str, piece: RegionWindow, mask: np.ndarray) -> np.ndarray:
-    layer = piece.reader.layers[name]
-    needed = {VALUES, "scale"} & layer.dtypes.keys()
-    return layer.decode({array: piece.reader.read(name, array, piece.window, mask) for array in needed})
+@dataclass(frozen=True)
+class _YearReader:
+    """Reads one year of a clip, missing wherever a pixel is outside its polygons or does not pass."""
+
+    whole: RegionWindow
+    conditions: Sequence[Condition]
+    reference: Reference | None
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.array([outline.window[1:5] for outline in self.whole.outlines or ()]).reshape(-1, 4)
+
+    def _piece(self, window: Window) -> RegionWindow:
+        if self.whole.outlines is None:
+            return replace(self.whole, window=window)
+        near = (self._edges[:, :2] < window[3:5]).all(axis=1) & (self._edges[:, 2:] > window[1:3]).all(axis=1)
+        return replace(
+            self.whole, window=window, outlines=[self.whole.outlines[n] for n in near.nonzero()[0]]
+        )
+
+    def read(self, wanted: Sequence[tuple[str, str]], window: Window) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return the pixels that pass and the wanted arrays of layers, in a window of any grid."""
+        source = self.whole.window
+        if window.epsg == source.epsg:
+            return self._read(wanted, window)
+        from embercube.cube.resample import Warp
+
+        warp = Warp(window, source.epsg, source.transform, source.shape)
+        rows, columns = warp.needs("nearest") or (slice(0, 1), slice(0, 1))
+        mask, arrays = self._read(wanted, _box_of(source, rows, columns))
+        layers = self.whole.reader.layers
+        fills = [np.nan] if self.reference else [layers[name].fill(array) for name, array in wanted]
+        return warp.nearest(mask.view(np.uint8)) > 0, list(map(warp.nearest, arrays, fills))
+
+    def _read(self, wanted: Sequence[tuple[str, str]], window: Window) -> tuple[np.ndarray, list[np.ndarray]]:
+        piece = self._piece(window)
+        if self.reference:
+            scores = self.reference.scores(piece, self.conditions)
+            return np.isfinite(scores), [scores]
+        mask = piece.mask(self.conditions)
+        return mask, [piece.reader.read(name, array, window, mask) for name, array in wanted]
+
+
+def _box_of(window: Window, rows: slice, columns: slice) -> Window:
+    top, left = window.top, window.left
+    return window.at(top + rows.start, left + columns.start, top + rows.stop, left + columns.stop)
+
+
+@dataclass(frozen=True)
+class _ClipReader:
+    """A `Read` over a grid. The reader of None serves the layers that have no year axis."""
+
+    grid: Window
+    years: Mapping[int | None, _YearReader]
+
+    def __call__(
+        self, name: str, arrays: Sequence[str], year: int | None, rows: slice, columns: slice
+    ) -> Arrays:
+        _, values = self.years[year].read(
+            [(name, array) for array in arrays], _box_of(self.grid, rows, columns)
+        )
+        return dict(zip(arrays, values, strict=True))
 
 
 @dataclass(frozen=True)
 class Clip:
-    """The bounding pixels of an area in one cube. Pixels that lie outside it or do not pass are missing."""
+    """The bounding pixels of an area in one cube, or their similarity to a reference.
+
+    Attributes
+    ----------
+    pieces
+        One for each chosen year of an area's cube; one alone for a fire's.
+    grid
+        The pixels to return: those of the pieces or, in another CRS, the nearest to them.
+    """
 
     selection: Selection
-    number: int
-    reader: Reader
-    window: Window
-    shapes: dict[int, Any] | None
+    pieces: Sequence[RegionWindow]
+    grid: Window
+    reference: Reference | None
 
     @property
     def attrs(self) -> dict[str, Any]:
-        return {key: self.reader.cube.attrs[key] for key in ("fire", "date", "year", "data")}
+        attrs = self.pieces[0].reader.cube.attrs
+        return {key: attrs[key] for key in ("area", "fire", "date", "year", "data") if key in attrs}
 
-    def _pieces(self, windows: Sequence[Window]) -> list[RegionWindow]:
-        outlines = [None] * len(windows) if self.shapes is None else outlines_by_window(self.shapes, windows)
-        return [RegionWindow(self.number, self.reader, *pair) for pair in zip(windows, outlines, strict=True)]
+    @property
+    def years(self) -> list[int]:
+        """The year axis, which a fire's cube lacks."""
+        years = (self.selection.cubes.period(piece.number) for piece in self.pieces)
+        return [year for year in years if year is not None]
 
-    def _dataset(self, layers: dict[str, Layer], reference: Reference | None = None) -> "xr.Dataset":
-        from embercube.zarr_store.dataset import lazy_dataset
+    @property
+    def layers(self) -> dict[str, Layer]:
+        if self.reference:
+            return {SIMILARITY: Layer(())}
+        selection = self.selection
+        return {
+            name: self.pieces[0].reader.layers[name]
+            for name in (*selection.descriptors, *selection.cubes.codes)
+        }
 
-        read = partial(_read, self._pieces([self.window])[0], self.selection.conditions, reference)
-        return lazy_dataset(store_grid(self.window), layers, read, self.attrs, 2 * SIDE, uuid.uuid4().hex)
+    @property
+    def yearly(self) -> list[str]:
+        """The layers that have the year axis."""
+        yearly = self.selection.cubes.yearly
+        if not self.reference:
+            return [name for name in self.layers if name in yearly]
+        used = {self.reference.name, *(condition.layer for condition in self.selection.conditions)}
+        return [SIMILARITY] if used & yearly else []
 
-    def dataset(self) -> "xr.Dataset":
-        """Return the variables that `open_cube` gives."""
-        return self._dataset({name: self.reader.layers[name] for name in self.selection.names})
+    def _reader(self) -> _ClipReader:
+        conditions, yearly = self.selection.conditions, self.selection.cubes.yearly
+        static = [own for own in conditions if own.layer not in yearly] if self.pieces[1:] else conditions
+        years: dict[int | None, _YearReader] = {None: _YearReader(self.pieces[0], static, self.reference)}
+        for year, piece in zip(self.years, self.pieces, strict=False):
+            years[year] = _YearReader(piece, conditions, self.reference)
+        return _ClipReader(self.grid, years)
 
-    def similarity(self, reference: Reference) -> "xr.DataArray":
-        array = self._dataset({"similarity": Layer(())}, reference)["similarity"]
-        return array.assign_attrs(self.attrs, space=reference.name)
+    def dataset(self, side: int = 2 * SIDE) -> "xr.Dataset":
+        """Return the variables that `open_cube` gives, or else `similarity`."""
+        from embercube.zarr_store.dataset import lazy_dataset, with_dask
 
-    def _all_bands(self, piece: RegionWindow) -> np.ndarray:
-        mask = piece.mask(self.selection.conditions)
-        bands = [_decoded(name, piece, mask) for name in self.selection.descriptors]
-        codes = [self.reader.read(name, VALUES, piece.window, mask) for name in LAYERS]
-        return np.concatenate([*bands, np.where(mask, codes, np.nan)], dtype=np.float32)
+        grid = store_grid(self.grid)
+        dataset = lazy_dataset(grid, self.layers, self._reader(), self.attrs, self.years, self.yearly)
+        if self.reference:
+            dataset[SIMILARITY].attrs |= self.attrs | {"space": self.reference.name}
+        return with_dask(dataset, side, uuid.uuid4().hex)
 
-    def write(self, target: Location, reference: Reference | None = None) -> None:
-        """Write the similarity to a reference, or else the descriptors' bands, `label` and `block`."""
-        layers = self.reader.layers
-        names = [c for name in self.selection.descriptors for c in feature_columns(name, layers[name])]
-        bands = {"similarity": {"SPACE": reference.name}} if reference else {n: {} for n in (*names, *LAYERS)}
+    def write_geotiff(self, target: Location) -> None:
+        """Write every band as float32: the static layers, then each year of the others."""
+        layers, reader, yearly = self.layers, self._reader(), self.yearly
+        by_year: dict[int | None, list[str]] = {None: list(layers)}
+        if yearly and self.years[1:]:
+            by_year = {None: [name for name in layers if name not in yearly]} | dict.fromkeys(
+                self.years, yearly
+            )
+        bands = {
+            band + (f"_{year}" if year else ""): {"SPACE": self.reference.name} if self.reference else {}
+            for year, names in by_year.items()
+            for name in names
+            for band in (feature_columns(name, layers[name]) if layers[name].bands else [name])
+        }
 
-        def read(piece: RegionWindow) -> tuple[Window, np.ndarray]:
-            if reference:
-                return piece.window, reference.scores(piece, self.selection.conditions)[None]
-            return piece.window, self._all_bands(piece)
+        def planes(year: int | None, names: list[str], window: Window) -> Iterator[np.ndarray]:
+            wanted = [(name, array) for name in names for array in layers[name].value_arrays]
+            mask, values = reader.years[year].read(wanted, window)
+            stored = dict(zip(wanted, values, strict=True))
+            for name in names:
+                layer = layers[name]
+                arrays = {array: stored[name, array] for array in layer.value_arrays}
+                yield layer.decode(arrays) if layer.bands else np.where(mask, arrays[VALUES], np.nan)[None]
 
-        sheet = Sheet(self.window, bands, {key.upper(): str(value) for key, value in self.attrs.items()})
-        whole = self.window
-        corners = product(range(whole.top, whole.bottom, SIDE), range(whole.left, whole.right, SIDE))
-        windows = [
-            whole.overlap(whole._replace(top=r, left=c, bottom=r + SIDE, right=c + SIDE)) for r, c in corners
-        ]
-        write_cog(target, sheet, self.selection.cubes.each(read, self._pieces(windows)))
+        def read(window: Window) -> tuple[Window, np.ndarray]:
+            parts = [part for year, names in by_year.items() if names for part in planes(year, names, window)]
+            return window, np.concatenate(parts, dtype=np.float32)
+
+        tags = self.attrs | ({"year": self.years[0]} if len(self.years) == 1 else {})
+        sheet, grid = (
+            Sheet(self.grid, bands, {key.upper(): str(value) for key, value in tags.items()}),
+            self.grid,
+        )
+        corners = product(range(grid.top, grid.bottom, SIDE), range(grid.left, grid.right, SIDE))
+        windows = [grid.overlap(grid.at(top, left, top + SIDE, left + SIDE)) for top, left in corners]
+        write_cog(target, sheet, self.selection.cubes.each(read, windows))
 
 
-def rasters(selection: Selection, polygons: np.ndarray | None) -> Iterator[Clip]:
-    """Yield a raster for each cube that the polygons reach."""
+def _in_crs(window: Window, crs: Crs) -> Window:
+    """Return the pixels of the same size that cover a window in a projected CRS."""
+    parsed = parse_crs(crs).to_2d()
+    if not parsed.is_projected:
+        raise InputError(
+            f"out_crs: {parsed.name} is not a projected CRS. Name one that is, such as EPSG:3035."
+        )
+    if (epsg := crs_id(parsed)) == window.epsg:
+        return window
+    bounds = np.round(window.footprint(epsg).bounds, 3)
+    pixel = window.pixel / parsed.axis_info[0].unit_conversion_factor
+    moved = Window.around(epsg, bounds.tolist(), pixel=pixel) if np.isfinite(bounds).all() else None
+    if moved is None or moved.size > MOST_STRETCH * sum(window.shape) ** 2:
+        raise InputError(f"out_crs: the area lies outside the range of {parsed.name}. Choose another CRS.")
+    return moved
+
+
+def rasters(
+    selection: Selection, polygons: np.ndarray | None, reference: Reference | None = None, crs: Crs = None
+) -> Iterator[Clip]:
+    """Yield a raster for each cube that the polygons reach, on its own grid unless a CRS is given."""
+    by_cube = defaultdict(list)
     for number, reader, shapes in reach(selection.cubes, polygons):
-        window = reader.window
+        window, outlines = reader.window, None
         if shapes is not None:
-            around = [window.overlap(Window.around(window.epsg, shape.bounds)) for shape in shapes.values()]
-            window = Window.hull(*around)
-        yield Clip(selection, number, reader, window, shapes)
+            [outlines] = outlines_by_window(shapes, [window])
+            window = Window.hull(*(window.overlap(outline.window) for outline in outlines))
+        by_cube[reader.cube.location].append(RegionWindow(number, reader, window, outlines))
+    for pieces in by_cube.values():
+        window = pieces[0].window
+        yield Clip(selection, pieces, window if crs is None else _in_crs(window, crs), reference)

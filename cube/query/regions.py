@@ -19,7 +19,7 @@ SIDE = 256
 
 @dataclass(frozen=True)
 class Outline:
-    """A polygon in a cube's zone."""
+    """A polygon in a cube's CRS."""
 
     number: int
     window: Window
@@ -73,7 +73,7 @@ class RegionWindow:
 def reach(
     cubes: Cubes, polygons: np.ndarray | None
 ) -> Iterator[tuple[int, Reader, dict[int, shapely.Geometry] | None]]:
-    """Yield each cube that longitude, latitude polygons reach, with those polygons by number in its zone."""
+    """Yield each cube that longitude, latitude polygons reach, with those polygons by number in its CRS."""
     if polygons is None:
         yield from cubes.each(lambda number: (number, cubes.open(number), None), range(len(cubes.entries)))
         return
@@ -83,7 +83,7 @@ def reach(
         for number, box in enumerate(boxes):
             near = np.sort(tree.query(box, predicate="intersects"))
             shapes, window = polygons[near], cubes.entries[number].window
-            # Far parts of a polygon have no place in this zone.
+            # Far parts of a polygon have no place in this CRS.
             large = ~shapely.contains(box, shapes)
             shapes[large] = shapely.segmentize(shapely.intersection(shapes[large], box), STEP_DEGREES)
             shapes = shapely.transform(reproject(shapes, 4326, window.epsg), lambda xy: xy.round(DECIMALS))
@@ -104,8 +104,8 @@ def outlines_by_window(shapes: dict[int, shapely.Geometry], windows: Sequence[Wi
     """Return, for each window, the polygons that reach it."""
     from embercube.cube.sampling.distance import edges
 
-    epsg = windows[0].epsg
-    outlines = [Outline(n, Window.around(epsg, shape.bounds), edges(shape)) for n, shape in shapes.items()]
+    epsg, pixel = windows[0].epsg, windows[0].pixel
+    outlines = [Outline(n, Window.around(epsg, s.bounds, pixel=pixel), edges(s)) for n, s in shapes.items()]
     tree = shapely.STRtree(shapely.box(*np.transpose([window.bounds for window in windows])))
     found: list[list[Outline]] = [[] for _ in windows]
     for shape, window in tree.query(list(shapes.values()), predicate="intersects").T.tolist():

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from embercube.cube.grid import transformer
-from embercube.cube.query.cubes import CODES, Cubes, centres, chunk_keys
+from embercube.cube.query.cubes import Cubes, centres, chunk_keys
 from embercube.cube.query.filters import Condition, passing
 from embercube.cube.sampling.labels import Label
 from embercube.cube.sampling.sample import columns_of
 from embercube.zarr_store.layer import VALUES, Arrays
+from embercube.zarr_store.metadata import MASK
 
 CHUNKS_PER_TASK = 16
 _LABEL_NAMES = [Label(code).name.lower() for code in range(min(Label), max(Label) + 1)]
@@ -29,10 +30,10 @@ class Selection:
     @property
     def names(self) -> list[str]:
         """The layers to read."""
-        return [*CODES, *self.descriptors]
+        return [*self.cubes.codes, *self.descriptors]
 
     def empty(self, count: int) -> dict[str, Arrays]:
-        return {name: (self.cubes.layers | CODES)[name].empty((count,)) for name in self.names}
+        return {name: (self.cubes.layers | self.cubes.codes)[name].empty((count,)) for name in self.names}
 
     def read(
         self, numbers: np.ndarray, rows: np.ndarray, columns: np.ndarray
@@ -63,17 +64,22 @@ class Selection:
     ) -> pd.DataFrame:
         """Return a row for each pixel, blank where the cube number is -1."""
         outside = numbers < 0
-        x, y = np.where(outside, np.nan, centres(rows, columns))
+        windows = [entry.window for entry in self.cubes.entries]
+        x, y = centres(rows, columns, np.array([*(window.pixel for window in windows), np.nan])[numbers])
         lon, lat = np.full((2, len(x)), np.nan)
-        zones = np.array([*(entry.window.epsg for entry in self.cubes.entries), 0])[numbers]
-        for epsg in np.unique(zones[~outside]).tolist():
-            own = zones == epsg
-            lon[own], lat[own] = transformer(epsg, 4326).transform(x[own], y[own])
-        labels = stored["label"][VALUES].astype(np.int64)
-        table = {"fire": fire_names(self.cubes, numbers), "x": x, "y": y, "lon": lon, "lat": lat}
-        table["block"] = pd.arrays.IntegerArray(stored["block"][VALUES], outside.copy())
-        table["burned"] = pd.arrays.IntegerArray(labels, labels < 0)
-        table["label"] = _text(_LABEL_NAMES, np.where(outside, -1, labels - min(Label)))
+        systems = list(dict.fromkeys(window.epsg for window in windows))
+        system = np.array([*(systems.index(window.epsg) for window in windows), -1])[numbers]
+        for index in np.unique(system[~outside]).tolist():
+            own = system == index
+            lon[own], lat[own] = transformer(systems[index], 4326).transform(x[own], y[own])
+        table = cube_columns(self.cubes, numbers) | {"x": x, "y": y, "lon": lon, "lat": lat}
+        if self.cubes.kind == "area":
+            table[MASK] = pd.arrays.BooleanArray(stored[MASK][VALUES] == 1, outside.copy())
+        else:
+            labels = stored["label"][VALUES].astype(np.int64)
+            table["block"] = pd.arrays.IntegerArray(stored["block"][VALUES], outside.copy())
+            table["burned"] = pd.arrays.IntegerArray(labels, labels < 0)
+            table["label"] = _text(_LABEL_NAMES, np.where(outside, -1, labels - min(Label)))
         for name in self.descriptors:
             for column, values in columns_of(name, self.cubes.layers[name], stored[name]).items():
                 whole = values.dtype.kind in "iu"
@@ -85,9 +91,10 @@ def _text(words: Sequence[str], picks: np.ndarray) -> Any:
     return pd.Series(words).array.take(picks, allow_fill=True)
 
 
-def fire_names(cubes: Cubes, numbers: np.ndarray) -> Any:
-    """Return the names of cubes by their numbers, missing for -1."""
-    return _text([entry.fire for entry in cubes.entries], numbers)
+def cube_columns(cubes: Cubes, numbers: np.ndarray) -> dict[str, Any]:
+    """Return the fire or area, and the year, of entries by their numbers; missing for -1."""
+    years = pd.array([entry.year for entry in cubes.entries], "Int64").take(numbers, allow_fill=True)
+    return {cubes.kind: _text([entry.name for entry in cubes.entries], numbers), "year": years}
 
 
 def free_name(name: str, taken: Iterable[Any]) -> str:

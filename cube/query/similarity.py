@@ -16,7 +16,7 @@ from embercube.cube.query.statistics import summarise
 from embercube.zarr_store.layer import VALUES
 from embercube.zarr_store.metadata import CHUNK
 
-_HIT = np.dtype([("score", "f4"), ("number", "i8"), ("epsg", "i8"), ("row", "i8"), ("column", "i8")])
+_HIT = np.dtype([("score", "f4"), ("number", "i8"), ("grid", "i8"), ("row", "i8"), ("column", "i8")])
 
 
 def choose_space(cubes: Cubes, name: str | None, among: Sequence[str]) -> str:
@@ -54,10 +54,10 @@ class Reference:
     def in_polygon(cls, cubes: Cubes, name: str, polygon: np.ndarray) -> "Reference":
         """Average the pixels in an array of one polygon, each once."""
         has_value = Condition(name, band=0, sign="!=")
-        for summary in summarise(Selection(cubes, [name], [has_value]), polygon, pooled=True).values():
-            if name in summary.moments:
-                return cls._checked(cubes, name, summary.cubes, summary.moments[name][1])
-        return cls._checked(cubes, name, set(), np.zeros(1))
+        by_year = summarise(Selection(cubes, [name], [has_value]), polygon, pooled=True).values()
+        found = [summary for summary in by_year if name in summary.moments]
+        numbers = {number for summary in found for number in summary.cubes}
+        return cls._checked(cubes, name, numbers, found[0].moments[name][1] if found else np.zeros(1))
 
     @classmethod
     def _checked(cls, cubes: Cubes, name: str, numbers: set[int], vector: np.ndarray) -> "Reference":
@@ -67,11 +67,11 @@ class Reference:
                 "before latitude, and that a polygon holds a pixel's centre."
             )
         entries = [cubes.entries[number] for number in sorted(numbers)]
-        if len({entry.year for entry in entries}) > 1:
-            listed = ", ".join(f"{entry.fire} ({entry.year})" for entry in entries[:10])
+        if len({entry.year for entry in entries}) > 1 and (cubes.kind == "fire" or name in cubes.yearly):
+            listed = ", ".join(f"{entry.name} ({entry.year})" for entry in entries[:10])
+            option = "`like_fire` (--like-fire)" if cubes.kind == "fire" else "`like_year` (--like-year)"
             raise InputError(
-                f"The reference lies in cubes of different years: {listed}. Name one with "
-                "`like_fire` (--like-fire)."
+                f"The reference lies in cubes of different years: {listed}. Name one with {option}."
             )
         return cls(name, (vector / np.linalg.norm(vector)).astype(np.float32))
 
@@ -80,7 +80,7 @@ class Reference:
         from embercube.cube.query.cosine import cosines
 
         reader, window = piece.reader, piece.window
-        if self.name not in reader.cube.layers:
+        if self.name not in reader.parts:
             return np.full(window.shape, np.nan, np.float32)
         layer, source, mask = reader.layers[self.name], reader.array(self.name), piece.mask(conditions)
         rows, columns = window.within(reader.grid)
@@ -103,7 +103,7 @@ def _best(hits: Sequence[np.ndarray], k: int) -> np.ndarray:
     """Rank hits, ties by cube and position, keeping the best of a pixel that several cubes hold."""
     found = np.concatenate(hits)
     found = found[np.lexsort((found["column"], found["row"], found["number"], -found["score"]))]
-    places = (found["epsg"] << 46) + (found["row"] << 23) + found["column"]
+    places = (found["grid"] << 46) + (found["row"] << 23) + found["column"]
     return found[np.sort(np.unique(places, return_index=True)[1])[:k]]
 
 
@@ -111,7 +111,13 @@ def top_rows(
     selection: Selection, reference: Reference, polygons: np.ndarray | None, k: int
 ) -> Iterator[pd.DataFrame]:
     """Yield the k most similar pixels, best first. Every pixel is scored, so the answer is exact."""
-    floor = -np.inf
+    cubes, floor = selection.cubes, -np.inf
+    # A pixel is the same in the entries of one grid, but for the years of a yearly descriptor.
+    grids = [
+        (entry.window.epsg, entry.window.pixel, reference.name in cubes.yearly and entry.year)
+        for entry in cubes.entries
+    ]
+    grid_numbers = {grid: number for number, grid in enumerate(grids)}
 
     def search(piece: RegionWindow) -> np.ndarray:
         scores = reference.scores(piece, selection.conditions).ravel()
@@ -120,7 +126,8 @@ def top_rows(
             places = places[scores[places] >= np.partition(scores[places], -k)[-k]]
         hits = np.empty(len(places), _HIT)
         rows, columns = np.divmod(places, piece.window.shape[1])
-        hits["score"], hits["number"], hits["epsg"] = scores[places], piece.number, piece.window.epsg
+        hits["score"], hits["number"] = scores[places], piece.number
+        hits["grid"] = grid_numbers[grids[piece.number]]
         hits["row"], hits["column"] = rows + piece.window.top, columns + piece.window.left
         return hits
 

@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from embercube.cube import limits
-from embercube.cube.grid import PIXEL_M
 from embercube.cube.query.cubes import Cubes, centres, pixels_at
 from embercube.cube.query.filters import passing
 from embercube.cube.query.regions import RegionWindow, pieces
-from embercube.cube.query.rows import Selection, beside, fire_names
+from embercube.cube.query.rows import Selection, beside, cube_columns
 from embercube.cube.sampling.labels import Label
 from embercube.cube.sampling.sample import feature_columns
 from embercube.zarr_store.layer import VALUES, Layer
@@ -48,7 +47,7 @@ class Summary:
 
     cubes: set[int] = field(default_factory=set)
     counts: Counter[Any] = field(default_factory=Counter)
-    """`pixels`, `shared`, and pixels by class layer and code."""
+    """`pixels`, `shared`, `square_metres`, and pixels by class layer and code."""
     moments: dict[str, np.ndarray] = field(default_factory=dict)
 
     def add(self, other: "Summary") -> None:
@@ -62,26 +61,31 @@ def _first_other(
     selection: Selection, piece: RegionWindow, rows: np.ndarray, columns: np.ndarray
 ) -> np.ndarray:
     """Return the first other cube in which each pixel's centre is held and passes, or -1."""
-    cubes, epsg, first = selection.cubes, piece.window.epsg, np.full(len(rows), -1)
+    cubes, grid, first = selection.cubes, piece.window, np.full(len(rows), -1)
     west, south, east, north = piece.window.footprint().bounds
     near = (cubes.boxes[:, :2] <= (east, north)).all(axis=1) & (cubes.boxes[:, 2:] >= (west, south)).all(
         axis=1
     )
     for number in np.flatnonzero(near).tolist():
         left = np.flatnonzero(first < 0)
-        if number == piece.number or not len(left):
+        if number == piece.number or cubes.period(number) != cubes.period(piece.number) or not len(left):
             continue
         other, theirs = cubes.open(number), np.array([rows[left], columns[left]])
-        if other.window.epsg != epsg:
-            theirs = np.array(pixels_at(other.window.epsg, *centres(*theirs), source=epsg))
+        if (other.window.epsg, other.window.pixel) != (grid.epsg, grid.pixel):
+            theirs = np.array(pixels_at(other.window, *centres(theirs[0], theirs[1], grid.pixel), grid.epsg))
         held = np.flatnonzero(other.holds(*theirs))
         first[left[held[passing(other, selection.conditions, *theirs[:, held])]]] = number
     return first
 
 
 def summarise(selection: Selection, polygons: np.ndarray, pooled: bool) -> dict[tuple[int, int], Summary]:
-    """Summarise by polygon and cube or, if `pooled`, by polygon and 0 with each pixel from its first cube."""
-    names = ["label", *selection.descriptors]
+    """Summarise by polygon and entry.
+
+    If `pooled`, each pixel counts from its first cube, and under the first entry of its `Cubes.period`.
+    """
+    cubes = selection.cubes
+    names = [*(["label"] if cubes.kind == "fire" else []), *selection.descriptors]
+    firsts = {cubes.period(number): number for number in reversed(range(len(cubes.entries)))}
 
     def read(piece: RegionWindow) -> dict[int, Summary]:
         picks, rows, columns = piece.pixels(selection.conditions)
@@ -94,6 +98,7 @@ def summarise(selection: Selection, polygons: np.ndarray, pooled: bool) -> dict[
         spans = [(found[picks[start]], slice(start, stop)) for start, stop in pairwise(bounds)]
         for summary, span in spans:
             summary.counts.update(pixels=span.stop - span.start, shared=int((other[span] >= 0).sum()))
+            summary.counts.update({"square_metres": (span.stop - span.start) * piece.window.pixel**2})
         for name, stored in piece.reader.gather(names, rows, columns).items():
             layer = piece.reader.layers[name]
             values = stored[VALUES] if layer.encoding == "class" else layer.decode(stored)
@@ -108,7 +113,8 @@ def summarise(selection: Selection, polygons: np.ndarray, pooled: bool) -> dict[
     summaries: dict[tuple[int, int], Summary] = {}
     for found in selection.cubes.each(read, pieces(selection.cubes, polygons)):
         for polygon, summary in found.items():
-            summaries.setdefault((polygon, 0 if pooled else min(summary.cubes)), Summary()).add(summary)
+            number = firsts[cubes.period(min(summary.cubes))] if pooled else min(summary.cubes)
+            summaries.setdefault((polygon, number), Summary()).add(summary)
     return summaries
 
 
@@ -149,12 +155,15 @@ def _pixel_columns(
 ) -> dict[str, Any]:
     table: dict[str, Any] = {"covered": numbers >= 0}
     if pooled:
-        table["fires"] = ["; ".join(cubes.entries[n].fire for n in sorted(s.cubes)) for s in summaries]
+        table[f"{cubes.kind}s"] = [
+            "; ".join(cubes.entries[n].name for n in sorted(s.cubes)) for s in summaries
+        ]
+        table |= {"year": cube_columns(cubes, numbers)["year"]} if cubes.kind == "area" else {}
     else:
-        table["fire"] = fire_names(cubes, numbers)
+        table |= cube_columns(cubes, numbers)
     table["pixels"], table["shared_pixels"] = _counts(summaries, "pixels"), _counts(summaries, "shared")
-    table["pixels_ha"] = table["pixels"] * PIXEL_M**2 / 10_000
-    for label in (Label.BURNED, Label.CONTROL):
+    table["pixels_ha"] = np.array([summary.counts["square_metres"] for summary in summaries], float) / 10_000
+    for label in (Label.BURNED, Label.CONTROL) if cubes.kind == "fire" else ():
         table[f"{label.name.lower()}_pixels"] = _counts(summaries, ("label", label.value))
     return table
 
@@ -165,8 +174,9 @@ def polygon_rows(
     """Yield a row for each polygon and cube that it reaches, or one that says it reaches none."""
     layers = {name: selection.cubes.layers[name] for name in selection.descriptors}
     bands = sum(len(layer.bands) for layer in layers.values())
+    years = len({selection.cubes.period(number) for number in range(len(selection.cubes.entries))})
     limits.STATISTICS.check(
-        len(polygons) * bands * len(STATISTICS), f"A summary of {len(polygons):,} polygons"
+        len(polygons) * years * bands * len(STATISTICS), f"A summary of {len(polygons):,} polygons"
     )
     found = summarise(selection, polygons, pooled)
     found |= {(alone, -1): Summary() for alone in set(range(len(polygons))) - {key[0] for key in found}}

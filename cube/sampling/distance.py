@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
-from embercube.cube.grid import PIXEL_M, Window
+from embercube.cube.grid import Window
 from embercube.cube.jit import kernel
 
 
@@ -22,13 +22,13 @@ def edges(polygons: BaseGeometry) -> np.ndarray:
 
 def inside(outline: np.ndarray, window: Window) -> np.ndarray:
     """Return the pixels whose centres the `edges` of a valid polygon enclose."""
-    return _inside(outline, window.x[0], window.y[0], *window.shape, float(PIXEL_M))
+    return _inside(outline, window.x[0], window.y[0], *window.shape, float(window.pixel))
 
 
 def beyond(outline: np.ndarray, window: Window, distances: Sequence[float]) -> np.ndarray:
     """Return, in bit i of each pixel, whether its centre is more than `distances[i]` from every edge."""
     limits = np.asarray(distances, float)
-    return _beyond(outline, window.x[0], window.y[0], *window.shape, float(PIXEL_M), limits)
+    return _beyond(outline, window.x[0], window.y[0], *window.shape, float(window.pixel), limits)
 
 
 @kernel()

@@ -1,0 +1,173 @@
+"""Make the missing tiles of some cubes, of fires or of an area, and finish each."""
+
+import operator
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from embercube.cluster.runner import Runner
+from embercube.cube.batches import batches
+from embercube.cube.errors import InputError
+from embercube.cube.fill import TileRequest, fill_each
+from embercube.cube.grid import PIXEL_M, Window
+from embercube.cube.sources.any_grid import task_side
+from embercube.cube.sources.base import Found, Input, Source
+from embercube.runs.admission import require_readable
+from embercube.runs.output import Output
+from embercube.runs.recipe import recorded
+from embercube.zarr_store import lifecycle
+from embercube.zarr_store.cube import Cell, Cube
+from embercube.zarr_store.layer import Layer
+
+COMPRESSION = {"float": 0.8, "scaled": 1.0, "signed-square": 1.0, "class": 0.05}
+Task = Callable[[], list[Exception | None] | None]
+"""Stores some tiles. One that serves several cubes returns each cube's own error."""
+
+
+@dataclass(frozen=True)
+class CubeBuild:
+    """One cube's build.
+
+    Attributes
+    ----------
+    reads
+        By part of the cube, the source to read and what it found.
+    inputs
+        By part, the inputs to record.
+    fill_rest
+        Stores some tiles of all the other parts: a fire's labels and blocks, or an area's mask.
+    """
+
+    plan: lifecycle.Build
+    tiles: Mapping[Cell, Window]
+    reads: Mapping[str, tuple[Source, Found]]
+    inputs: Mapping[str, Sequence[Input]]
+    fill_rest: Callable[[Sequence[Window]], None]
+
+    def accept_skips(self, part: str, skipped: dict[str, str]) -> None:
+        """Let a source refuse a cube that lost too many of its inputs."""
+        if part in self.reads:
+            source, found = self.reads[part]
+            source.check(found, skipped)
+
+
+def build_cubes(runner: Runner, work: Mapping[str, CubeBuild]) -> Iterator[tuple[str, BaseException | None]]:
+    """Yield each cube's name once: when it is finished, or with its first error."""
+    unfinished = dict(work)
+    for name, build in work.items():
+        try:
+            lifecycle.begin(build.plan, {part: recorded(inputs) for part, inputs in build.inputs.items()})
+        except OSError as error:
+            del unfinished[name]
+            yield name, error
+
+    tasks = _descriptor_tasks(unfinished, runner.slots) | _other_tasks(unfinished, runner.slots)
+    open_tasks = Counter(name for names in tasks.values() for name in names)
+    for name in [name for name in unfinished if not open_tasks[name]]:
+        yield name, _finish(unfinished.pop(name))
+    worthwhile = (task for task, names in tasks.items() if not unfinished.keys().isdisjoint(names))
+    for outcome in runner.map(operator.call, worthwhile, label="Building cubes", total=len(tasks)):
+        names = tasks[outcome.item]
+        for name, cause in zip(names, outcome.value or [outcome.error] * len(names), strict=True):
+            open_tasks[name] -= 1
+            if name in unfinished and (cause is not None or not open_tasks[name]):
+                build = unfinished.pop(name)
+                yield name, _finish(build) if cause is None else cause
+
+
+def _finish(build: CubeBuild) -> Exception | None:
+    try:
+        lifecycle.finish(build.plan, build.accept_skips)
+    except (OSError, InputError) as error:
+        return error
+    return None
+
+
+def _descriptor_tasks(work: Mapping[str, CubeBuild], slots: int) -> dict[Task, list[str]]:
+    """Batch the tiles of each descriptor, widest first.
+
+    Cubes of one grid share a descriptor's tasks if it is static, or else if they are of one year.
+    """
+    reads = {part: read for build in work.values() for part, read in build.reads.items()}
+    tasks: dict[Task, list[str]] = {}
+    for part in sorted(reads, key=lambda part: -len(reads[part][1].layer.bands)):
+        source, is_yearly = reads[part][0], reads[part][0].yearly
+        owners: list[str] = []
+        tiles: list[Window] = []
+        groups: dict[Hashable, list[int]] = defaultdict(list)
+        for name, build in work.items():
+            for cell in build.plan.remaining.get(part, ()):
+                tile, year = build.tiles[cell], build.reads[part][1].year if is_yearly else None
+                groups[name if source.per_fire else (tile.epsg, year)].append(len(tiles))
+                owners.append(name)
+                tiles.append(tile)
+        if not tiles:
+            continue
+        side, rim = task_side(source, tiles[0]), int(source.block_side * PIXEL_M / tiles[0].pixel)
+        for batch in batches(tiles, list(groups.values()), side, slots, rim):
+            wanted = defaultdict(list)
+            for number in batch:
+                wanted[owners[number]].append(tiles[number])
+            requests = [
+                TileRequest(work[name].plan.targets[part], work[name].reads[part][1], own)
+                for name, own in wanted.items()
+            ]
+            tasks[partial(fill_each, part, source, requests)] = list(wanted)
+    return tasks
+
+
+def _other_tasks(work: Mapping[str, CubeBuild], slots: int) -> dict[Task, list[str]]:
+    owners: list[str] = []
+    tiles: list[Window] = []
+    groups = []
+    for name, build in work.items():
+        left = build.plan.remaining
+        cells = sorted({cell for part in left.keys() - build.reads.keys() for cell in left[part]})
+        groups.append(list(range(len(tiles), len(tiles) + len(cells))))
+        owners += [name] * len(cells)
+        tiles += [build.tiles[cell] for cell in cells]
+    tasks: dict[Task, list[str]] = {}
+    for batch in batches(tiles, groups, 4, slots) if tiles else ():
+        name = owners[batch[0]]
+        tasks[partial(work[name].fill_rest, [tiles[number] for number in batch])] = [name]
+    return tasks
+
+
+def stored_bytes(layer: Layer, tiles: Iterable[Window]) -> int:
+    """Estimate the disk that a layer's tiles take."""
+    pixel = sum(values.nbytes for values in layer.empty((1,)).values())
+    return round(COMPRESSION[layer.encoding] * pixel * sum(tile.size for tile in tiles))
+
+
+def needed_bytes(cube: Cube, tiles: Mapping[Cell, Window], left: Mapping[str, Sequence[Cell]]) -> int:
+    """Estimate the disk that the remaining tiles take, beside any that they are to replace."""
+    return sum(stored_bytes(cube.layers[part], map(tiles.__getitem__, left[part])) for part in left)
+
+
+def free_bytes(output: Output) -> int | None:
+    """Return the room left on the output's disk; None for an object store."""
+    if not output.root.is_local:
+        return None
+    folder = Path(output.root.address)
+    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+
+
+def require_inputs_and_space(
+    runner: Runner, output: Output, work: Mapping[str, CubeBuild], remedy: str
+) -> None:
+    """Refuse a build that cannot fit the disk, or whose workers cannot see its inputs."""
+    builds = work.values()
+    needed = sum(needed_bytes(build.plan.cube, build.tiles, build.plan.remaining) for build in builds)
+    free = free_bytes(output)
+    if free is not None and needed > free:
+        raise InputError(
+            f"The cubes need about {decimal(needed)} and the disk of {output.root} has {decimal(free)} "
+            f"free. Free some space (see `embercube clean`), choose another output, {remedy}."
+        )
+    unread = [build for build in builds if any(build.plan.remaining.values())]
+    require_readable(runner, (item for build in unread for own in build.inputs.values() for item in own))
