@@ -8,7 +8,7 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.crs import Crs, crs_id, parse_crs
 from embercube.cube.errors import InputError
-from embercube.cube.grid import PIXEL_M, TILE, Window, reproject, utm_epsg
+from embercube.cube.grid import PIXEL_M, ROUND_TRIP_M, TILE, Window, reproject, utm_epsg
 from embercube.zarr_store.layer import Layer
 
 REACH_M = 1_000_000
@@ -35,7 +35,7 @@ class Area(NamedTuple):
             raise InputError(
                 f"The area is smaller than one {pixel:g} m pixel. Check its coordinates and the resolution."
             )
-        window = Window.around(epsg, np.round(outline.bounds, 3).tolist(), pixel=pixel)
+        window = Window.around(epsg, outline.bounds, -ROUND_TRIP_M, pixel)
         if outline.area / pixel**2 > MOST_PIXELS or window.size / TILE**2 > MOST_TILES:
             raise InputError(
                 f"The area is too large: the limit is {MOST_PIXELS * pixel**2 / 1e6:,.0f} km² at {pixel:g} m."

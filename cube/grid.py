@@ -16,6 +16,8 @@ PIXEL_M = 10
 """The pixel size of a fire's cube, and the finest of an area's."""
 FALSE_NORTHING = 10_000_000
 """Metres that a southern UTM zone adds to the northings of its northern twin."""
+ROUND_TRIP_M = 0.01
+"""How far an edge may stray on its way to degrees and back, without gaining a row of pixels."""
 TILE = 1024
 """Side of a tile in pixels. Tile edges lie on multiples of it, counted from the origin of the CRS."""
 

@@ -13,7 +13,7 @@ import numpy as np
 from embercube.cube.crs import Crs, crs_id, parse_crs
 from embercube.cube.cube_grid import store_grid
 from embercube.cube.errors import InputError
-from embercube.cube.grid import Window
+from embercube.cube.grid import ROUND_TRIP_M, Window
 from embercube.cube.maps.geotiff import Sheet, write_cog
 from embercube.cube.query.filters import Condition
 from embercube.cube.query.regions import SIDE, RegionWindow, outlines_by_window, reach
@@ -207,9 +207,9 @@ def _in_crs(window: Window, crs: Crs) -> Window:
         )
     if (epsg := crs_id(parsed)) == window.epsg:
         return window
-    bounds = np.round(window.footprint(epsg).bounds, 3)
+    bounds = window.footprint(epsg).bounds
     pixel = window.pixel / parsed.axis_info[0].unit_conversion_factor
-    moved = Window.around(epsg, bounds.tolist(), pixel=pixel) if np.isfinite(bounds).all() else None
+    moved = Window.around(epsg, bounds, -ROUND_TRIP_M, pixel) if np.isfinite(bounds).all() else None
     if moved is None or moved.size > MOST_STRETCH * sum(window.shape) ** 2:
         raise InputError(f"out_crs: the area lies outside the range of {parsed.name}. Choose another CRS.")
     return moved
@@ -225,6 +225,8 @@ def rasters(
         if shapes is not None:
             [outlines] = outlines_by_window(shapes, [window])
             window = Window.hull(*(window.overlap(outline.window) for outline in outlines))
+            if not window.size:
+                continue
         by_cube[reader.cube.location].append(RegionWindow(number, reader, window, outlines))
     for pieces in by_cube.values():
         window = pieces[0].window

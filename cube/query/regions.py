@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from embercube.cube.grid import Window, reproject
+from embercube.cube.grid import ROUND_TRIP_M, Window, reproject
 from embercube.cube.polygons import STEP_DEGREES
 from embercube.cube.query.cubes import DECIMALS, Cubes, Reader
 from embercube.cube.query.filters import Condition, passing
@@ -105,7 +105,9 @@ def outlines_by_window(shapes: dict[int, shapely.Geometry], windows: Sequence[Wi
     from embercube.cube.sampling.distance import edges
 
     epsg, pixel = windows[0].epsg, windows[0].pixel
-    outlines = [Outline(n, Window.around(epsg, s.bounds, pixel=pixel), edges(s)) for n, s in shapes.items()]
+    outlines = [
+        Outline(n, Window.around(epsg, s.bounds, -ROUND_TRIP_M, pixel), edges(s)) for n, s in shapes.items()
+    ]
     tree = shapely.STRtree(shapely.box(*np.transpose([window.bounds for window in windows])))
     found: list[list[Outline]] = [[] for _ in windows]
     for shape, window in tree.query(list(shapes.values()), predicate="intersects").T.tolist():

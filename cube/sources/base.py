@@ -32,7 +32,7 @@ class Request:
     tiles: Sequence[Window]
     """Windows of one grid, each inside one lattice tile."""
     year: int
-    """The descriptor year: the calendar year before the fire or the map's year, or a year of an area's cube."""
+    """The year of the data: the one before the fire or the map's year, or one of an area's cube."""
     fire: str | None = None
     """The fire's name; None for an area's cube or map."""
 

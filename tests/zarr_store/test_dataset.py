@@ -30,8 +30,13 @@ def lazy_and_plain(path):
 
 
 def picks(size):
+    """Any index but an empty, falling slice, which xarray's lazy arrays refuse."""
     index = st.integers(-size, size - 1)
-    return index | st.slices(size) | st.lists(index, min_size=1, max_size=4)
+    return (
+        index
+        | st.slices(size).filter(lambda part: range(size)[part] or (part.step or 1) > 0)
+        | st.lists(index, min_size=1, max_size=4)
+    )
 
 
 @given(year=picks(3), band=picks(3), y=picks(30), x=picks(70))

@@ -70,7 +70,7 @@ def test_similarity_asks_for_the_references_year_only_if_it_matters(out):
 def test_two_areas_on_different_grids_answer_together(tmp_path):
     build(tmp_path, 2020, name="fine")
     build(tmp_path, 2020, name="coarse", resolution_m=500)
-    assert ec.query(tmp_path, (X + 10, Y + 10), crs=CRS)["site_east"].tolist() == [250, 50]
+    assert ec.query(tmp_path, (X + 10, Y + 10), crs=CRS)["site_east"].tolist() == [-150, 50]
     written = ec.clip(tmp_path, to=tmp_path / "{area}.nc")
     assert written == [str(tmp_path / "coarse.nc"), str(tmp_path / "fine.nc")]
 
