@@ -1,4 +1,5 @@
 import json
+import logging
 from pathlib import Path
 
 import geopandas as gpd
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 import rioxarray
 import shapely
+import tomli_w
 import xarray as xr
 from typer.testing import CliRunner
 
@@ -15,6 +17,13 @@ from embercube.cluster.runner import InlineRunner
 from embercube.cube.years import parse_years, years_text
 from tests.support import area_study, query_cubes
 from tests.support.area_study import BOX, CRS, READS, Coded, X, Y, build, study, values_at
+
+
+@pytest.fixture(autouse=True)
+def plain_logger(monkeypatch):
+    """Undo what a command, in this test or an earlier one, does to the logger."""
+    monkeypatch.setattr(logging.getLogger("embercube"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("embercube"), "propagate", True)
 
 
 def assert_right(path, years, yearly=("climate",), static=("site",)):
@@ -197,12 +206,18 @@ def test_the_commands_on_real_layers_agree_with_rioxarray(shared_data, tmp_path,
         assert result.exit_code == 0
         return result.output
 
-    area = [folder / "study.toml", "--area", "1.5,41.5,1.9,41.8", "--name", "bages", "-o", out]
+    files = {"cover": folder / "cover2010_100m.tif", "slope": folder / "slope_100m.tif"}
+    tables = {
+        name: {"source": "raster", "path": str(file), "categorical": name == "cover"}
+        for name, file in files.items()
+    }
+    (tmp_path / "study.toml").write_text(tomli_w.dumps({"descriptors": tables}))
+    area = [tmp_path / "study.toml", "--area", "1.5,41.5,1.9,41.8", "--name", "bages", "-o", out]
     assert "pixels of 100 m in EPSG:32631" in command("plan", *area)
     assert "areas/bages.zarr" in command("build", *area)
     assert "bages" in command("info", out) and "matches" in command("verify", out)
     assert json.loads(command("plan", *area, "--json"))["needed_bytes"] == 0
     cube = ec.open_cube(tmp_path / "areas/bages.zarr")
-    for name, file in (("cover", "cover2010_100m.tif"), ("slope", "slope_100m.tif")):
-        with rioxarray.open_rasterio(folder / file, masked=True) as source:
+    for name, file in files.items():
+        with rioxarray.open_rasterio(file, masked=True) as source:
             np.testing.assert_allclose(cube[name], source.rio.reproject_match(cube[name]), atol=1e-4)
