@@ -37,3 +37,6 @@ STATISTICS = Limit(
 )
 RASTER_BANDS = Limit(4096, "bands", "Pick fewer with `variable`, or save a part of the file")
 UNPACKED_BYTES = Limit(20 << 30, "bytes (20 GiB) to copy", "Put it on a local disk, unpacked")
+FEATURES = Limit(5_000_000, "rows", "Cut it to your region")
+"""Of a vector descriptor, which each worker holds."""
+VECTOR_CLASSES = Limit(256, "different values", "Name a column of classes")

@@ -114,3 +114,8 @@ class Layer:
         classes = {int(code): name for code, name in stored["classes"].items()}
         lists = {"bands": tuple(stored["bands"]), "units": tuple(stored.get("units", ()))}
         return cls(**{**stored, **lists, "classes": classes})
+
+
+NO_CLASS = -(2**31)
+CLASSES = Layer(("class",), "int32", "class", NO_CLASS)
+"""A layer of the user's own class codes."""

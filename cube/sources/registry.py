@@ -10,8 +10,10 @@ BUILT_IN = {
     "alphaearth": "embercube.cube.sources.alphaearth:AlphaEarth",
     "raster": "embercube.cube.sources.raster:Raster",
     "sentinel2": "embercube.cube.sources.sentinel2.source:Sentinel2",
+    "stac": "embercube.cube.sources.stac.source:Stac",
     "terrain": "embercube.cube.sources.terrain:Terrain",
     "tessera": "embercube.cube.sources.tessera:Tessera",
+    "vector": "embercube.cube.sources.vector.source:Vector",
     "worldcover": "embercube.cube.sources.worldcover:WorldCover",
 }
 

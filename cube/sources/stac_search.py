@@ -3,10 +3,13 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urljoin, urlsplit
 
+from pydantic import AfterValidator, ValidationInfo
+
 from embercube.cube.errors import InputError, SourceError
+from embercube.cube.sources.base import beside_study
 from embercube.zarr_store.location import Location, redact
 from embercube.zarr_store.retries import RequestFailed
 
@@ -15,9 +18,27 @@ SERVICES = {
     "earth-search": "https://earth-search.aws.element84.com/v1",
 }
 EARTH_SEARCH_ARCHIVE = ("s3://sentinel-s2-l2a/", "https://sentinel-s2-l2a.s3.eu-central-1.amazonaws.com/")
+WITHHELD = "#withheld"
+"""Ends a recorded address that has lost its token, which a reader must get from the catalogue."""
 PAGE = 100
 SMALL_PAGE = 20
 """Earth Search answers 500 or 502 to a page that is too large for it, as with intricate footprints."""
+
+
+def _service_or_address(text: str, info: ValidationInfo) -> str:
+    name = text.strip().lower().replace("_", "-").replace(" ", "-")
+    return name if name in SERVICES else beside_study(text, info).rstrip("/")
+
+
+Catalog = Annotated[str, AfterValidator(_service_or_address)]
+"""A setting that names a known service, an API's URL or an ItemCollection file."""
+
+
+def invalid_item(number: int, catalog: str, error: Exception) -> InputError:
+    problem = f"it has no {error}" if isinstance(error, KeyError) else redact(str(error))
+    return InputError(
+        f"Item {number} of {redact(catalog)} is not a valid STAC item: {problem}. Repair or remove it."
+    )
 
 
 def is_file(catalog: str) -> bool:

@@ -9,14 +9,12 @@ import numpy as np
 
 from embercube.cube.errors import InputError
 from embercube.cube.missing import FILL_CODES, LARGEST_VALUE
-from embercube.zarr_store.layer import Layer
+from embercube.zarr_store.layer import NO_CLASS
 
 FILL_ATTRIBUTES = (
     *("_fillvalue", "fillvalue", "fill_value", "missing_value", "missing_values"),
     *("nodata", "no_data", "_nodata", "nodata_value", "nodatavals"),
 )
-NO_CLASS = -(2**31)
-CLASSES = Layer(("class",), "int32", "class", NO_CLASS)
 NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 

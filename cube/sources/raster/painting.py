@@ -35,7 +35,8 @@ class Level:
     """The positions of the layer's bands among the selection's."""
 
     @classmethod
-    def of(cls, selection: Selection, overview: int | None, layer: Layer) -> "Level":
+    def of(cls, selection: Selection, overview: int | None, bands: Sequence[str] = ()) -> "Level":
+        """`bands` gives the order wanted, if it may differ from the selection's."""
         file, names = selection.file, selection.names
         image = file.image if selection.is_one_image else None
         if image and overview is not None:
@@ -44,14 +45,8 @@ class Level:
             image = None
         shape = image.shape if image else file.shape
         transform = selection.transform @ Affine.scale(file.shape[1] / shape[1], file.shape[0] / shape[0])
-        in_order = layer.encoding == "class" or names == layer.bands
-        return cls(
-            selection,
-            image,
-            transform,
-            shape,
-            slice(None) if in_order else list(map(names.index, layer.bands)),
-        )
+        order = list(map(names.index, bands)) if len(bands) > 1 and bands != names else slice(None)
+        return cls(selection, image, transform, shape, order)
 
     def offset_of(self, other: "Level") -> tuple[int, int] | None:
         """Return the row and column at which another level starts, if it continues this one's grid."""
@@ -94,7 +89,7 @@ def _shifted(box: Box, row: int, column: int) -> Box:
     return slice(box[0].start + row, box[0].stop + row), slice(box[1].start + column, box[1].stop + column)
 
 
-def _halves(window: Window) -> tuple[Window, Window]:
+def halves(window: Window) -> tuple[Window, Window]:
     """Cut across the rows while that is sensible, since a file in strips is decoded in whole rows."""
     height, width = window.shape
     if height > 1 and 8 * height >= width:
@@ -119,9 +114,7 @@ class Painter:
 
     def tiles(self, wanted: Sequence[tuple[Window, Sequence[Level]]]) -> Iterator[Tile]:
         """Yield a tile for each window, given the levels near it."""
-        plans = [
-            [piece for level in near for piece in self._plan(window, level, near)] for window, near in wanted
-        ]
+        plans = [[piece for level in near for piece in self._plan(window, level)] for window, near in wanted]
         with closing(_values([read for plan in plans for piece in plan for read in piece.reads])) as values:
             for (window, near), plan in zip(wanted, plans, strict=True):
                 tile, filled = Tile(window, self.layer.empty(window.shape)), np.zeros(window.shape, bool)
@@ -137,7 +130,7 @@ class Painter:
             return "commonest" if classes else "average"
         return "nearest" if classes or self.embedding else "bilinear"
 
-    def _plan(self, window: Window, level: Level, near: Sequence[Level]) -> Iterator[Piece]:
+    def _plan(self, window: Window, level: Level) -> Iterator[Piece]:
         crs, method = level.selection.file.crs, self._method(level, window.pixel)
         warp = Warp(window, crs, level.transform, level.shape)
         part = warp.reached()
@@ -148,19 +141,19 @@ class Painter:
             return
         size = max(level.selection.depth * _area(box), len(self.layer.bands) * part.size)
         if size > limits.MOST_VALUES and part.size > 1:
-            for half in _halves(part):
-                yield from self._plan(half, level, near)
+            for half in halves(part):
+                yield from self._plan(half, level)
             return
         reads = [Read(level, box, (box[0].start, box[1].start))]
         if method != "nearest":
-            reads += self._rim(level, box, math.ceil(warp.density) + 1, near)
+            reads += self._rim(level, box, math.ceil(warp.density) + 1)
         yield Piece(warp, method, reads)
 
-    def _rim(self, level: Level, box: Box, rim: int, near: Sequence[Level]) -> Iterator[Read]:
+    def _rim(self, level: Level, box: Box, rim: int) -> Iterator[Read]:
         """Yield what the files that continue a level's grid hold in and around a box, to leave no seam."""
         grid = self._grids[level]
-        for other in near:
-            if other is not level and other in grid:
+        for other in grid:
+            if other is not level:
                 row, column = (theirs - ours for theirs, ours in zip(grid[other], grid[level], strict=True))
                 rows, columns = (
                     slice(max(side.start - rim, 0), min(side.stop + rim, size))

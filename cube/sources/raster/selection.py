@@ -12,7 +12,7 @@ from embercube.cube.errors import InputError, nearest
 from embercube.cube.reduce import OF_ALL_STEPS, Reduction, reduce_steps
 from embercube.cube.resample import Box
 from embercube.cube.sources.raster.dates import MONTH, YEAR
-from embercube.cube.sources.raster.file import ONLY_STEP, Band, RasterFile, Steps
+from embercube.cube.sources.raster.file import ONLY_STEP, Band, RasterFile, Steps, reading
 from embercube.cube.sources.raster.gdal import GdalFile
 from embercube.cube.sources.raster.listing import Placed
 
@@ -40,7 +40,7 @@ class Variable(NamedTuple):
     """One static band, or the steps of a series in each file that has some."""
 
     name: str
-    pieces: list[tuple[RasterFile, Steps]]
+    pieces: list[tuple[RasterFile, Steps, reading]]
     is_series: bool
 
 
@@ -90,7 +90,8 @@ class Selection:
     def static_bands(self) -> list[Band]:
         """What to read of a single file without a series: the chosen bands, and last any alpha band."""
         bands = [variable.pieces[0][1][0] for variable in self.variables]
-        return bands if self.file.alpha in (None, *bands) else [*bands, self.file.alpha]
+        alpha = self.file.alpha
+        return [*bands, alpha] if alpha and all(band.key != alpha.key for band in bands) else bands
 
     def decode(self, stored: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """Turn the stored values of `static_bands` into (band, y, x) floats with NaN where missing."""
@@ -105,6 +106,22 @@ class Selection:
     @property
     def is_one_image(self) -> bool:
         return not self.has_series and len(self.by_file()) == 1
+
+    def overview(self, pixel: float, whole: bool, embedding: bool = False) -> int | None:
+        """Return which of the file's overviews serves pixels of a size, if any does."""
+        ratio = pixel / max(self.file.pixel_sides)
+        if ratio < 1.5 or not self.is_one_image or not (image := self.file.image):
+            return None
+        fills = {fill for band in self.static_bands for fill in (*band.encoding.fills, self.choice.nodata)}
+        undeclared = [
+            fill for fill in fills if not (fill is None or math.isnan(fill) or fill == image.nodata)
+        ]
+        if undeclared and not self.choice.classes:
+            return None  # The overviews have blended these with the values.
+        from embercube.cube.sources.overviews import overview_level
+
+        with reading(self.file.location):
+            return overview_level(image, ratio, self.choice.classes, whole, 0 if embedding else None)
 
     def read(self, box: Box) -> np.ndarray:
         """Return a box as (band, y, x) floats with NaN where missing."""

@@ -1,6 +1,5 @@
 """The user's own rasters, in any CRS: NetCDF, Zarr, whatever GDAL reads, and zips of them."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +14,6 @@ from embercube.cube.reduce import Months, Names, Reductions, reductions_for
 from embercube.cube.resample import Warp
 from embercube.cube.sources.base import Address, Found, Input, Request, Source, Tile
 from embercube.cube.sources.footprints import coverage, outline
-from embercube.cube.sources.raster.encoding import CLASSES
 from embercube.cube.sources.raster.file import OpenOptions, reading
 from embercube.cube.sources.raster.formats import read_headers
 from embercube.cube.sources.raster.gdal import PLAIN_SUFFIXES
@@ -23,7 +21,7 @@ from embercube.cube.sources.raster.listing import Listing, list_files
 from embercube.cube.sources.raster.painting import Level, Painter
 from embercube.cube.sources.raster.parts import digest
 from embercube.cube.sources.raster.selection import Choice, Selection, select
-from embercube.zarr_store.layer import Layer
+from embercube.zarr_store.layer import CLASSES, Layer
 from embercube.zarr_store.location import Location
 
 
@@ -211,17 +209,8 @@ class Raster(Source):
         return tuple(inputs.values())
 
     def _overview(self, selection: Selection, pixel: float) -> int | None:
-        """Return which of a file's overviews serves pixels of a size, if any does."""
-        file, ratio = selection.file, pixel / max(selection.file.pixel_sides)
-        if not self.overviews or ratio < 1.5 or not selection.is_one_image or not file.image:
-            return None
-        fills = {fill for band in selection.static_bands for fill in (*band.encoding.fills, self.nodata)}
-        if any(not (fill is None or math.isnan(fill) or fill == file.image.nodata) for fill in fills):
-            return None  # The overviews have blended this value with the others.
-        from embercube.cube.sources.overviews import overview_level
-
-        in_mosaic = bool(set("*?[") & set(self.path)) and file.location.is_local
-        return overview_level(file.image, ratio, self.categorical, in_mosaic, 0 if self.embedding else None)
+        in_mosaic = bool(set("*?[") & set(self.path)) and selection.file.location.is_local
+        return selection.overview(pixel, in_mosaic, self.embedding) if self.overviews else None
 
     def _location(self, item: Input) -> Location:
         """Give an input back the password and query that its id leaves out."""
@@ -240,7 +229,7 @@ class Raster(Source):
                 overviews[file] = item.detail.get("overview")
         listing = Listing(files)
         levels = {
-            (one.file, one.transform): Level.of(one, overviews[one.file], found.layer)
+            (one.file, one.transform): Level.of(one, overviews[one.file], found.layer.bands)
             for one in select(listing.near(windows), self._choice(found.year))
         }
         wanted = [

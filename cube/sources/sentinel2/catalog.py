@@ -10,8 +10,15 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError
 from embercube.cube.sources.sentinel2.scenes import Scene, parse
-from embercube.cube.sources.stac_search import file_version, is_file, read_items, resolve_href, search_api
-from embercube.zarr_store.location import Location, redact
+from embercube.cube.sources.stac_search import (
+    file_version,
+    invalid_item,
+    is_file,
+    read_items,
+    resolve_href,
+    search_api,
+)
+from embercube.zarr_store.location import Location
 
 COLLECTIONS = {"earth-search": ("sentinel-2-c1-l2a", "sentinel-2-l2a")}
 """Collection 1 lacks most of 2022. Where both hold a scene, the newer processing is used."""
@@ -26,11 +33,7 @@ def _parse_all(items: Iterable[Any], catalog: str) -> list[Listed]:
         try:
             listed.append(parse(item, partial(resolve_href, item=item, catalog=catalog)))
         except (KeyError, TypeError, ValueError, AttributeError, shapely.errors.ShapelyError) as error:
-            problem = f"it has no {error}" if isinstance(error, KeyError) else redact(str(error))
-            raise InputError(
-                f"Item {number} of {redact(catalog)} is not a valid STAC item: {problem}. "
-                "Repair or remove it."
-            ) from None
+            raise invalid_item(number, catalog, error) from None
     return [entry for entry in listed if entry]
 
 

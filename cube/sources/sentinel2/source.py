@@ -7,19 +7,19 @@ from dataclasses import replace
 from typing import ClassVar, Literal
 
 import shapely
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError, SourceError, nearest
 from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.io.spill import SpillBuffer
-from embercube.cube.sources.base import Found, Input, NoCoverage, Request, Source, Tile, beside_study
+from embercube.cube.sources.base import Found, Input, NoCoverage, Request, Source, Tile
 from embercube.cube.sources.sentinel2.bands import BANDS, INDICES, RED, SCL, CompositeBands, band_named
 from embercube.cube.sources.sentinel2.catalog import Listed, search
 from embercube.cube.sources.sentinel2.coverage import Coverage, outlines
 from embercube.cube.sources.sentinel2.scenes import FOOTPRINT_ERROR, Scene, overpasses
 from embercube.cube.sources.sentinel2.signing import Signed, needs_token
-from embercube.cube.sources.stac_search import SERVICES, is_file
+from embercube.cube.sources.stac_search import WITHHELD, Catalog, is_file
 from embercube.zarr_store.location import Location, redact
 
 FIRST_YEAR = 2015
@@ -27,8 +27,6 @@ SELECTION_MONTHS = 6
 """A file with scenes in no more months than this is taken to be a deliberate selection."""
 WAITING_BYTES = 96 << 20
 """Memory for the masks and finished pixels that are needed later. More go to a scratch file."""
-WITHHELD = "#withheld"
-"""Ends a recorded address that has lost its token, which a reader must get from the catalogue."""
 
 
 def _reach(shapes: Sequence[BaseGeometry]) -> BaseGeometry:
@@ -65,7 +63,7 @@ class Sentinel2(Source):
     """
 
     source: str = "sentinel2"
-    catalog: str = "planetary-computer"
+    catalog: Catalog = "planetary-computer"
     collection: tuple[str, ...] = ()
     indices: tuple[str, ...] = ("ndvi", "ndmi", "nbr")
     bands: tuple[str, ...] = ()
@@ -78,12 +76,6 @@ class Sentinel2(Source):
     neutral_settings: ClassVar[tuple[str, ...]] = ("require_seasons", "max_skipped", "token_url", "anonymous")
     task_tiles: ClassVar[int] = 6
     block_side: ClassVar[int] = 1024
-
-    @field_validator("catalog")
-    @classmethod
-    def _service_or_address(cls, text: str, info: ValidationInfo) -> str:
-        name = text.strip().lower().replace("_", "-").replace(" ", "-")
-        return name if name in SERVICES else beside_study(text, info).rstrip("/")
 
     @field_validator("collection", "indices", "bands", mode="before")
     @classmethod
