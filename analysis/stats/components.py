@@ -25,16 +25,18 @@ class Components:
     @classmethod
     def fit(cls, x: np.ndarray, count: int) -> "Components":
         """Find up to `count` components. One that has no variance gives zeros."""
-        mean = np.where(np.ptp(x, axis=0) > 0, x.mean(axis=0, dtype=float), x[0])
+        mean, span = x.mean(axis=0, dtype=float).astype(x.dtype), np.ptp(x, axis=0)
+        unit = np.where(span > 0, span, np.inf)  # In this unit no product overflows, and constants vanish.
         covariance = np.zeros((len(mean), len(mean)))
         for start in range(0, len(x), _ROWS_AT_ONCE):
-            centred = x[start : start + _ROWS_AT_ONCE] - mean
-            covariance += centred.T @ centred / len(x)
-        scale = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1))
+            centred = (x[start : start + _ROWS_AT_ONCE] - mean) / unit
+            covariance += centred.T @ centred
+        scale = np.sqrt(np.where(span > 0, covariance.diagonal(), 1))
         variances, axes = principal_axes(covariance / np.outer(scale, scale))
         real = variances[:count] > 8 * np.finfo(x.dtype).eps * variances[0]
         shares = variances[:count] * real / max(variances.sum(), 1)
-        return cls(mean.astype(x.dtype), (axes[:, :count] * real / scale[:, None]).astype(x.dtype), shares)
+        spread = unit * scale / np.sqrt(len(x))
+        return cls(mean, (axes[:, :count] * real / spread[:, None]).astype(x.dtype), shares)
 
     def transform(self, x: np.ndarray) -> np.ndarray:
         starts = range(0, len(x), _ROWS_AT_ONCE)
