@@ -1,32 +1,22 @@
 """Experiments by name: the built-in ones and those that other packages register."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any
 
 from embercube.cube.errors import InputError, nearest
 
 GROUP = "embercube.experiments"
 BUILT_IN = (
-    "within",
-    "buffers",
-    "bootstrap",
-    "models",
-    "ablations",
-    "transfer",
-    "adaptation",
-    "weights",
-    "rank",
-    "forecast",
-    "describe",
-    "placebo",
-    "baselines",
-    "matched",
-    "decay",
+    *("within", "buffers", "bootstrap", "models", "ablations"),
+    *("transfer", "adaptation", "weights", "rank", "forecast", "describe"),
+    *("placebo", "baselines", "matched", "decay"),
 )
 RESERVED = ("all", "backtest", "overview", "folds", "skipped", "summary", "limits", "paper", "maps")
 """Names that the output already uses for something else."""
@@ -34,24 +24,10 @@ RESERVED = ("all", "backtest", "overview", "folds", "skipped", "summary", "limit
 
 @dataclass(frozen=True)
 class Experiment:
-    """What an experiment's module declares: functions under these names, and constants in capitals.
+    """What an experiment's module declares. docs/adding-an-experiment.md describes the public fields.
 
     Parameters
     ----------
-    version
-        Raised whenever the method's results change, so that stored ones are redone.
-    tables
-        The columns of each table that it makes. Tables whose names start with `_` only feed `finish`.
-    run
-        Takes a `TargetFire`, on a worker, and adds rows to it or raises `Unsupported`.
-    needs
-        The experiments whose tables `finish` reads. They run whenever it does.
-    settings
-        The `[evaluate]` keys that shape its values. By default, all of them.
-    finish
-        Takes its own tables and those of `needs`, and the `StudyDesign`. Returns more of its tables.
-    figure
-        Takes its tables, those of `needs`, and a Matplotlib `Axes`, and draws for the report.
     slow
         It works on `StudyDesign.detailed` fires and fits no pooled model, so it gets a task for each fire.
     independent
@@ -81,14 +57,20 @@ def names() -> list[str]:
 
 def plug_ins() -> list[str]:
     """Return the names of the experiments that other packages register."""
-    return sorted(entry_points(group=GROUP).names - set(BUILT_IN))
+    return sorted(_entry_points(tuple(sys.path)).names - set(BUILT_IN))
+
+
+@cache
+def _entry_points(search_path: tuple[str, ...]) -> EntryPoints:
+    """Scan the installed packages once for each search path."""
+    return entry_points(group=GROUP)
 
 
 def load(name: str) -> Experiment:
     """Import an experiment."""
     if name in BUILT_IN:
         return _declared(name, import_module(f"embercube.analysis.experiments.{name}"))
-    entry = entry_points(group=GROUP)[checked([name])[0]]
+    entry = _entry_points(tuple(sys.path))[checked([name])[0]]
     try:
         experiment = _declared(name, entry.load())
         _check_plug_in(experiment)
@@ -121,10 +103,8 @@ def _check_plug_in(experiment: Experiment) -> None:
             raise ValueError(f"the name {name!r} is taken")
     if isinstance(experiment.needs, str) or isinstance(experiment.settings, str):
         raise ValueError("NEEDS and SETTINGS must be lists of names")
-    known = names()
-    for need in experiment.needs:
-        if need not in known:
-            raise ValueError(f"it needs {need!r}, which is no experiment")
+    for need in sorted(set(experiment.needs) - set(names())):
+        raise ValueError(f"it needs {need!r}, which is no experiment")
 
 
 def split_names(only: str | Iterable[str]) -> list[str]:

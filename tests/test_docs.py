@@ -19,7 +19,7 @@ from embercube.runs import job
 from tests.support import manual
 from tests.support.manual import PAGES, ROOT, blocks, commands
 
-TESTED_ELSEWHERE = ("adding-a-descriptor.md",)
+TESTED_ELSEWHERE = ("adding-a-descriptor.md", "adding-an-experiment.md")
 CLI = typer.main.get_command(application())
 COMMON_OPTIONS = {"--help", "--debug", "--version"}
 

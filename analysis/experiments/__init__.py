@@ -1,1 +1,1 @@
-"""The built-in experiments, one module each. `analysis.registry` says what a module provides."""
+"""The built-in experiments, one module each. docs/adding-an-experiment.md says what one provides."""

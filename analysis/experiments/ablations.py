@@ -26,7 +26,7 @@ def run(fire: TargetFire) -> None:
         with fire.part("no-data pixels"):
             variants["with_nodata"] = _with_nodata(fire, descriptor)
         for variant, (auc, added) in variants.items():
-            labels = {"fire": fire.name, "descriptor": descriptor, "variant": variant, "added_rows": added}
+            labels = {"descriptor": descriptor, "variant": variant, "added_rows": added}
             fire.add("ablations", **labels, **fire.folds.labels, auc=auc, change=auc - standard)
 
 

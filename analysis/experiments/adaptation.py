@@ -20,7 +20,7 @@ MOST_REDRAWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Draws:
+class BlockDraws:
     """A (draws, rows) mask of local rows, and the table columns that describe each draw."""
 
     local: np.ndarray
@@ -36,25 +36,15 @@ def run(fire: TargetFire) -> None:
     for descriptor in fire.descriptors:
         x = fire.x(descriptor)
         scores = fire.fit(x, fire.burned, draws.local, fire.block).scores(x)
-        labels = {"fire": fire.name, "descriptor": descriptor}
-        fire.add(
-            "adaptation",
-            **labels,
-            training="local",
-            **draws.labels,
-            auc=aucs(fire.burned, scores, ~draws.local),
-        )
+        auc = aucs(fire.burned, scores, ~draws.local)
+        fire.add("adaptation", descriptor=descriptor, training="local", **draws.labels, auc=auc)
         with fire.part("pooled"):
-            fire.add(
-                "adaptation",
-                **labels,
-                training="pooled",
-                **adapt(fire, descriptor, fire.held_out_rows(descriptor)),
-            )
+            found = adapt(fire, descriptor, fire.held_out_rows(descriptor))
+            fire.add("adaptation", descriptor=descriptor, training="pooled", **found)
 
 
 @shared
-def block_draws(fire: TargetFire) -> Draws:
+def block_draws(fire: TargetFire) -> BlockDraws:
     """Draw sets of blocks, the same for every descriptor. Both the set and the rest hold both classes."""
     ones = np.bincount(fire.block, fire.burned)
     zeros = np.bincount(fire.block) - ones
@@ -76,7 +66,7 @@ def block_draws(fire: TargetFire) -> Draws:
         raise Unsupported("no draw of its blocks has both classes and leaves both to score")
     local = np.array(chosen)
     columns = dict(zip(("blocks", "draw", "redraws"), np.transpose(labels), strict=True))
-    return Draws(local, columns | {"local_rows": local.sum(axis=1)})
+    return BlockDraws(local, columns | {"local_rows": local.sum(axis=1)})
 
 
 def adapt(fire: TargetFire, descriptor: str, others: TrainingRows) -> dict[str, Any]:

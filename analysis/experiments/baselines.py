@@ -14,30 +14,28 @@ KNOTS = 5
 
 
 def run(fire: TargetFire) -> None:
-    baselines = {
-        "coordinates": "",
-        "land cover": fire.land_cover,
-        "terrain": fire.study.features.from_source("terrain"),
-    }
-    for baseline, descriptor in baselines.items():
-        if descriptor is None or descriptor not in ("", *fire.descriptors):
+    _add(fire, "coordinates", "")
+    terrain = fire.study.features.from_source("terrain")
+    for baseline, descriptor in (("land cover", fire.land_cover), ("terrain", terrain)):
+        if descriptor in fire.descriptors:
+            _add(fire, baseline, descriptor)
+        else:
             fire.skip(f"{baseline}: it has no such descriptor")
-            continue
-        scores = {}
-        with fire.part("within"):
-            fire.require_folds()
-            found = (
-                fire.within(descriptor) if descriptor else fire.cross_validate(smooth_basis(fire.sample.xy))
-            )
-            scores["within_auc"] = found.auc.mean()
-        with fire.part("held out"):
-            if descriptor:
-                judged = fire.judge(fire.held_out(descriptor).fit.scores(fire.x(descriptor))[0])
-            else:
-                judged = fire.judge(_trend(fire).scores(fire.sample.position)[0])
-            scores |= {f"held_out_{name}": value for name, value in judged.items()}
-        if scores:
-            fire.add("baselines", fire=fire.name, baseline=baseline, descriptor=descriptor, **scores)
+
+
+def _add(fire: TargetFire, baseline: str, descriptor: str) -> None:
+    """Score a descriptor or, without one, position."""
+    scores = {}
+    with fire.part("within"):
+        fire.require_folds()
+        found = fire.within(descriptor) if descriptor else fire.cross_validate(smooth_basis(fire.sample.xy))
+        scores["within_auc"] = found.auc.mean()
+    with fire.part("held out"):
+        fit = fire.held_out(descriptor).fit if descriptor else _trend(fire)
+        judged = fire.judge(fit.scores(fire.x(descriptor) if descriptor else fire.sample.position)[0])
+        scores |= {f"held_out_{name}": value for name, value in judged.items()}
+    if scores:
+        fire.add("baselines", baseline=baseline, descriptor=descriptor, **scores)
 
 
 def smooth_basis(xy: np.ndarray) -> np.ndarray:

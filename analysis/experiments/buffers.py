@@ -18,7 +18,7 @@ def run(fire: TargetFire) -> None:
         removed = 1 - train.sum(axis=1) / folds.train.sum(axis=1)
         for descriptor in fire.descriptors:
             auc = fire.cross_validate(fire.x(descriptor), train).auc
-            labels = {"fire": fire.name, "descriptor": descriptor, "buffer_m": distance}
+            labels = {"descriptor": descriptor, "buffer_m": distance}
             fire.add("buffers", **labels, **folds.labels, auc=auc, removed_share=removed)
             if lost := np.isnan(auc).sum():
                 fire.skip(

@@ -38,7 +38,7 @@ def run(fire: TargetFire) -> None:
     for descriptor in fire.descriptors:
         controls = fire.x(descriptor)[~fire.burned]
         moments = {"mean": controls.mean(axis=0, dtype=float), "variance": controls.var(axis=0, dtype=float)}
-        fire.add("_landscapes", fire=fire.name, descriptor=descriptor, **moments)
+        fire.add("_landscapes", descriptor=descriptor, **moments)
 
 
 def finish(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> dict[str, pd.DataFrame]:

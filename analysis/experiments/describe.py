@@ -29,7 +29,7 @@ def run(fire: TargetFire) -> None:
         member = fire.x(name).astype(bool)
         burned, controls = member[fire.burned], member[~fire.burned]
         shares = {"burned_share": burned.mean(axis=0), "control_share": controls.mean(axis=0)}
-        fire.add("land_cover", fire=fire.name, descriptor=name, cover=codes, **shares)
+        fire.add("land_cover", descriptor=name, cover=codes, **shares)
         if name == maps[0]:
             enough = np.minimum(burned.sum(axis=0), controls.sum(axis=0)) >= FEWEST_IN_CLASS
             subsets |= {codes[k]: member[:, k] for k in np.flatnonzero(enough)}
@@ -53,14 +53,9 @@ def _separation(fire: TargetFire, descriptor: str, subsets: dict[str, np.ndarray
         with np.errstate(divide="ignore", invalid="ignore"):
             separation = np.sqrt(weight @ (first - second) ** 2 / spread)
             cosine = first @ second / np.sqrt((first @ first) * (second @ second))
-        labels = {"fire": fire.name, "descriptor": descriptor, "cover": cover}
+        counts = {"burned": len(burned), "controls": len(controls)}
         fire.add(
-            "describe",
-            **labels,
-            burned=len(burned),
-            controls=len(controls),
-            separation=separation,
-            cosine=cosine,
+            "describe", descriptor=descriptor, cover=cover, **counts, separation=separation, cosine=cosine
         )
 
 
@@ -71,4 +66,4 @@ def _colours(fire: TargetFire, descriptor: str) -> None:
     colours = as_rgb(values, np.percentile(values, [2, 98], axis=0)).T
     columns = {name: fire.sample.column(name)[rows] for name in ("lon", "lat", "burned")}
     columns |= dict(zip(("red", "green", "blue"), colours, strict=True))
-    fire.add("components", fire=fire.name, descriptor=descriptor, **columns)
+    fire.add("components", descriptor=descriptor, **columns)

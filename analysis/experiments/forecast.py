@@ -43,9 +43,7 @@ def run(fire: TargetFire) -> None:
         raise Unsupported("it has no date")
     earlier, later = study.earlier(target), study.later(target)
     if ((study.years < study.years[target]) & ~earlier).any():
-        fire.skip(
-            f"fires that started in the {SEASON_DAYS} days before it are of its season, and do not train"
-        )
+        fire.skip(f"fires that started in the {SEASON_DAYS} days before it were left out of training")
     if not (study.years < study.years[target]).any():
         fire.skip("no fire burned in an earlier year")
     elif not (earlier & _local(study, target)).any():
@@ -69,9 +67,8 @@ def run(fire: TargetFire) -> None:
                         _add(fire, descriptor, training, gap, trained)
             if len(nearby):
                 with fire.part("pooled"):
-                    _add(
-                        fire, descriptor, "pooled", gap, fire.models.pooled(target, descriptor, _pooled, gap)
-                    )
+                    trained = fire.models.pooled(target, descriptor, _pooled, gap)
+                    _add(fire, descriptor, "pooled", gap, trained)
         if len(nearby):
             with fire.part("adaptation"):
                 _adapt(fire, descriptor, nearby)
@@ -81,12 +78,12 @@ def _adapt(fire: TargetFire, descriptor: str, nearby: np.ndarray) -> None:
     if not fire.study.pair[fire.index]:
         fire.require_detailed()
     found = adaptation.adapt(fire, descriptor, fire.models.nearby_rows(fire.index, descriptor, nearby)[0])
-    fire.add("forecast_adaptation", fire=fire.name, descriptor=descriptor, training="nearby", **found)
+    fire.add("forecast_adaptation", descriptor=descriptor, training="nearby", **found)
 
 
 def _add(fire: TargetFire, descriptor: str, training: str, gap: bool, trained: TransferModel) -> None:
     found = fire.judge_model(trained, descriptor)
     within = fire.within(descriptor).auc.mean() if fire.has_folds else np.nan
-    labels = {"target": fire.name, "descriptor": descriptor, "training": training, "gap": gap}
+    labels = {"descriptor": descriptor, "training": training, "gap": gap}
     found |= {"is_forecast": training != "reverse", "within_auc": within, "loss": within - found["fold_auc"]}
     fire.add("forecast", **labels, **found)

@@ -31,7 +31,7 @@ def run(fire: TargetFire) -> None:
         test = folds.test & (cover == k)
         enough = np.minimum((test & burned).sum(axis=1), (test & ~burned).sum(axis=1)) >= FEWEST
         counts = {"burned": burned[cover == k].sum(), "controls": (~burned[cover == k]).sum()}
-        labels = {"fire": fire.name, "cover": str(code), "splits": enough.sum()}
+        labels = {"cover": str(code), "splits": enough.sum()}
         for descriptor, scores in plain.items():
             if descriptor != name and enough.any():
                 auc = aucs(burned, scores[enough], test[enough]).mean()
@@ -54,16 +54,9 @@ def run(fire: TargetFire) -> None:
             _weighted_auc(burned[rows], scores[rows], cover[rows], by_class)
             for scores, rows, by_class in zip(fits.scores(x), folds.test[usable], test[usable], strict=True)
         ]
-        fire.add(
-            "matched",
-            fire=fire.name,
-            descriptor=descriptor,
-            auc=np.mean(found),
-            unmatched_auc=fire.within(descriptor).auc[usable].mean(),
-            burned_share=share,
-            splits=len(usable),
-            converged=fits.converged.all(),
-        )
+        scored_on = {"burned_share": share, "splits": len(usable), "converged": fits.converged.all()}
+        unmatched = fire.within(descriptor).auc[usable].mean()
+        fire.add("matched", descriptor=descriptor, auc=np.mean(found), unmatched_auc=unmatched, **scored_on)
 
 
 def class_weights(burned: np.ndarray, cover: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -35,7 +35,7 @@ def _within(fire: TargetFire, descriptor: str) -> None:
             choices["lightgbm"] = tune_boosting(x, burned, ~test, inner[split], fire.study.seed).choice(
                 x[test]
             )
-        labels = {"fire": fire.name, "descriptor": descriptor, "scope": "within"}
+        labels = {"descriptor": descriptor, "scope": "within"}
         labels |= {name: values[split] for name, values in folds.labels.items()}
         for model, (scores, chosen) in choices.items():
             fire.add("models", **labels, model=model, auc=auc(burned[test], scores), **chosen)
@@ -50,5 +50,5 @@ def _held_out(fire: TargetFire, descriptor: str) -> None:
         boosted = tune_boosting(rows.x, rows.burned, everything, inner_fires(fire, rows), fire.study.seed)
         choices["lightgbm"] = boosted.choice(x)
     for model, (scores, chosen) in choices.items():
-        labels = {"fire": fire.name, "descriptor": descriptor, "scope": "held_out"}
+        labels = {"descriptor": descriptor, "scope": "held_out"}
         fire.add("models", **labels, model=model, auc=auc(fire.burned, scores), **chosen)

@@ -16,7 +16,7 @@ from embercube.analysis.errors import Unsupported
 from embercube.analysis.protocol.design import StudyDesign
 from embercube.analysis.protocol.settings import DETAILED
 from embercube.analysis.protocol.target import TargetFire
-from embercube.analysis.stats.folds import Folds
+from embercube.analysis.stats.folds import Folds, fewest_blocks
 from embercube.analysis.stats.metrics import aucs
 from embercube.analysis.stats.patches import draw_patches, evenly_dense
 
@@ -30,14 +30,7 @@ TABLES = {
         *("fire", "descriptor", "reference", "difference", "placebo_difference", *_TEST, "verdict")
     ],
     "placebo_placements": [
-        "fire",
-        "descriptor",
-        "placement",
-        "east_m",
-        "north_m",
-        "folds",
-        "auc",
-        "converged",
+        *("fire", "descriptor", "placement", "east_m", "north_m", "folds", "auc", "converged")
     ],
     "placebo_combined": ["descriptor", "reference", "fires", "mean_rank", "p_value", "verdict", "names"],
 }
@@ -76,7 +69,7 @@ def run(fire: TargetFire) -> None:
     scores = dict(zip(fire.descriptors, np.transpose(found), strict=True))
     reference = fire.study.features.reference(fire.settings.reference)
     for descriptor, own in scores.items():
-        labels = {"fire": fire.name, "descriptor": descriptor, "method": method}
+        labels = {"descriptor": descriptor, "method": method}
         fire.add("placebo", **labels, **sizes, **_compare(own, "auc"))
         if descriptor != reference and reference in scores:
             gain = _compare(own - scores[reference], "difference")
@@ -88,11 +81,8 @@ def _with_folds(fire: TargetFire, method: str) -> Iterator[tuple[ScarSample, Fol
     ones = fire.settings.placebo_rows // 4
     sizes = ones, fire.settings.placebo_rows - ones
     for number, placement in enumerate((_moved if method == MOVED else _patches)(fire, sizes)):
-        blocks = min(
-            np.count_nonzero(np.bincount(placement.block[rows]))
-            for rows in (placement.burned, ~placement.burned)
-        )
-        count = min(fire.settings.folds, max(int(blocks), FEWEST_FOLDS))
+        blocks = fewest_blocks(placement.block, placement.burned)
+        count = min(fire.settings.folds, max(blocks, FEWEST_FOLDS))
         try:
             folds = Folds.draw(placement.block, placement.burned, count, 1, fire.rng("placebo folds", number))
         except Unsupported as reason:
@@ -118,7 +108,7 @@ def _patches(fire: TargetFire, sizes: tuple[int, int]) -> Iterator[ScarSample]:
     kept = evenly_dense(fire.sample.xy, fire.burned, fire.rng("placebo thinning"))
     xy, labels, blocks = fire.sample.xy[kept], fire.burned[kept], fire.block[kept]
     real = xy[labels].mean(axis=0)
-    fewest = min(fire.settings.folds, *(len(np.unique(blocks[rows])) for rows in (labels, ~labels)))
+    fewest = min(fire.settings.folds, fewest_blocks(blocks, labels))
 
     def fills_folds(rows: np.ndarray) -> bool:
         return bool(np.count_nonzero(np.bincount(blocks[rows])) >= fewest)
@@ -138,7 +128,7 @@ def _score(fire: TargetFire, placement: ScarSample, folds: Folds, number: int) -
         scores.append(float(aucs(placement.burned, fits.scores(x), folds.test).mean()))
         converged.append(bool(fits.converged.all()))
     east, north = placement.offset
-    labels = {"fire": fire.name, "placement": number, "east_m": east, "north_m": north, "folds": folds.count}
+    labels = {"placement": number, "east_m": east, "north_m": north, "folds": folds.count}
     fire.add("placebo_placements", **labels, descriptor=fire.descriptors, auc=scores, converged=converged)
     return scores
 
@@ -148,12 +138,8 @@ def _compare(values: np.ndarray, name: str) -> dict[str, Any]:
     real, placebos = values[0], values[1:]
     p_value = (1 + np.count_nonzero(~(placebos < real))) / len(values)
     spread = {"placebo_low": placebos.min(), "placebo_high": placebos.max(), "placebos": len(placebos)}
-    return {
-        name: real,
-        f"placebo_{name}": placebos.mean(),
-        "p_value": p_value,
-        "verdict": verdict(p_value),
-    } | spread
+    test = {"p_value": p_value, "verdict": verdict(p_value)}
+    return {name: real, f"placebo_{name}": placebos.mean(), **test, **spread}
 
 
 def verdict(p_value: float) -> str:

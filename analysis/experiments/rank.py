@@ -23,13 +23,13 @@ def run(fire: TargetFire) -> None:
             for split, test in enumerate(folds.test):
                 labels = {name: values[split] for name, values in folds.labels.items()}
                 curve = _curve(fire, x[~test], fire.burned[~test], x[test], fire.burned[test])
-                fire.add("rank", fire=fire.name, descriptor=descriptor, scope="within", **labels, **curve)
+                fire.add("rank", descriptor=descriptor, scope="within", **labels, **curve)
         with fire.part("held out"):
             fire.remote(descriptor)
             fire.require_detailed()
             rows = fire.held_out_rows(descriptor)
             curve = _curve(fire, rows.x, rows.burned, x, fire.burned)
-            fire.add("rank", fire=fire.name, descriptor=descriptor, scope="held_out", **curve)
+            fire.add("rank", descriptor=descriptor, scope="held_out", **curve)
 
 
 def _curve(
@@ -39,11 +39,6 @@ def _curve(
     counts = sorted({count for count in fire.settings.components if count <= x.shape[1]})
     components = Components.fit(x, max(counts, default=1))
     train, test = components.transform(x), components.transform(test_x)
-    found = [
-        auc(test_burned, fire.fit(train[:, :count], burned).scores(test[:, :count])[0]) for count in counts
-    ]
-    return {
-        "components": counts,
-        "auc": found,
-        "variance_share": [components.shares[:n].sum() for n in counts],
-    }
+    scores = [fire.fit(train[:, :count], burned).scores(test[:, :count])[0] for count in counts]
+    shares = [components.shares[:count].sum() for count in counts]
+    return {"components": counts, "auc": [auc(test_burned, own) for own in scores], "variance_share": shares}

@@ -14,18 +14,8 @@ SETTINGS = (*FOLDS, *HELD_OUT, *DETAILED, "c", "c_grid", "draws", "max_pairs", "
 PAIRS = True
 TABLES = {
     "transfer": [
-        *(
-            "source",
-            "target",
-            "descriptor",
-            "auc",
-            "fold_auc",
-            "kind",
-            "sources",
-            "train_rows",
-            "dropped_share",
-        ),
-        *("distance_km", "years_apart", "converged"),
+        *("source", "target", "descriptor", "auc", "fold_auc", "kind", "sources", "train_rows"),
+        *("dropped_share", "distance_km", "years_apart", "converged"),
     ],
     "transfer_sources": ["target", "descriptor", "sources", "draw", "auc", "fold_auc"],
     "transfer_regularisation": ["target", "descriptor", "c", "inner_auc", "chosen", "auc", "fold_auc"],
@@ -38,31 +28,11 @@ def run(fire: TargetFire) -> None:
         raise Unsupported("the study has one fire, so no other region was available")
     _pairs(fire)
     for descriptor in fire.descriptors:
-        trained: dict[str, TransferModel] = {}
-        neighbours = fire.study.neighbours(fire.index, fire.study.having(descriptor))
-        if len(neighbours):
+        if len(neighbours := fire.study.neighbours(fire.index, fire.study.having(descriptor))):
             with fire.part("neighbours"):
-                trained["neighbours"] = fire.models.nearby(fire.index, descriptor, neighbours)
+                _add(fire, descriptor, "neighbours", fire.models.nearby(fire.index, descriptor, neighbours))
         with fire.part("held out"):
-            trained["held_out"] = fire.held_out(descriptor)
-        probes = {}
-        for kind, model in trained.items():
-            found = fire.judge_model(model, descriptor)
-            fire.add(
-                "transfer",
-                source=SOURCE_NAMES[kind],
-                target=fire.name,
-                descriptor=descriptor,
-                kind=kind,
-                **found,
-            )
-            if isinstance(model.fit, LinearFits):
-                probes[kind] = model.fit.model(0, fire.study.features.names(descriptor))
-        if probes:
-            fire.output.probes[descriptor] = Probes(
-                neighbours=probes.get("neighbours"), held_out=probes.get("held_out")
-            )
-        if "held_out" in trained:
+            _add(fire, descriptor, "held_out", fire.held_out(descriptor))
             with fire.part("number of sources and regularisation"):
                 fire.require_detailed()
                 _by_sources(fire, descriptor)
@@ -70,23 +40,25 @@ def run(fire: TargetFire) -> None:
                     _by_regularisation(fire, descriptor)
 
 
+def _add(fire: TargetFire, descriptor: str, kind: str, model: TransferModel) -> None:
+    """Record the scores of a model of several fires, and hand on its weights."""
+    found = fire.judge_model(model, descriptor)
+    fire.add("transfer", source=SOURCE_NAMES[kind], descriptor=descriptor, kind=kind, **found)
+    if isinstance(model.fit, LinearFits):
+        probes = fire.output.probes.setdefault(descriptor, Probes())
+        setattr(probes, kind, model.fit.model(0, fire.study.features.names(descriptor)))
+
+
 def _pairs(fire: TargetFire) -> None:
     study = fire.study
-    distances = study.distances(fire.index)
+    distances, years = study.distances(fire.index), study.years[fire.index] - study.years
     for source in study.partners(fire.index).tolist():
+        pair = {"source": study.names[source], "distance_km": distances[source], "years_apart": years[source]}
         with fire.part(f"from {study.names[source]}"):
             for descriptor in fire.descriptors:
                 if study.having(descriptor)[source]:
-                    fire.add(
-                        "transfer",
-                        source=study.names[source],
-                        target=fire.name,
-                        descriptor=descriptor,
-                        kind="pair",
-                        distance_km=distances[source],
-                        years_apart=study.years[fire.index] - study.years[source],
-                        **fire.judge_model(fire.models.single(fire.index, descriptor, source), descriptor),
-                    )
+                    found = fire.judge_model(fire.models.single(fire.index, descriptor, source), descriptor)
+                    fire.add("transfer", descriptor=descriptor, kind="pair", **pair, **found)
 
 
 def source_sets(count: int, draws: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
@@ -107,7 +79,7 @@ def _by_sources(fire: TargetFire, descriptor: str) -> None:
     sizes = [len(chosen) for chosen in sets]
     for k, scores in enumerate(fire.fit(rows.x, rows.burned, train, rows.fire).scores(fire.x(descriptor))):
         labels = {"sources": sizes[k], "draw": k - sizes.index(sizes[k])}
-        fire.add("transfer_sources", target=fire.name, descriptor=descriptor, **labels, **fire.judge(scores))
+        fire.add("transfer_sources", descriptor=descriptor, **labels, **fire.judge(scores))
 
 
 def _by_regularisation(fire: TargetFire, descriptor: str) -> None:
@@ -115,6 +87,4 @@ def _by_regularisation(fire: TargetFire, descriptor: str) -> None:
     tuned = tune_held_out(fire, descriptor)
     for k, scores in enumerate(tuned.fits.scores(fire.x(descriptor))):
         labels = {"c": tuned.grid[k], "inner_auc": tuned.inner_auc[k], "chosen": k == tuned.best}
-        fire.add(
-            "transfer_regularisation", target=fire.name, descriptor=descriptor, **labels, **fire.judge(scores)
-        )
+        fire.add("transfer_regularisation", descriptor=descriptor, **labels, **fire.judge(scores))

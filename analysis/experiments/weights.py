@@ -62,9 +62,7 @@ def _cosines(fire: TargetFire, descriptor: str) -> None:
         weights = np.vstack([_weights(fire, descriptor, fit) for fit in fits])
         directions = _unit(weights * fire.models.pooled_rows.spread(descriptor))
         cosine = directions[1:] @ directions[0]
-        fire.add(
-            "cosines", fire=fire.name, other=fire.study.names[others], descriptor=descriptor, cosine=cosine
-        )
+        fire.add("cosines", other=fire.study.names[others], descriptor=descriptor, cosine=cosine)
 
 
 def _split(fire: TargetFire, descriptor: str) -> None:
@@ -83,4 +81,4 @@ def _split(fire: TargetFire, descriptor: str) -> None:
         scores = project(fire.x(descriptor), weights, -weights @ remote.mean[0])
         columns[f"{name}_auc"] = aucs(fire.burned, scores, fire.folds.test)
         columns[f"{name}_norm"] = np.linalg.norm(part, axis=1) / np.where(length > 0, length, np.nan)
-    fire.add("weights", fire=fire.name, descriptor=descriptor, **fire.folds.labels, **columns, auc=within.auc)
+    fire.add("weights", descriptor=descriptor, **fire.folds.labels, **columns, auc=within.auc)

@@ -27,20 +27,12 @@ def run(fire: TargetFire) -> None:
     for descriptor in fire.descriptors:
         found = fire.within(descriptor)
         scores = {"auc": found.auc, "converged": found.fits.converged}
-        fire.add("within", fire=fire.name, descriptor=descriptor, **folds.labels, **scores, **counts)
+        fire.add("within", descriptor=descriptor, **folds.labels, **scores, **counts)
     for reference, descriptor in combinations(fire.descriptors, 2):
-        gain = (
-            (fire.within(descriptor).auc - fire.within(reference).auc).reshape(allocations, -1).mean(axis=1)
-        )
-        fire.add(
-            "within_differences",
-            fire=fire.name,
-            descriptor=descriptor,
-            reference=reference,
-            difference=gain.mean(),
-            share_positive=(gain > 0).mean(),
-            allocations=allocations,
-        )
+        gains = fire.within(descriptor).auc - fire.within(reference).auc
+        gain = gains.reshape(allocations, -1).mean(axis=1)
+        paired = {"difference": gain.mean(), "share_positive": (gain > 0).mean(), "allocations": allocations}
+        fire.add("within_differences", descriptor=descriptor, reference=reference, **paired)
     _keep(fire)
 
 

@@ -7,7 +7,8 @@ there is the sum of the Hessians of its groups of rows, and preconditions a quas
 from itertools import pairwise
 
 import numpy as np
-from scipy.linalg.lapack import spotrf, spotrs
+from scipy.linalg.blas import strsv
+from scipy.linalg.lapack import spotrf
 
 from embercube.analysis.models import loss
 from embercube.analysis.models.descent import descend
@@ -50,8 +51,10 @@ def solve_batch(
         return loss.gradients(design, weight[live], points) + penalty[live] * points
 
     def precondition(live: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        pairs = zip(live, vectors.astype(np.float32), strict=True)
-        return np.array([spotrs(factors[fit].T, vector, lower=True)[0] for fit, vector in pairs], float)
+        solved = vectors.astype(np.float32)
+        for fit, vector in zip(live, solved, strict=True):
+            vector[:] = strsv(factors[fit].T, strsv(factors[fit].T, vector, lower=True), lower=True, trans=1)
+        return solved.astype(float)
 
     return descend(gradients, precondition, beta, tolerance, MAX_STEPS)
 

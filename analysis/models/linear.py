@@ -44,7 +44,7 @@ class LinearModel:
         return cls(tuple(saved["features"]), weights, saved["intercept"], mean, scale, saved["log_odds"])
 
 
-@dataclass(frozen=True)
+@dataclass
 class Probes:
     """The models of one fire and descriptor. One that the data could not give is empty or None.
 

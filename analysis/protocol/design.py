@@ -56,44 +56,42 @@ class StudyDesign:
 
     @cached_property
     def names(self) -> np.ndarray:
-        return np.array([summary.name for summary in self.fires], dtype=object)
+        return np.array([fire.name for fire in self.fires], dtype=object)
 
     @cached_property
     def centres(self) -> np.ndarray:
-        return np.array([summary.centre for summary in self.fires])
+        return np.array([fire.centre for fire in self.fires])
 
     @cached_property
     def radii(self) -> np.ndarray:
-        return np.array([summary.radius for summary in self.fires])
+        return np.array([fire.radius for fire in self.fires])
 
     @cached_property
     def years(self) -> np.ndarray:
         """NaN for a fire without a date."""
-        return np.array([summary.data.date.year if summary.data.date else np.nan for summary in self.fires])
+        return np.array([fire.data.date.year if fire.data.date else np.nan for fire in self.fires])
 
     @cached_property
     def pair(self) -> np.ndarray:
         """The fires with the role `pair`."""
-        return np.array([summary.data.role == "pair" for summary in self.fires])
+        return np.array([fire.data.role == "pair" for fire in self.fires])
 
     @cached_property
     def benchmark(self) -> np.ndarray:
         """The fires that train for other regions: those with the role `benchmark`, or all if none has it."""
-        named = np.array([summary.data.role == "benchmark" for summary in self.fires])
+        named = np.array([fire.data.role == "benchmark" for fire in self.fires])
         return named if named.any() else ~named
 
     @cached_property
     def detailed(self) -> frozenset[int]:
         """The fires that get the costly extras: benchmark fires first, then those with folds, by lot."""
         lots = [stream(self.seed, "detailed", name).random() for name in self.names]
-        order = np.lexsort(
-            np.array([lots, [bool(summary.no_folds) for summary in self.fires], ~self.benchmark])
-        )
+        order = np.lexsort(np.array([lots, [bool(fire.no_folds) for fire in self.fires], ~self.benchmark]))
         return frozenset(order[: self.settings.max_detailed].tolist())
 
     @cached_property
     def _regions(self) -> Regions:
-        return Regions(self.centres, [summary.data.region for summary in self.fires], self.settings.region_km)
+        return Regions(self.centres, [fire.data.region for fire in self.fires], self.settings.region_km)
 
     @cached_property
     def _days(self) -> np.ndarray:
@@ -102,7 +100,7 @@ class StudyDesign:
     @cached_property
     def _having(self) -> dict[str, np.ndarray]:
         return {
-            name: np.array([name in summary.descriptors for summary in self.fires])
+            name: np.array([name in fire.descriptors for fire in self.fires])
             for name in self.features.columns
         }
 

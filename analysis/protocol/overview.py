@@ -10,17 +10,18 @@ from embercube.analysis.protocol.means import fire_means
 from embercube.analysis.protocol.paper import beside_paper
 from embercube.analysis.protocol.target import ONE_REGION
 
+COUNTS = ("rows", "burned", "blocks", "burned_blocks")
 SUMMARY_COLUMNS = [
     *("fire", "descriptor", "within_auc", "held_out_auc", "neighbour_auc", "forecast_auc", "held_out_loss"),
     *("within_low", "within_high", "held_out_low", "held_out_high"),
     *("placebo_real_auc", "placebo_auc", "p_value"),
-    *("rows", "burned", "blocks", "burned_blocks", "notes"),
+    *(*COUNTS, "notes"),
 ]
 
 
 def overview(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> dict[str, pd.DataFrame]:
     found = {"summary": _summary(tables, study), "limits": _limits(study)}
-    if any(summary.data.role for summary in study.fires):
+    if any(fire.data.role for fire in study.fires):
         found["paper"] = beside_paper({**tables, **found}, study)
     return found
 
@@ -42,16 +43,14 @@ def _summary(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> pd.DataF
     for scope in ("within", "held_out"):
         columns |= {f"{scope}_{end}": lookup("bootstrap", end, scope=scope) for end in ("low", "high")}
     fold_auc = lookup("transfer", "fold_auc", kind="held_out")
-    unconverged = lookup("within", "converged", converged=False) | lookup(
-        "transfer", "converged", converged=False
-    )
+    unconverged = {key for name in ("within", "transfer") for key in lookup(name, "auc", converged=False)}
 
     rows = []
-    for index, summary in enumerate(study.fires):
-        notes = [f"no within-fire score: {summary.no_folds}"] if summary.no_folds else []
+    for index, fire in enumerate(study.fires):
+        notes = [f"no within-fire score: {fire.no_folds}"] if fire.no_folds else []
         alone = not study.remote(index).any()
-        for descriptor in summary.descriptors:
-            key = (summary.name, descriptor)
+        for descriptor in fire.descriptors:
+            key = (fire.name, descriptor)
             row = {name: values.get(key, np.nan) for name, values in columns.items()}
             more = []
             if np.isnan(row["held_out_auc"]):
@@ -60,12 +59,8 @@ def _summary(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> pd.DataF
             if key in unconverged:
                 more.append("a fit did not converge")
             row["held_out_loss"] = row["within_auc"] - fold_auc.get(key, np.nan)
-            counts = {name: getattr(summary, name) for name in ("rows", "burned", "blocks", "burned_blocks")}
-            rows.append(
-                {"fire": summary.name, "descriptor": descriptor, "notes": "; ".join(notes + more)}
-                | row
-                | counts
-            )
+            row |= {name: getattr(fire, name) for name in COUNTS}
+            rows.append(row | {"fire": fire.name, "descriptor": descriptor, "notes": "; ".join(notes + more)})
     return pd.DataFrame(rows, columns=SUMMARY_COLUMNS)
 
 
@@ -75,22 +70,14 @@ def _limits(study: StudyDesign) -> pd.DataFrame:
     neighbours = [int(study.region(index).sum()) - 1 for index in everyone]
     pairs = sum(int((study.benchmark | study.region(index)).sum()) - 1 for index in everyone)
     nearest = sum(min(count, study.settings.max_neighbours) for count in neighbours)
-    fires = study.fires
+    pooled, sampled = sum(fire.pooled for fire in study.fires), sum(fire.rows for fire in study.fires)
     rows = [
-        (
-            "max_pooled_rows",
-            sum(s.pooled for s in fires),
-            sum(s.rows for s in fires),
-            "rows that train pooled models",
-        ),
+        ("max_pooled_rows", pooled, sampled, "rows that train pooled models"),
         ("max_pairs", sum(len(study.partners(index)) for index in everyone), pairs, "source-to-target pairs"),
         ("max_neighbours", nearest, sum(neighbours), "neighbours that train neighbour models"),
-        ("max_detailed", len(study.detailed), len(fires), "fires that get the costly extras"),
+        ("max_detailed", len(study.detailed), len(study.fires), "fires that get the costly extras"),
     ]
-    return pd.DataFrame(
-        [
-            (name, getattr(study.settings, name), used, offered, used < offered, what)
-            for name, used, offered, what in rows
-        ],
-        columns=["setting", "value", "used", "available", "reached", "counts"],
-    )
+    table = pd.DataFrame(rows, columns=["setting", "used", "available", "counts"])
+    table.insert(1, "value", [getattr(study.settings, name) for name in table["setting"]])
+    table.insert(4, "reached", table["used"] < table["available"])
+    return table

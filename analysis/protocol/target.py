@@ -78,10 +78,13 @@ class TargetFire:
         self.output = ExperimentOutput({})
 
     def add(self, table: str, /, **columns: Any) -> None:
-        """Add a row to a table, or as many rows as the arrays among the columns are long."""
+        """Add a row to a table, or as many rows as the arrays among the columns are long.
+
+        The column `fire` or `target` is filled with this fire's name.
+        """
         if table not in self.output.tables or not columns.keys() <= set(self.output.tables[table]):
             raise ValueError(f"TABLES does not list the table {table!r} with the columns {list(columns)}")
-        self.output.rows.setdefault(table, []).append(columns)
+        self.output.rows.setdefault(table, []).append({"fire": self.name, "target": self.name} | columns)
 
     def skip(self, reason: str) -> None:
         """Record that a part of the experiment was not done."""

@@ -100,6 +100,11 @@ class Folds:
         return train
 
 
+def fewest_blocks(block: np.ndarray, burned: np.ndarray) -> int:
+    """Return the number of blocks that hold burned rows, or that hold controls if those are fewer."""
+    return min(len(np.unique(block[rows])) for rows in (burned, ~burned))
+
+
 def _deal(order: np.ndarray, ones: np.ndarray, zeros: np.ndarray, folds: int) -> list[int]:
     """Give each burned block to the fold with the fewest burned rows, then the rest likewise by controls."""
     dealt = [0] * len(order)

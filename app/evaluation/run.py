@@ -15,7 +15,7 @@ from embercube.analysis.protocol.sample import Features, FireData
 from embercube.analysis.protocol.settings import Settings
 from embercube.analysis.protocol.survey import FOLD_COLUMNS, FireSurvey
 from embercube.analysis.registry import Experiment
-from embercube.cluster.runner import Outcome, Runner
+from embercube.cluster.runner import Runner
 from embercube.cube.errors import InputError
 from embercube.evaluation import tasks
 from embercube.evaluation.schedule import MAX_GROUPS, TASKS_PER_SLOT, cut, plan_tasks
@@ -114,12 +114,11 @@ def _survey(
     quota = settings.max_pooled_rows // max(1, len(fires))
     work = partial(tasks.survey_fires, features=features, settings=settings, seed=seed, quota=quota)
     groups = cut(fires, min(MAX_GROUPS, TASKS_PER_SLOT * runner.slots))
-    items = [(scratch / f"pooled-{number}", group) for number, group in enumerate(groups)]
-    surveys, files = [], []
-    for outcome in _in_order(runner, work, items, "Drawing folds"):
-        surveys += outcome.result()
-        if any(found.summary for found in outcome.value):
-            files.append(outcome.item[0])
+    items = {scratch / f"pooled-{number}": group for number, group in enumerate(groups)}
+    outcomes = runner.map(work, list(items.items()), label="Drawing folds")
+    parts = {outcome.item[0]: outcome.result() for outcome in outcomes}
+    surveys = [found for path in items for found in parts[path]]
+    files = [path for path in items if any(found.summary for found in parts[path])]
     return surveys, files
 
 
@@ -146,13 +145,14 @@ def _run(
         planned.append(ExperimentTask(names, targets, members, {index: models[index] for index in needed}))
 
     parts: dict[str, list[Report]] = {experiment.name: [] for experiment in experiments}
-    for outcome in _in_order(runner, work, planned, "Evaluating"):
-        for name in outcome.item.experiments:
-            if outcome.error is None:
-                parts[name].append(outcome.value[name])
+    outcomes = {outcome.item: outcome for outcome in runner.map(work, planned, label="Evaluating")}
+    for task in planned:
+        for name in task.experiments:
+            if (error := outcomes[task].error) is None:
+                parts[name].append(outcomes[task].value[name])
             else:
-                reason = tasks.failure(outcome.error)
-                parts[name].append(Report(skipped=[(study.names[i], reason) for i in outcome.item.targets]))
+                skipped = [(study.names[index], tasks.failure(error)) for index in task.targets]
+                parts[name].append(Report(skipped=skipped))
     return {experiment.name: _merge(experiment, parts[experiment.name]) for experiment in experiments}
 
 
@@ -181,17 +181,6 @@ def _finish(experiment: Experiment, reports: Mapping[str, Report], study: StudyD
         except Exception as error:
             report.skipped.append((ALL, tasks.failure(error)))
     report.tables = {name: table for name, table in report.tables.items() if not name.startswith("_")}
-
-
-def _numbered(function: Callable[[Any], Any], item: tuple[int, Any]) -> Any:
-    return function(item[1])
-
-
-def _in_order(
-    runner: Runner, function: Callable[[Any], Any], items: Sequence[Any], label: str
-) -> list[Outcome]:
-    outcomes = runner.map(partial(_numbered, function), list(enumerate(items)), label=label)
-    return [replace(outcome, item=outcome.item[1]) for outcome in sorted(outcomes, key=lambda o: o.item[0])]
 
 
 def _join(tables: Sequence[pd.DataFrame], columns: Sequence[str]) -> pd.DataFrame:

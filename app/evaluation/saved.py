@@ -1,7 +1,6 @@
 """The pixel scores and fitted weights that an evaluation keeps for each fire."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 from embercube.analysis.models.linear import LinearModel, Probes
@@ -45,10 +44,11 @@ def load_probes(root: Location, slug: str) -> dict[str, Probes]:
         except FileNotFoundError:
             continue
         for descriptor, models in saved["descriptors"].items():
+            probes = found.setdefault(descriptor, Probes())
             if experiment == "within":
-                folds = [LinearModel.from_dict(model) for model in models["folds"]]
-                found[descriptor] = Probes(folds, dict(saved["fold_of_block"]))
+                probes.folds = [LinearModel.from_dict(model) for model in models["folds"]]
+                probes.fold_of_block = dict(saved["fold_of_block"])
             else:
-                others: dict[str, Any] = {kind: LinearModel.from_dict(m) for kind, m in models.items()}
-                found[descriptor] = replace(found.get(descriptor, Probes()), **others)
+                for kind, model in models.items():
+                    setattr(probes, kind, LinearModel.from_dict(model))
     return found

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from embercube.analysis.protocol.means import mean_by
+from embercube.analysis.protocol.means import mean_by, rows_where
 from embercube.runs.job import Job
 from embercube.study.descriptors import features_of
 
@@ -75,11 +75,7 @@ class StudyResults:
         return all(len(self.tables.get(name, ())) for name in names)
 
     def rows(self, name: str, **where: Any) -> pd.DataFrame:
-        """Return the matching rows of a table, with its `target` column called `fire`."""
-        table = self.tables[name].rename(columns={"target": "fire"})
-        for column, value in where.items():
-            table = table[table[column] == value]
-        return table
+        return rows_where(self.tables[name], **where)
 
     def by_fire(self, name: str, column: str = "auc", **where: Any) -> pd.Series:
         """Return each fire's mean of a column, for the fires that have one."""

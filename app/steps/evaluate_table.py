@@ -28,11 +28,7 @@ from embercube.result import Result
 from embercube.runs.freshness import Target
 from embercube.runs.output import Output
 from embercube.runs.records import Records
-from embercube.steps.evaluate import (
-    problems,
-    save,
-    scratch_in,
-)
+from embercube.steps.evaluate import problems, save, scratch_in
 from embercube.tables.read import LAT, LON, read_table
 from embercube.zarr_store.location import Location, redact
 
@@ -225,7 +221,7 @@ def _facts(
             raise InputError(f'date_order is {date_order!r}; give "dmy" or "mdy".')
         column = frame[roles["date"]]
         written = labels(column)
-        # Only the year decides what is earlier, so a year alone will do.
+        # A year alone stands for its first day.
         dated = written.str.replace(r"^(\d{4})$", r"\1-01-01", regex=True)
         days, reasons = read_dates(dated, pixels["lon"].to_numpy(), date_order)
         for row in np.flatnonzero(np.isnat(days) & (written != ""))[:1]:

@@ -5,6 +5,7 @@ import tempfile
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -17,6 +18,7 @@ from embercube.zarr_store.location import Location
 
 A, B = [f"a{j}" for j in range(6)], ["b0", "b1"]
 FEATURES = Features({"a": A, "b": B, "cover": ["cover"]}, {"cover": ()})
+ONLY_A = Features({"a": A})
 
 
 def fire_table(name, lon=20.0, lat=40.0, *, rows=1200, side=20_000, rule=(1.0,), seed=0):
@@ -46,7 +48,7 @@ def far_apart(count, **options):
     return {f"f{k}": fire_table(f"f{k}", lon=5.0 * k, **options) for k in range(count)}
 
 
-def evaluate(
+def evaluation(
     tables, only, features=FEATURES, *, facts=None, runner=None, keep=None, estimator=None, **settings
 ):
     """Run experiments on a table per fire; `facts` gives fields of `FireData`, with `year` for the date."""
@@ -60,7 +62,12 @@ def evaluate(
     runner = runner or InlineRunner()
     with tempfile.TemporaryDirectory() as scratch:
         options = {"runner": runner, "scratch": Location.of(scratch), "keep": keep, "estimator": estimator}
-        result = run_protocol(fires, features, settings, seed=0, **options)
+        return run_protocol(fires, features, settings, seed=0, **options)
+
+
+def evaluate(*arguments, **options):
+    """Return the tables of an `evaluation` in which nothing failed."""
+    result = evaluation(*arguments, **options)
     assert result.failures["reason"].tolist() == []
     return result.tables
 
@@ -76,6 +83,13 @@ def reference(c=1.0, **options):
     return make_pipeline(
         StandardScaler(), LogisticRegression(C=c, solver="newton-cg", tol=1e-11, max_iter=1000, **options)
     )
+
+
+def rank_auc(burned, scores):
+    """Return the Mann-Whitney AUC, which takes a tenth of the time of `roc_auc_score`."""
+    burned = np.asarray(burned, bool)
+    ones, zeros = burned.sum(), (~burned).sum()
+    return (rankdata(scores)[burned].sum() - ones * (ones + 1) / 2) / (ones * zeros)
 
 
 def reference_scores(train, test, descriptor, c=1.0):

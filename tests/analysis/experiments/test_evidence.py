@@ -11,6 +11,7 @@ from embercube.analysis.stats.geo import cartesian
 from embercube.analysis.stats.intervals import resample_counts
 from embercube.analysis.stats.seeds import stream
 from tests.support.samples import (
+    ONLY_A,
     A,
     B,
     evaluate,
@@ -22,6 +23,8 @@ from tests.support.samples import (
     reference,
     reference_scores,
 )
+
+BRIEF = {"allocations": 1, "max_detailed": 1}
 
 
 def cross_validated(x, y, fold):
@@ -125,7 +128,7 @@ def drifting():
 
 def test_decay_matches_a_plain_regression_over_resampled_fires(drifting):
     tables, facts = drifting
-    results = evaluate(tables, "decay", facts=facts)
+    results = evaluate(tables, "decay", ONLY_A, facts=facts, **BRIEF)
     pairs = results["decay_pairs"].query("descriptor == 'a'")
     row = one(pairs, source="f1", target="f5")
     scores = reference_scores(tables["f1"], tables["f5"], "a")
@@ -136,13 +139,15 @@ def test_decay_matches_a_plain_regression_over_resampled_fires(drifting):
     assert row["distance_km"] == pytest.approx(12 * 85.2, rel=0.01)
 
     slopes, near = [], []
+    ends, values = pairs[["source", "target"]].to_numpy(), pairs[["distance_km", "auc"]].to_numpy()
     nearest = results["decay_bins"].query("descriptor == 'a' and against == 'distance_km'").iloc[0]
     for counts in resample_counts(7, 200, stream(0, "decay")).astype(int):
-        drawn = pd.Series(np.repeat(list(tables), counts))
-        own = pairs.merge(drawn.rename("source")).merge(drawn.rename("target"))
-        if np.ptp(np.log2(own["distance_km"])) > 0:
-            slopes.append(np.polyfit(np.log2(own["distance_km"]), own["auc"], 1)[0])
-        near.append(own["auc"][own["distance_km"] <= nearest["to"]].mean())
+        held = dict(zip(tables, counts, strict=True))
+        times = [held[source] * held[target] for source, target in ends]
+        distance, auc = np.repeat(values, times, axis=0).T
+        if np.ptp(distance) > 0:
+            slopes.append(np.polyfit(np.log2(distance), auc, 1)[0])
+        near.append(pd.Series(auc[distance <= nearest["to"]]).mean())
     row = one(results["decay"], descriptor="a", against="distance_km")
     assert row["slope"] == pytest.approx(np.polyfit(np.log2(pairs["distance_km"]), pairs["auc"], 1)[0])
     assert [row["low"], row["high"]] == pytest.approx(np.quantile(slopes, [0.025, 0.975])) and row["high"] < 0
@@ -151,7 +156,9 @@ def test_decay_matches_a_plain_regression_over_resampled_fires(drifting):
 
 
 def test_decay_is_the_same_with_and_without_transfer(drifting):
-    alone, together = (evaluate(drifting[0], only)["decay"] for only in ("decay", ["transfer", "decay"]))
+    alone, together = (
+        evaluate(drifting[0], only, ONLY_A, **BRIEF)["decay"] for only in ("decay", ["transfer", "decay"])
+    )
     pd.testing.assert_frame_equal(alone, together)
     assert set(alone["against"]) == {"distance_km", "dissimilarity"}
 
@@ -159,7 +166,11 @@ def test_decay_is_the_same_with_and_without_transfer(drifting):
 def test_decay_needs_three_fires_and_five_for_intervals():
     assert (
         "at least 3 fires"
-        in one(evaluate(far_apart(2), "decay")["skipped"], experiment="decay", fire="f0")["reason"]
+        in one(
+            evaluate(far_apart(2, rows=300), "decay", ONLY_A, **BRIEF)["skipped"],
+            experiment="decay",
+            fire="f0",
+        )["reason"]
     )
-    slopes = evaluate(far_apart(4), "decay")["decay"]
+    slopes = evaluate(far_apart(4, rows=300), "decay", ONLY_A, **BRIEF)["decay"]
     assert slopes["slope"].notna().all() and slopes["low"].isna().all()

@@ -28,6 +28,7 @@ from tests.support.samples import (
     fold_of_rows,
     matrix,
     one,
+    rank_auc,
     reference,
     reference_scores,
 )
@@ -111,7 +112,7 @@ def test_bootstrap_and_jackknife_equal_loops_over_repeated_rows_also_with_ties(s
         resamples = [np.repeat(np.arange(len(y)), count[block].astype(int)) for count in counts]
         values[descriptor] = np.array(
             [
-                np.mean([roc_auc_score(y[r[fold[r] == k]], scores[r[fold[r] == k]]) for k in set(fold[r])])
+                np.mean([rank_auc(y[r[fold[r] == k]], scores[r[fold[r] == k]]) for k in set(fold[r])])
                 for r in resamples
             ]
         )

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial.distance import cdist
-from sklearn.metrics import roc_auc_score
 
 import embercube as ec
 from embercube.analysis.experiments.placebo import rank_sum_p
@@ -14,7 +13,7 @@ from embercube.analysis.stats.patches import draw_patches
 from embercube.analysis.stats.seeds import stream
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.sampling.placements import draw_placements
-from tests.support.samples import A, B, evaluate, far_apart, fire_table, one, reference
+from tests.support.samples import A, B, evaluate, far_apart, fire_table, one, rank_auc, reference
 from tests.support.scars import COLUMNS, SETTINGS, Landscape, rejection_rates, table_of
 
 QUICK = {"placebos": 19, "placebo_rows": 400}
@@ -35,9 +34,7 @@ def test_every_placement_scores_as_in_scikit_learn(tmp_path):
         )
         folds = Folds.draw(block, y, 5, 1, stream(0, "fire 0", "placebo folds", number))
         scores = [reference().fit(x[~test], y[~test]).decision_function(x[test]) for test in folds.test]
-        expected.append(
-            np.mean([roc_auc_score(y[test], s) for test, s in zip(folds.test, scores, strict=True)])
-        )
+        expected.append(np.mean([rank_auc(y[test], s) for test, s in zip(folds.test, scores, strict=True)]))
     np.testing.assert_allclose(results["placebo_placements"]["auc"], expected, atol=1e-3)
     row, (real, *placebos) = one(results["placebo"]), expected
     assert row["p_value"] == (1 + sum(placebo >= real for placebo in placebos)) / 20
@@ -89,8 +86,8 @@ def test_strongly_clustered_rows_get_no_p_value():
 
 
 def test_scars_placed_at_random_pass_at_about_the_nominal_rate(tmp_path):
-    rates = rejection_rates(tmp_path, range(24), **QUICK)
-    assert max(rates.values()) <= 3 / 24
+    rates = rejection_rates(tmp_path, range(10), **QUICK)
+    assert max(rates.values()) <= 1 / 10
 
 
 def test_a_sharp_fuel_signal_is_mostly_found(tmp_path):

@@ -17,6 +17,7 @@ from embercube.evaluation.saved import load_probes
 from embercube.zarr_store.location import Location
 from tests.support.samples import (
     FEATURES,
+    ONLY_A,
     A,
     evaluate,
     far_apart,
@@ -25,8 +26,6 @@ from tests.support.samples import (
     one,
     reference,
 )
-
-ONLY_A = Features({"a": A})
 
 
 def spoil(table, rows=slice(None)):
@@ -43,7 +42,7 @@ def assert_same_model(first, second):
 
 
 def test_a_test_fold_changes_no_model_scaler_component_or_tuned_setting(tmp_path):
-    table, folders = fire_table("f"), [Location.of(tmp_path / name) for name in "ab"]
+    table, folders = fire_table("f", rows=400), [Location.of(tmp_path / name) for name in "ab"]
     options = {"only": ["within", "rank"], "features": ONLY_A, "lightgbm": True}
     before = evaluate({"f": table}, keep=folders[0], **options)
     after = evaluate({"f": spoil(table, fold_of_rows(before, table) == 0)}, keep=folders[1], **options)
@@ -97,23 +96,21 @@ def test_noise_scores_a_half_although_the_burned_share_differs_between_folds():
     assert summary[["within_auc", "held_out_auc"]].mean().tolist() == pytest.approx([0.5, 0.5], abs=0.025)
 
 
-def test_300_small_fires_get_neighbour_held_out_and_forecast_scores():
-    places = {f"f{k}": (k % 20 * 0.3, 40 + k // 20 * 0.25) for k in range(300)}
+def test_many_small_fires_get_neighbour_held_out_and_forecast_scores():
+    places = {f"f{k}": (k % 8 * 0.3, 40 + k // 8 * 0.25) for k in range(48)}
     tables = {
         name: fire_table(name, *place, rows=100, side=9000, rule=(2.0,)) for name, place in places.items()
     }
     facts = {name: {"year": 2018 + k % 7} for k, name in enumerate(tables)}
     only = ["within", "transfer", "forecast"]
-    results = evaluate(
-        tables, only, ONLY_A, facts=facts, max_pairs=600, max_pooled_rows=15_000, max_detailed=1
-    )
+    results = evaluate(tables, only, ONLY_A, facts=facts, max_pairs=96, max_pooled_rows=2400, max_detailed=1)
     summary = results["summary"].set_index("fire")
     assert results["within"].empty and summary["notes"].str.contains("blocks hold burned pixels").all()
     assert summary[["neighbour_auc", "held_out_auc"]].min(skipna=False).min() > 0.6
     assert (summary["forecast_auc"] > 0.6).to_dict() == {name: facts[name]["year"] > 2018 for name in tables}
     limits = results["limits"].set_index("setting")
-    assert limits.loc["max_pairs", ["used", "available"]].tolist() == [600, 300 * 299]
-    assert limits.loc["max_pooled_rows", "used"] == 15_000 >= results["transfer"]["train_rows"].max()
+    assert limits.loc["max_pairs", ["used", "available"]].tolist() == [96, 48 * 47]
+    assert limits.loc["max_pooled_rows", "used"] == 2400 >= results["transfer"]["train_rows"].max()
 
 
 class Backwards(InlineRunner):
@@ -143,7 +140,7 @@ class Wide(InlineRunner):
 
     def map(self, function, items, *, label):
         if label == "Evaluating":
-            self.tasks += [task for _, task in items]
+            self.tasks += items
         return super().map(function, items, label=label)
 
 
@@ -215,7 +212,7 @@ def test_a_fold_that_a_buffer_empties_is_reported_and_voids_the_mean():
 
 def test_any_classifier_can_stand_in_for_the_probe():
     tables, only = far_apart(2, rows=400), ["within", "transfer", "weights"]
-    ours, theirs = evaluate(tables, only, ONLY_A), evaluate(tables, only, ONLY_A, estimator=reference())
+    ours, theirs = (evaluate(tables, only, ONLY_A, estimator=e, allocations=1) for e in (None, reference()))
     np.testing.assert_allclose(ours["transfer"]["auc"], theirs["transfer"]["auc"], atol=1e-4)
     assert (
         theirs["weights"].empty

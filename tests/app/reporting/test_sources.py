@@ -1,14 +1,14 @@
 """The report of the demo's services, written by Dask workers to an object store."""
 
 import embercube as ec
-from embercube.demo.study import write_demo
+from embercube.demo import study as demo
 from embercube.runs.output import Output
 from tests.support.servers.s3 import S3Server
 
 
 def test_credits_scenes_and_embedding_colours_reach_a_bucket(tmp_path, monkeypatch, capfd):
-    study = ec.load_study(write_demo(tmp_path))
-    study = study.model_copy(update={"fires": [study.fires[0].model_copy(update={"names": ("sim-ridge",)})]})
+    monkeypatch.setattr(demo, "REGIONS", demo.REGIONS[2:3])
+    study = ec.load_study(demo.write_demo(tmp_path))
     with S3Server() as s3:
         for name, value in s3.environment(signed=True).items():
             monkeypatch.setenv(name, value)
