@@ -34,7 +34,7 @@ Task = Callable[[], list[Exception | None] | None]
 def build(job: Job) -> None:
     """Bring every fire's cube up to date, making only the tiles that are missing or stale.
 
-    A table-only study builds none, but uses those that are there.
+    A table-only study reads no descriptor into a cube, but keeps up those that hold all of them.
     """
     job.note_inputs()
     work: Work = {}
@@ -42,8 +42,10 @@ def build(job: Job) -> None:
         recipe = job.recipes[fire.slug]
         if _is_built(job, recipe):
             job.built.add(fire.slug)
-        elif not job.study.table_only:
-            work[fire.slug] = plan_build(job, recipe)
+            continue
+        plan = plan_build(job, recipe)
+        if not job.study.table_only or not any(plan.remaining[name] for name in recipe.found):
+            work[fire.slug] = plan
     if not work:
         return
     require_space(job, work)

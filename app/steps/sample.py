@@ -170,7 +170,7 @@ def sample(job: Job) -> None:
         table, facts = upgrades[copied.item]
         stated = job.recipes[table.slug].cube.attrs["provenance"]
         facts = facts | {
-            "provenance": {name: own | stated[name] for name, own in facts["provenance"].items()}
+            "provenance": {name: own | stated.get(name, {}) for name, own in facts["provenance"].items()}
         }
         settle(table, None if copied.error else facts | _sizes(copied.value), copied.error)
 

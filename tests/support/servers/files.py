@@ -137,8 +137,8 @@ class FileServer(ThreadingHTTPServer):
     stall_seconds = 30
     retry_after = 1
 
-    def __init__(self, folder=".", *, latency=0.0, token_seconds=None, upstream=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, folder=".", *, latency=0.0, token_seconds=None, upstream=None, port=0):
+        super().__init__(("127.0.0.1", port), Handler)
         self.folder, self.upstream = Path(folder).resolve(), upstream
         self.latency, self.token_seconds, self.down = latency, token_seconds, False
         self.url = f"http://127.0.0.1:{self.server_address[1]}"
