@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/embercube demo
 
 test: install
-	$(BIN)/python -m pytest -q $(ARGS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -108,7 +108,6 @@ def fingerprint(*parts: Any) -> str:
 def source_settings(study: Study, table: str, source: Source) -> Any:
     """Return the settings that shape a source's values, leaving out defaults so that fields can be added."""
     settings = source.model_dump(mode="json", exclude_defaults=True, exclude=set(source.neutral_settings))
-    settings.pop("embedding", None)
     return study.portable(table, public(settings | {"source": source.source}))
 
 
@@ -116,7 +115,7 @@ def setting(study: Study, field: str) -> Any:
     """Return a field of the study as JSON values, with no token and no path that a move would change."""
     if field == "descriptors":
         return [
-            (name, source.embedding, source_settings(study, f"descriptors.{name}", source))
+            (name, source_settings(study, f"descriptors.{name}", source))
             for name, source in study.descriptors.items()
         ]
     value = public(reduce(getattr, field.split("."), study))

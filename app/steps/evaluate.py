@@ -15,7 +15,7 @@ from embercube.analysis.protocol.settings import Settings
 from embercube.evaluation import saved
 from embercube.evaluation.run import Evaluation, run_protocol
 from embercube.evaluation.tasks import FAILED, Report
-from embercube.runs.freshness import Target
+from embercube.runs.freshness import RULES, Target
 from embercube.runs.job import Job, Problem
 from embercube.runs.output import Output, result_paths
 from embercube.runs.records import Records
@@ -104,7 +104,7 @@ def _targets(job: Job, settings: Settings) -> dict[str, Target]:
     """Describe the experiments asked for, and the stored ones unless the study file has dropped them."""
     study, names = job.study, list(settings.experiments)
     for record in job.records.current().values():
-        if record.kind in registry.names():
+        if record.kind not in RULES:
             is_dropped = (
                 record.kind in record.facts["in_study"] and record.kind not in study.evaluate.experiments
             )

@@ -49,7 +49,7 @@ def study(server):
 @pytest.fixture(scope="module")
 def undisturbed(study, server, tmp_path_factory):
     out = tmp_path_factory.mktemp("undisturbed")
-    ec.run(study, out, only=ONLY, runner=InlineRunner())
+    ec.evaluate(study, out=out, only=ONLY, runner=InlineRunner())
     server.latency = 0.03
     return contents(out)
 
@@ -84,7 +84,7 @@ def resumes(study, undisturbed):
         for name in FIRES:
             with suppress(OSError):  # a cube either does not open, or is whole
                 assert Cube.open(Output.of(out).cube(name)).shards == undisturbed["cubes"][name]
-        assert not ec.run(study, out, only=ONLY, runner=InlineRunner()).problems
+        assert not ec.evaluate(study, out=out, only=ONLY, runner=InlineRunner()).problems
         assert ec.verify(out) == []
         assert contents(out) == undisturbed
 
@@ -104,7 +104,7 @@ def contents(out):
 
 def running(study, out, *options, **environment):
     options = options or ("--workers", 2)
-    return started("embercube", "run", study, "--out", out, "--only", ONLY, *options, env=environment)
+    return started("embercube", "evaluate", study, "--out", out, "--only", ONLY, *options, env=environment)
 
 
 def mid_build(out):
@@ -251,7 +251,9 @@ def test_a_separate_cluster_writes_to_s3_and_a_lost_scheduler_is_named(
     study, bucket, tmp_path, undisturbed, resumes
 ):
     with dask_cluster(tmp_path / "cluster") as (address, scheduler):
-        whole = embercube("run", study, "--out", f"{bucket}-whole", "--only", ONLY, "--scheduler", address)
+        whole = embercube(
+            "evaluate", study, "--out", f"{bucket}-whole", "--only", ONLY, "--scheduler", address
+        )
         assert whole.returncode == 0, whole.stderr
         assert contents(f"{bucket}-whole") == undisturbed
         with running(study, bucket, "--scheduler", address) as run:

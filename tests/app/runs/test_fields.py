@@ -43,13 +43,13 @@ CHANGES = {
     "descriptors.a.bands": ([1], f"a {ROWS}"),
     "descriptors.a.nodata": (-1, f"a {ROWS}"),
     "descriptors.a.categorical": ({"path": "water.tif", "categorical": True}, f"a {ROWS}"),
-    "descriptors.a.embedding": (True, RESULTS),
+    "descriptors.a.embedding": (True, f"a {ROWS}"),
     "evaluate.only": (["within"], ""),
     "evaluate.lightgbm": (True, "models"),
     "evaluate.reference": ("b", "placebo"),
     "evaluate.folds": (3, RESULTS),
     "evaluate.allocations": (2, RESULTS),
-    "evaluate.slow_allocations": (2, "models rank"),
+    "evaluate.slow_allocations": (2, "models rank matched"),
     "evaluate.resamples": (120, "bootstrap decay matched"),
     "evaluate.c": (0.01, RESULTS),
     "evaluate.c_grid": ([0.01, 1.0], "models transfer decay"),
@@ -89,7 +89,7 @@ CHANGES = {
     "fires.names": (["west", "east"], RESULTS),
     "fires.where": ({"name": ["west", "middle"]}, RESULTS),
     "fires.prescribed": (True, ""),
-    "fires.expect": ({"lon": 21.15, "lat": 37.93}, ""),
+    "fires.expect": ({"lon": 21.15, "lat": 37.93}, RESULTS),
 }
 REMOTE_FIRES = {"fires.cems", "fires.root"}
 """They name a service in place of `path`, and reach a run as its perimeters do."""
@@ -197,7 +197,7 @@ def test_a_rerun_after_a_change_equals_a_fresh_run_and_redoes_nothing_unrelated(
 def test_each_setting_of_a_source_is_in_its_key_unless_declared_neutral(name):
     study, kind = ec.load_study(outputs.STUDY), source_class(name)
     source = kind.model_construct(source=name)
-    for field in kind.model_fields.keys() - {"source", "is_embedding"}:
+    for field in kind.model_fields.keys() - {"source"}:
         other = source.model_copy(update={field: "changed"})
         same = source_settings(study, "", other) == source_settings(study, "", source)
         assert same == (field in kind.neutral_settings), field
