@@ -14,7 +14,7 @@ from embercube.zarr_store import lifecycle
 def build(job: Job) -> None:
     """Bring every fire's cube up to date, making only the tiles that are missing or stale.
 
-    A table-only study builds none, but uses those that are there.
+    A table-only study reads no descriptor into a cube, but keeps up those that hold all of them.
     """
     job.note_inputs()
     work: dict[str, CubeBuild] = {}
@@ -22,8 +22,10 @@ def build(job: Job) -> None:
         recipe = job.recipes[fire.slug]
         if lifecycle.is_built(recipe.cube):
             job.built.add(fire.slug)
-        elif not job.study.table_only:
-            work[fire.slug] = plan_build(job, recipe)
+            continue
+        plan = plan_build(job, recipe)
+        if not job.study.table_only or not any(plan.remaining[name] for name in recipe.found):
+            work[fire.slug] = plan
     if not work:
         return
     require_inputs_and_space(job.runner, job.output, work, "lower labels.margin_m, or use --table-only")
