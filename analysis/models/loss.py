@@ -11,6 +11,8 @@ import numpy as np
 
 from embercube.cube.jit import kernel
 
+from embercube.cube.jit import kernel
+
 CACHED_VALUES = 65_536
 
 
@@ -44,7 +46,7 @@ def gradients(design: np.ndarray, weight: np.ndarray, beta: np.ndarray) -> np.nd
     return total
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract"})
+@kernel(error_model="numpy", fastmath={"contract"})
 def _slopes(margins: np.ndarray, point_of_fit: np.ndarray, weight: np.ndarray, first: int) -> np.ndarray:
     """Return the weighted `tanh(m) - 1` of the rows from `first`, by an exponential that vectorises."""
     f = np.float32
