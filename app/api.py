@@ -53,6 +53,7 @@ def evaluate(
     out: Out = None,
     only: str | Sequence[str] | None = None,
     lightgbm: bool = False,
+    estimator: Any = None,
     **options: Any,
 ) -> Result:
     """Run the experiments on a study or, given `features`, on a labelled table.
@@ -65,6 +66,8 @@ def evaluate(
         For a table: each descriptor's column names or glob patterns.
     only
         The experiments to run. By default all the linear ones; `backtest` runs only when named.
+    estimator
+        A scikit-learn classifier to use in place of the probe.
     options
         Those of `run`; for a table also those of `embercube.steps.evaluate_table.evaluate_table`.
 
@@ -77,13 +80,13 @@ def evaluate(
         if not isinstance(study_or_table, str | Path | Mapping | Study) or is_table_file(study_or_table):
             raise InputError("Name the table's features: --features 'name=A*', or features={'name': ['A*']}.")
         with open_job(study_or_table, out, **options) as job:
-            return conclude(job, through_evaluate(job, only, lightgbm))
+            return conclude(job, through_evaluate(job, only, lightgbm, estimator=estimator))
 
     from embercube.steps.evaluate_table import evaluate_table
 
     cluster = {name: options.pop(name) for name in CLUSTER_OPTIONS if name in options}
     with new_runner(None if out is None else Output.of(out), **cluster) as runner:
-        options |= {"only": only, "lightgbm": lightgbm, "out": out}
+        options |= {"only": only, "lightgbm": lightgbm, "out": out, "estimator": estimator}
         return warned(evaluate_table(study_or_table, features, runner=runner, **options))
 
 

@@ -1,12 +1,14 @@
 """The order of the steps. Each function here brings a job up to date as far as one of them."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from embercube.analysis.models.lightgbm_check import require_lightgbm
 from embercube.analysis.registry import split_names
+from embercube.cube.errors import InputError
 from embercube.cube.reasons import by_reason, too_small_note
 from embercube.result import Result
+from embercube.runs.estimator_key import require_classifier
 from embercube.runs.job import Job, log
 from embercube.steps.build import build
 from embercube.steps.catalogue import write_catalogue
@@ -45,11 +47,18 @@ def through_evaluate(
     lightgbm: bool = False,
     search: bool = False,
     also: Sequence[str] = (),
+    estimator: Any = None,
 ) -> Tables:
     """Run the experiments named, and `also` those. Return their tables and earlier ones that still hold."""
     from embercube.steps.evaluate import evaluate
 
     names = [] if only is None else split_names(only)
+    if estimator is not None:
+        require_classifier(estimator)
+        if BACKTEST in names:
+            raise InputError(
+                "estimator replaces the experiments' probe, not the backtest's model. Run them apart."
+            )
     others = [name for name in names if name != BACKTEST]
     if names and not others:
         experiments = list(also)
@@ -59,7 +68,7 @@ def through_evaluate(
     if ((lightgbm or job.study.evaluate.lightgbm) and experiments) or BACKTEST in names:
         require_lightgbm()
     through_sample(job, search)
-    tables = evaluate(job, experiments, lightgbm) if experiments else {}
+    tables = evaluate(job, experiments, lightgbm, estimator) if experiments else {}
     if BACKTEST in names:
         from embercube.maps.backtest import backtest
 

@@ -15,6 +15,7 @@ from embercube.analysis.protocol.settings import Settings
 from embercube.evaluation import saved
 from embercube.evaluation.run import Evaluation, run_protocol
 from embercube.evaluation.tasks import FAILED, Report
+from embercube.runs.estimator_key import estimator_key
 from embercube.runs.freshness import Target
 from embercube.runs.job import Job, Problem
 from embercube.runs.output import Output, result_paths
@@ -30,7 +31,7 @@ SCRATCH = "state/scratch"
 
 
 def evaluate(
-    job: Job, only: str | Iterable[str] | None = None, lightgbm: bool = False
+    job: Job, only: str | Iterable[str] | None = None, lightgbm: bool = False, estimator: Any = None
 ) -> dict[str, pd.DataFrame]:
     """Bring the experiments up to date. Those of earlier runs that still hold are kept, and returned too."""
     settings = _with_stored_options(
@@ -53,7 +54,7 @@ def evaluate(
         )
         for fire in job.fires
     ]
-    targets, done = _targets(job, settings), {}
+    targets, done = _targets(job, settings, estimator), {}
     for name, target in targets.items():
         if (name in settings.experiments or records.holds(target)) and (record := records.reuse(target)):
             facts = record.facts
@@ -84,6 +85,7 @@ def evaluate(
             runner=job.runner,
             scratch=scratch,
             keep=kept,
+            estimator=estimator,
             done=done,
         )
         job.problems += problems(evaluation)
@@ -101,7 +103,7 @@ def _with_stored_options(job: Job, settings: Settings) -> Settings:
     return settings.with_options(lightgbm=True) if record and record.facts["lightgbm"] else settings
 
 
-def _targets(job: Job, settings: Settings) -> dict[str, Target]:
+def _targets(job: Job, settings: Settings, estimator: Any) -> dict[str, Target]:
     """Describe the experiments asked for, and the stored ones unless the study file has dropped them."""
     study, names = job.study, list(settings.experiments)
     for record in job.records.current().values():
@@ -111,13 +113,14 @@ def _targets(job: Job, settings: Settings) -> dict[str, Target]:
             )
             names += [] if is_dropped else [record.kind]
     targets: dict[str, Target] = {}
+    learner = () if estimator is None else (estimator_key(estimator),)
     for experiment in registry.with_needs(names):
         name = experiment.name
         upstream = {"fires": job.records.expected["fires"]}
         upstream |= {targets[need].name: targets[need].key for need in experiment.needs}
         # Of the built-in experiments, only the placebo test reads the cubes.
         reads_cubes = name == "placebo" or name not in registry.BUILT_IN
-        options = settings.used_by(name), reads_cubes and study.table_only
+        options = settings.used_by(name), reads_cubes and study.table_only, *learner
         targets[name] = Target.of(
             name, f"results/{name}", study, upstream, samples=sorted(job.samples), options=options
         )

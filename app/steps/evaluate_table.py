@@ -27,6 +27,7 @@ from embercube.cube.missing import UNKNOWN
 from embercube.cube.names import file_key, slug
 from embercube.evaluation.run import Evaluation, run_protocol
 from embercube.result import Result
+from embercube.runs.estimator_key import require_classifier
 from embercube.runs.freshness import Target
 from embercube.runs.output import Output
 from embercube.runs.records import Records
@@ -97,10 +98,8 @@ def evaluate_table(
         Any key of a study's `[evaluate]` table.
     """
     options = Settings().with_options(only=only, **settings)
-    if estimator is not None and not _is_classifier(estimator):
-        raise InputError(
-            f"estimator is {estimator!r}; give a scikit-learn classifier, such as LogisticRegression()."
-        )
+    if estimator is not None:
+        require_classifier(estimator)
     origin = "" if isinstance(table, pd.DataFrame) else f"{Location.of(table)}: "
     frame = _load(table, columns or {}, encoding)
     with _errors_from(origin):
@@ -151,11 +150,6 @@ def _save(records: Records, evaluation: Evaluation, kept: Location) -> None:
         records, evaluation, {name: target(name) for name in evaluation.reports}, target("overview"), kept, {}
     )
     records.set_aside()
-
-
-def _is_classifier(estimator: Any) -> bool:
-    scores = hasattr(estimator, "decision_function") or hasattr(estimator, "predict_proba")
-    return scores and hasattr(estimator, "get_params") and not isinstance(estimator, type)
 
 
 def _whole(column: pd.Series) -> bool:
