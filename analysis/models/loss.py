@@ -11,8 +11,6 @@ import numpy as np
 
 from embercube.cube.jit import kernel
 
-from embercube.cube.jit import kernel
-
 CACHED_VALUES = 65_536
 
 

@@ -23,9 +23,9 @@ def build(job: Job) -> None:
         if lifecycle.is_built(recipe.cube):
             job.built.add(fire.slug)
             continue
-        plan = plan_build(job, recipe)
-        if not job.study.table_only or not any(plan.remaining[name] for name in recipe.found):
-            work[fire.slug] = plan
+        planned = plan_build(job, recipe)
+        if not job.study.table_only or not any(planned.plan.remaining[name] for name in recipe.found):
+            work[fire.slug] = planned
     if not work:
         return
     require_inputs_and_space(job.runner, job.output, work, "lower labels.margin_m, or use --table-only")

@@ -5,8 +5,12 @@ import datetime
 import shutil
 
 import geopandas as gpd
+import numpy as np
+import pandas as pd
 import pytest
+import rioxarray  # noqa: F401
 import tomli_w
+import xarray as xr
 
 import embercube as ec
 from embercube.analysis import registry
@@ -16,7 +20,7 @@ from embercube.cube.sources.registry import BUILT_IN, source_class
 from embercube.runs.freshness import source_settings
 from embercube.study.file import Study
 from tests.support import outputs
-from tests.support.outputs import differences, visible
+from tests.support.outputs import GROUND, differences, visible
 from tests.support.raster_study import times
 
 RESULTS = "results maps"
@@ -44,6 +48,13 @@ CHANGES = {
     "descriptors.a.nodata": (-1, f"a {ROWS}"),
     "descriptors.a.categorical": ({"path": "water.tif", "categorical": True}, f"a {ROWS}"),
     "descriptors.a.embedding": (True, f"a {ROWS}"),
+    "descriptors.a.variable": ({"path": "series.nc", "variable": "rain"}, f"a {ROWS}"),
+    "descriptors.a.reduce": ({"path": "series.nc", "reduce": ["max"]}, f"a {ROWS}"),
+    "descriptors.a.months": ({"path": "series.nc", "months": [7]}, f"a {ROWS}"),
+    "descriptors.a.crs": (32634, f"a {ROWS}"),
+    "descriptors.a.overviews": (False, f"a {ROWS}"),
+    "descriptors.a.credit": ("A survey", "maps"),
+    "descriptors.a.as_of": (2010, f"a {ROWS}"),
     "evaluate.only": (["within"], ""),
     "evaluate.lightgbm": (True, "models"),
     "evaluate.reference": ("b", "placebo"),
@@ -76,6 +87,9 @@ CHANGES = {
     "fires.name_column": ("alias", f"a b {LABELS}"),
     "fires.date": ({"date": datetime.date(2021, 7, 1), "date_column": None}, f"a b {LABELS}"),
     "fires.date_column": ("contained", RESULTS),
+    "fires.id_column": ("alias", ""),
+    "fires.year_column": ("year", ""),
+    "fires.encoding": ("utf-8", ""),
     "fires.date_order": ("ymd", ""),
     "fires.region": ("Attica", RESULTS),
     "fires.region_column": ("alias", RESULTS),
@@ -91,7 +105,7 @@ CHANGES = {
     "fires.prescribed": (True, ""),
     "fires.expect": ({"lon": 21.15, "lat": 37.93}, RESULTS),
 }
-REMOTE_FIRES = {"fires.cems", "fires.root"}
+REMOTE_FIRES = {"fires.cems", "fires.feed", "fires.root"}
 """They name a service in place of `path`, and reach a run as its perimeters do."""
 
 
@@ -144,6 +158,11 @@ def finished(tmp_path_factory):
     outputs.write_inputs(folder)
     fires = gpd.read_file(folder / "fires.gpkg")
     fires = fires.assign(alias=["w", "m", "e"], contained=fires["date"].str.replace("-01", "-09"))
+    fires["year"] = [2020, 2021, 2022]
+    steps = pd.date_range("2019-01-01", periods=6, freq="6MS")
+    rain = np.random.default_rng(0).random((6, *GROUND.shape), np.float32)
+    series = xr.DataArray(rain, {"time": steps, "y": GROUND.y, "x": GROUND.x}, name="rain")
+    series.rio.write_crs(GROUND.epsg).to_netcdf(folder / "series.nc")
     for name in ("fires", "copy"):
         fires.to_file(folder / f"{name}.gpkg", layer="fires")
 
