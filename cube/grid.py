@@ -45,8 +45,8 @@ class Window(NamedTuple):
         """Return the smallest window that holds west, south, east, north bounds and a margin, in metres."""
         west, south, east, north = bounds
         edges = -(north + margin), west - margin, -(south - margin), east + margin
-        # Rounded, since an edge of the grid divided by a size such as 27.3 m is not quite a whole number.
-        top, left, bottom, right = (round(edge / pixel, 8) for edge in edges)
+        # An edge of the grid divided by a size such as 27.3 m is not quite a whole number.
+        top, left, bottom, right = (round(edge / pixel, 8) if pixel % 1 else edge / pixel for edge in edges)
         return cls(epsg, math.floor(top), math.floor(left), math.ceil(bottom), math.ceil(right), pixel)
 
     def at(self, top: int, left: int, bottom: int, right: int) -> "Window":

@@ -3,9 +3,12 @@
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
 from pydantic import ValidationError
 
+from embercube.cube.cube_grid import cube_window
 from embercube.cube.errors import InputError
+from embercube.cube.missing import FILL_CODES, LARGEST_VALUE
 from embercube.cube.query.cubes import Reader
 from embercube.cube.sources.registry import source_class
 from embercube.runs.freshness import RULES, settings_key
@@ -50,6 +53,8 @@ def _rekey(cube: Cube, study: Study) -> None:
             source = source_class(record["settings"]["source"]).model_validate(record["settings"])
         except (InputError, ValidationError):
             continue  # Its package is not installed.
+        if source.source == "raster" and name != WATER and _may_hold_fills(cube, name):
+            continue
         request = request_key(study, name, source, tiles, cube.attrs["year"])
         layer, inputs = Layer.from_json(record["layer"]), from_recorded(cube.inputs(name))
         key = layer_key(study, name, request, 1, record["identity"], layer, inputs)
@@ -57,3 +62,17 @@ def _rekey(cube: Cube, study: Study) -> None:
         if name != WATER:
             keys[name] = key
     lifecycle.rekey(replace(cube, attrs=cube.attrs | {"provenance": provenance}), keys)
+
+
+def _may_hold_fills(cube: Cube, name: str) -> bool:
+    """Tell whether a raster's undeclared fills, which format 1 took for values, may have reached a layer."""
+    grid = cube_window(cube)
+    for tile in Reader(cube, {}).tiles:
+        if like_fills(cube.layers[name].decode(cube.read(name, *tile.within(grid)))).any():
+            return True
+    return False
+
+
+def like_fills(values: np.ndarray) -> np.ndarray:
+    """Mark the values that are fills, or that resampling may have blended from one."""
+    return (values < max(FILL_CODES) / 10) | (abs(values) > LARGEST_VALUE)

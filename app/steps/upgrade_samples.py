@@ -8,17 +8,19 @@ import numpy as np
 from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.sampling.labelling import Labelling
 from embercube.cube.sampling.labels import LAYERS
+from embercube.cube.sampling.sample import feature_columns
 from embercube.runs.freshness import fingerprint, source_settings
 from embercube.runs.job import Job
 from embercube.runs.output import Output
 from embercube.runs.recipe import WATER, Recipe, table_of
 from embercube.runs.records import Record
+from embercube.runs.upgrade import like_fills
 from embercube.steps.inputs import burn_digests, scar_of
 from embercube.study.file import public
 
 
 def still_holds(job: Job, recipe: Recipe, record: Record) -> bool:
-    """Tell whether a sample has the key that format 1 would give today's settings and inputs."""
+    """Tell whether a sample has the key that format 1 would give today's inputs, and holds no fills."""
     study, fire, labels = job.study, recipe.fire, job.study.labels
     provenance: Mapping[str, Any] = record.facts["provenance"]
     tiles, keys = [tile[:5] for tile in fire.area.tiles], {}
@@ -35,13 +37,19 @@ def still_holds(job: Job, recipe: Recipe, record: Record) -> bool:
         digests = sorted(fingerprint(item.id, item.version, public(item.detail)) for item in found.inputs)
         asked = fingerprint(stored["settings"], tiles, fire.descriptor_year)
         keys[name] = fingerprint(asked, found.identity, stored["layer"], digests)
+    rasters = [name for name in recipe.found if study.descriptors[name].source == "raster"]
     distances = labels.model_dump(include={"interior_m", "exclusion_m", "margin_m", "block_m"})
     burns = burn_digests(scar_of(job, fire, season_days=0))
     keys |= dict.fromkeys(LAYERS, fingerprint(tiles, burns, distances, keys.get(WATER)))
     layers = [
         (name, provenance.get(name, {}).get("layer") or layer.to_json()) for name, layer in job.layers.items()
     ]
-    return record.key == fingerprint(fire.name, keys, layers, (study.seed, labels.burned, labels.controls))
+    if record.key != fingerprint(fire.name, keys, layers, (study.seed, labels.burned, labels.controls)):
+        return False
+    columns = [column for name in rasters for column in feature_columns(name, recipe.found[name].layer)]
+    return not like_fills(
+        job.output.read_parquet(f"pixels.parquet/{fire.slug}.parquet", columns).to_numpy(float)
+    ).any()
 
 
 def relabel(

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import zarr
 
 import embercube as ec
 from embercube.cluster.runner import InlineRunner
@@ -66,6 +67,15 @@ def test_labels_and_results_are_redone_with_no_source_read_again(folder, reads):
     ec.map(folder / "full.toml", folder / "fresh", runner=InlineRunner())
     changed = differences(visible(out), visible(folder / "fresh"))
     assert [path for path in changed if not path.startswith(("maps/area/", "embercube.json"))] == []
+
+
+def test_a_layer_that_took_a_fill_for_a_value_is_read_again(folder, reads):
+    zarr.open_array(folder / "full/cubes/west.zarr/local", mode="r+")[0, -5, -5] = -9999
+    ec.build(folder / "full.toml", folder / "full", runner=InlineRunner())
+    assert (
+        reads - {"water.tif"} == {"local.tif"}
+        and ec.open_cube(folder / "full/cubes/west.zarr")["local"].min() == 0
+    )
 
 
 @pytest.fixture
