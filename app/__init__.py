@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from embercube.cube.fires.read import read_fires  # noqa: F401
     from embercube.mapping import backtest, map_area  # noqa: F401
     from embercube.maps.estimators import map_cube  # noqa: F401
-    from embercube.maps.models import load_model  # noqa: F401
+    from embercube.maps.model_file import load_model  # noqa: F401
     from embercube.queries.functions import clip, polygon_stats, query, similar, similarity_map  # noqa: F401
     from embercube.queries.info import info  # noqa: F401
     from embercube.result import Result  # noqa: F401
@@ -33,7 +33,7 @@ _EXPORTS = {
     "queries.info": "info",
     "maps.estimators": "map_cube",
     "mapping": "backtest map_area",
-    "maps.models": "load_model",
+    "maps.model_file": "load_model",
     "queries.functions": "clip polygon_stats query similar similarity_map",
     "result": "Result",
     "steps.clean": "clean",

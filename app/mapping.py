@@ -1,4 +1,4 @@
-"""The map of any area, and the backtest, as functions."""
+"""The map of any area, its plan and the backtest, as functions."""
 
 import datetime
 import os
@@ -7,25 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import shapely
+from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError, nearest
-from embercube.cube.maps.land import Land
 from embercube.cube.names import slug
-from embercube.maps.inputs import find_inputs, training_fires
-from embercube.pipeline import conclude, through_evaluate, through_sample
 from embercube.result import Result
 from embercube.runs.freshness import fingerprint
-from embercube.runs.job import Problem, log, open_job
-from embercube.runs.output import Out
-from embercube.study.descriptors import main_descriptor, parts_of
-from embercube.study.file import StudyLike, load_study
+from embercube.runs.job import Problem, default_output, log, new_job, new_runner, open_job
+from embercube.runs.output import Out, Output
+from embercube.study.file import Study, StudyLike, load_study
 
 if TYPE_CHECKING:
-    import geopandas as gpd
     import pandas as pd
 
     from embercube.maps.models import Model
+    from embercube.maps.plan import Choices
 
 AreaLike = Any
 """A polygon file, "west,south,east,north" or four such numbers, a GeoDataFrame, or a shape in degrees."""
@@ -45,7 +41,7 @@ class AreaMap:
         from embercube.maps.record import notes
 
         return "\n".join(
-            [f"Map in {self.folder}", *notes(self.record), *(f"Failed: {p}" for p in self.problems)]
+            [*notes(self.record), f"Map in {self.folder}", *(f"Failed: {p}" for p in self.problems)]
         )
 
 
@@ -53,18 +49,26 @@ def backtest(
     study: StudyLike,
     out: Out = None,
     *,
+    area: AreaLike = None,
     descriptor: str | None = None,
-    learner: str | None = None,
+    learner: Any = None,
     **options: Any,
 ) -> Result:
-    """Test maps made from each region's earlier fires on its later ones, into `out/results/backtest*`."""
-    from embercube.maps.backtest import backtest
+    """Test each year's map on that year's fires, beside two baselines, into `out/results/backtest*`.
+
+    Without an `area`, the land around each region's fires is ranked. The other arguments are `map_area`'s.
+    """
+    from embercube.maps import backtest as step
 
     study = load_study(study)
-    descriptor, learner = main_descriptor(study, descriptor), _learner(learner or study.map.learner)
-    with open_job(study, out, **options) as job:
-        through_sample(job)
-        return conclude(job, backtest(job, descriptor, learner))
+    choices = _choices(study, descriptor, learner)
+    named = None if area is None else _named_outline(area)
+    with open_job(study, out, per_fire=False, **options) as job:
+        tables = step.backtest(job, choices, named)
+        fires = job.burns["name"][job.burns["studied"]].tolist()
+        _warn(job.problems)
+        moved = job.records.set_aside(job.failed_slugs())
+        return Result(str(job.output.root), fires, {}, job.problems, study.simulated, tables, moved)
 
 
 def map_area(
@@ -76,13 +80,13 @@ def map_area(
     train: str | Sequence[str] | None = None,
     model: "str | Path | Model | None" = None,
     descriptor: str | None = None,
-    learner: str | None = None,
+    learner: Any = None,
     zones: AreaLike = None,
     name: str | None = None,
     backtest: bool = True,
     **options: Any,
 ) -> AreaMap:
-    """Map an area for `year` from the descriptors of the year before, into `out/maps/<name>/`.
+    """Map an area for `year` from earlier fires and descriptors, into `out/maps/<name>/`.
 
     Parameters
     ----------
@@ -93,74 +97,95 @@ def map_area(
         The training fires' names, or "all" for every fire before `year`. By default the earlier ones nearby.
     model
         A saved model, or its file, to use instead of training one.
-    descriptor, learner
-        Override those of the study's `[map]`.
+    descriptor
+        One descriptor or combination to use. By default that of `[map]`, else all.
+    learner
+        "linear", "lightgbm" or a scikit-learn classifier. By default that of `[map]`.
     name
         Of the folder. By default the area file's name and the year.
     backtest
-        Whether to test such maps on the region's later fires, which reads the region once for each year.
+        Whether to test such maps on the area's fires, year by year.
     options
         Those of `run`.
     """
     from embercube.cube.io.vectors import read_areas
     from embercube.maps import area as step
-    from embercube.maps.models import Model, load_model
-    from embercube.maps.plan import saved_order, training_order
+    from embercube.maps.model_file import load_model
+    from embercube.maps.models import Model
+    from embercube.maps.plan import plan_map, plan_saved_model
+    from embercube.maps.zones import sum_zones
 
-    study, latest = load_study(study), datetime.date.today().year + 1
-    if year is None or not (str(year).isdigit() and 1900 <= int(year) <= latest):
-        raise InputError(f"Give the year that the map is for, such as --year {latest - 1}; at most {latest}.")
-    year, land = int(year), _land(read_areas(area))
+    study, year, (stem, outline) = load_study(study), _year(year), _named_outline(area)
     polygons = None if zones is None else read_areas(zones, label="zones")
-    if polygons is not None and not polygons.intersects(land.window.footprint()).any():
+    if polygons is not None and not polygons.intersects(outline.envelope).any():
         raise InputError("zones: no polygon overlaps the area. Check the file and its CRS.")
-    if model is None:
-        descriptor, learner = main_descriptor(study, descriptor), _learner(learner or study.map.learner)
-        names = parts_of(study)[descriptor]
-    elif train or descriptor or learner:
+    if model is not None and (train or descriptor or learner is not None):
         raise InputError("A saved model is already trained. Leave out --train, --descriptor and --learner.")
-    else:
-        model = model if isinstance(model, Model) else load_model(model)
-        names = [own for own in model.layers if own in study.descriptors]
-    is_file = isinstance(area, str | Path) and os.path.isfile(area)  # noqa: PTH113 (a long box is no error here)
-    is_named = bool(name)
-    name = slug(
-        name or f"{Path(area).stem if is_file else f'area-{fingerprint(land.outline.wkb_hex)[:6]}'}-{year}"
-    )
+    saved = model if model is None or isinstance(model, Model) else load_model(model)
+    choices, folder = _choices(study, descriptor, learner, train), slug(name or f"{stem}-{year}")
 
-    with open_job(study, out, **options) as job:
-        if not is_named:
-            step.require_same_area(job, name, land)
-        named = [train] if isinstance(train, str) else train
-        fires = training_fires(job, land, year, named) if model is None else []
-        inputs = find_inputs(job, land, year, names)
-        if isinstance(model, Model):
-            order = saved_order(job, name, year, inputs, model)
+    with open_job(study, out, per_fire=False, **options) as job:
+        if saved is None:
+            plan = plan_map(job, outline, year, choices, backtest)
         else:
-            through_sample(job)
-            order = training_order(
-                job,
-                name,
-                year,
-                inputs,
-                fires,
-                str(descriptor),
-                str(learner),
-                backtest,
-                lambda: through_evaluate(job, ["adaptation"])["adaptation"],
+            plan = plan_saved_model(job, outline, year, saved)
+        if not name:
+            step.require_same_area(job, folder, outline, plan)
+        if saved is None:
+            record = step.map_with_training(folder, outline, plan, choices, backtest)
+        else:
+            record = step.map_with_model(folder, outline, plan, saved)
+        table = None if polygons is None else sum_zones(folder, plan, polygons)
+        _warn(job.problems)
+        return AreaMap(str(job.output / f"maps/{folder}"), record, table, job.problems)
+
+
+def plan_area(study: StudyLike, area: AreaLike, year: int | None = None, out: Out = None) -> dict[str, Any]:
+    """Return what the map of an area and its backtest will download, by default for the current year."""
+    from embercube.maps.download import downloads
+    from embercube.maps.plan import plan_map
+
+    study, year = load_study(study), _year(datetime.date.today().year if year is None else year)
+    output = default_output(study) if out is None else Output.of(out)
+    job = new_job(study, output, new_runner(), per_fire=False)
+    return downloads(plan_map(job, _named_outline(area)[1], year, _choices(study, None, None), backtest=True))
+
+
+def _warn(problems: list[Problem]) -> None:
+    for problem in problems:
+        log.warning("Failed: %s", problem)
+
+
+def _year(year: object) -> int:
+    latest = datetime.date.today().year + 1
+    if not (str(year).isdigit() and 1900 <= int(str(year)) <= latest):
+        raise InputError(f"Give the year that the map is for, such as --year {latest - 1}; at most {latest}.")
+    return int(str(year))
+
+
+def _named_outline(area: AreaLike) -> tuple[str, BaseGeometry]:
+    """Return an area's default name, and its outline in degrees."""
+    from embercube.cube.io.vectors import read_outline
+
+    outline = read_outline(area)
+    is_file = isinstance(area, str | Path) and os.path.isfile(area)  # noqa: PTH113 (a long box is no error here)
+    return Path(area).stem if is_file else f"area-{fingerprint(outline.wkb_hex)[:6]}", outline
+
+
+def _choices(
+    study: Study, descriptor: str | None, learner: Any, train: str | Sequence[str] | None = None
+) -> "Choices":
+    from embercube.maps.plan import Choices
+
+    if isinstance(learner, str):
+        if learner.lower() not in LEARNERS:
+            raise InputError(f"learner: there is no {learner!r}. {nearest(learner, LEARNERS)}")
+        learner = learner.lower()
+    elif learner is not None:
+        can_score = hasattr(learner, "predict_proba") or hasattr(learner, "decision_function")
+        if isinstance(learner, type) or not (can_score and hasattr(learner, "get_params")):
+            raise InputError(
+                'learner: give "linear", "lightgbm" or a scikit-learn classifier with predict_proba or '
+                "decision_function, such as RandomForestClassifier()."
             )
-        record = step.map_area(job, order)
-        table = None if polygons is None else step.sum_zones(job, order, polygons)
-        for problem in job.problems:
-            log.warning("Failed: %s", problem)
-        return AreaMap(str(job.output / order.folder), record, table, job.problems)
-
-
-def _learner(name: str) -> str:
-    if name.lower() not in LEARNERS:
-        raise InputError(f"learner: there is no {name!r}. {nearest(name, LEARNERS)}")
-    return name.lower()
-
-
-def _land(frame: "gpd.GeoDataFrame") -> Land:
-    return Land.of_lonlat(shapely.union_all(frame.geometry.make_valid().to_numpy()))
+    return Choices.of(study, descriptor, learner, [train] if isinstance(train, str) else list(train or ()))

@@ -71,8 +71,9 @@ def through_evaluate(
     tables = evaluate(job, experiments, lightgbm, estimator) if experiments else {}
     if BACKTEST in names:
         from embercube.maps.backtest import backtest
+        from embercube.maps.plan import Choices
 
-        return tables | backtest(job)
+        return tables | backtest(job, Choices.of(job.study, None, None))
     if (record := job.records.current().get(f"results/{BACKTEST}")) is not None:
         return tables | job.output.read_results(record.facts["tables"])
     return tables

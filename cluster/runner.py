@@ -2,10 +2,13 @@
 
 import itertools
 import logging
+import os
 import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import as_completed as as_finished
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 T = TypeVar("T")
+MOST_THREADS = 8
 MEMORY_PER_WORKER = 2 << 30
 """An embedded cluster has one worker per core, but no more than leaves each this much."""
 
@@ -136,6 +140,15 @@ class Runner:
         """How many tasks run at once."""
         return self._size[0] if self._scheduler is None else max(1, sum(self.client.nthreads().values()))
 
+    def in_this_process(self) -> "Runner":
+        """Return a runner for work on data that the caller holds, with a thread for each worker or core."""
+        return ThreadRunner(self._workers, progress=self.progress)
+
+    def without_cluster(self) -> "Runner":
+        """Return a runner for a job that is too small to be worth starting a cluster, unless one is asked for."""
+        is_asked = self._client or self._scheduler or self._memory or self._dashboard
+        return self if is_asked else self.in_this_process()
+
     def on_each_worker(self, function: Callable[[], T]) -> dict[str, T]:
         """Call a function on each worker of another cluster. Embedded workers see what the caller sees."""
         if self._scheduler is None:
@@ -228,6 +241,9 @@ class InlineRunner(Runner):
     def __init__(self, *, progress: bool = False) -> None:
         super().__init__(workers=1, progress=progress)
 
+    def in_this_process(self) -> Runner:
+        return self
+
     def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
         for item in waiting:
             try:
@@ -236,6 +252,29 @@ class InlineRunner(Runner):
             except Exception as error:
                 outcome = Outcome(item, error=error)
             yield outcome
+
+
+class ThreadRunner(Runner):
+    """The same interface on threads of this process, for tasks that spend their time outside Python."""
+
+    def __init__(self, threads: int | None = None, *, progress: bool = False) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._threads = threads or min(cores, MOST_THREADS)
+        super().__init__(workers=self._threads, progress=progress)
+
+    @property
+    def slots(self) -> int:
+        return self._threads
+
+    def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
+        pool = ThreadPoolExecutor(self._threads)
+        try:
+            futures = {pool.submit(function, item): item for item in waiting}
+            for future in as_finished(futures):
+                error = future.exception()
+                yield Outcome(futures[future], None if error else future.result(), error)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _checked(workers: int | None, memory: str | int | None) -> tuple[int | None, int | None]:

@@ -39,6 +39,14 @@ class EstimatorFits:
 Fits = LinearFits | EstimatorFits
 
 
+def seeded(estimator: Any, seed: int) -> Any:
+    """Return an unfitted copy of an estimator, whose unset random states are `seed`."""
+    from sklearn.base import clone
+
+    unset = [k for k, v in estimator.get_params().items() if k.endswith("random_state") and v is None]
+    return clone(estimator).set_params(**dict.fromkeys(unset, seed % 2**31))
+
+
 @dataclass(frozen=True)
 class Learner:
     """The probe with penalty `c`, or an `estimator`, whose unset random states become `seed`."""
@@ -55,10 +63,7 @@ class Learner:
             return fit_logistic(x, y, train, c=self.c, groups=groups)
         from sklearn.base import clone
 
-        unset = [
-            k for k, v in self.estimator.get_params().items() if k.endswith("random_state") and v is None
-        ]
-        template = clone(self.estimator).set_params(**dict.fromkeys(unset, self.seed % 2**31))
+        template = seeded(self.estimator, self.seed)
         return EstimatorFits(
             [
                 clone(template).fit(x[rows], y[rows].astype(int)) if 0 < y[rows].sum() < rows.sum() else None

@@ -13,9 +13,12 @@ import numpy as np
 from embercube.cube.jit import kernel
 
 MOST_LEAVES = 32
-BOOSTING = {"objective": "binary", "num_leaves": 31, "min_data_in_leaf": 50, "feature_fraction": 0.5}
-BOOSTING |= {"max_bin": 63, "deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
-ROUNDS = 100
+BOOSTING = {"objective": "binary", "num_leaves": 8, "learning_rate": 0.15, "feature_fraction": 0.3}
+BOOSTING |= {"extra_trees": True, "lambda_l2": 10, "min_sum_hessian_in_leaf": 1, "max_bin": 31}
+BOOSTING |= {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbosity": -1}
+ROUNDS = 60
+LEAST_WEIGHT = 100
+"""Smaller totals are raised to this, or the penalties would allow no split."""
 _RUN = 256
 _HASH = 0x077CB531
 """A de Bruijn sequence: the top five bits of its product with a power of two tell which power it was."""
@@ -34,7 +37,7 @@ def _sum_leaves(
                 run[row, i] = x[row, start + i]
         for tree in range(len(leaves)):
             alive[:] = 0xFFFFFFFF
-            for split in range(0, MOST_LEAVES, 2):
+            for split in range(0, feature.shape[1], 2):
                 a, b = run[feature[tree, split]], run[feature[tree, split + 1]]
                 cut_a, cut_b = threshold[tree, split], threshold[tree, split + 1]
                 keep_a, keep_b = remaining[tree, split], remaining[tree, split + 1]
@@ -55,12 +58,14 @@ class Trees:
     log_odds: float
 
     @classmethod
-    def fit(cls, x: np.ndarray, burned: np.ndarray, seed: int) -> "Trees":
+    def fit(cls, x: np.ndarray, burned: np.ndarray, weight: np.ndarray, seed: int) -> "Trees":
+        """Fit small trees, given weights that add up to about the effective number of fires in each class."""
         import lightgbm
 
         options = BOOSTING | {"seed": seed % 2**31}
-        booster = lightgbm.train(options, lightgbm.Dataset(x, burned, params=options), ROUNDS)
-        return cls(booster.model_to_string(), float(np.log(burned.sum() / (~burned).sum())))
+        weight = weight * max(1, LEAST_WEIGHT / weight.sum())
+        booster = lightgbm.train(options, lightgbm.Dataset(x, burned, weight=weight, params=options), ROUNDS)
+        return cls(booster.model_to_string(), float(np.log(weight[burned].sum() / weight[~burned].sum())))
 
     @cached_property
     def booster(self) -> Any:
@@ -72,9 +77,9 @@ class Trees:
     def _tables(self) -> tuple[np.ndarray, ...]:
         """Return by tree each split's feature, threshold and remaining leaves, and the leaves' values."""
         trees = self.booster.dump_model()["tree_info"]
-        shape = len(trees), MOST_LEAVES
+        shape = len(trees), max(tree["num_leaves"] for tree in trees) // 2 * 2
         feature, threshold = np.zeros(shape, np.int64), np.full(shape, np.inf)
-        remaining, leaves = np.zeros(shape, np.uint32), np.zeros(shape)
+        remaining, leaves = np.zeros(shape, np.uint32), np.zeros((len(trees), MOST_LEAVES))
 
         def walk(tree: int, node: dict[str, Any], first: int) -> int:
             """Number the leaves below a node from `first`, and return the next number."""
@@ -101,11 +106,6 @@ class Trees:
         if len(x) != self.booster.num_feature():
             raise ValueError(f"the trees take {self.booster.num_feature()} features, not {len(x)}")
         return _sum_leaves(x, *self._tables) - self.log_odds
-
-    def score(self, x: np.ndarray) -> np.ndarray:
-        """Return the same by LightGBM's own code for (rows, features); NaN for an incomplete row."""
-        scores = self.booster.predict(x, raw_score=True, num_threads=1) - self.log_odds
-        return np.where(np.isfinite(x).all(axis=1), scores, np.nan)
 
     def to_dict(self) -> dict[str, Any]:
         return {"text": self.text, "log_odds": self.log_odds}

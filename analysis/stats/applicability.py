@@ -15,7 +15,7 @@ from embercube.cube.jit import kernel
 AXES = 16
 HUBS = 128
 AROUND = 256
-MOST_ROWS = 20_000
+MOST_ROWS = 10_000
 QUERIES = 4000
 
 

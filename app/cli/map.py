@@ -19,12 +19,23 @@ def _option(text: str, *names: str) -> Any:
     return Option(*names, help=text, show_default=False)
 
 
-Descriptor = Annotated[str | None, _option("The descriptor or combination. Default: that of [map].")]
+Area = Annotated[str | None, _option("A polygon file, or west,south,east,north in degrees.")]
+Descriptor = Annotated[
+    str | None, _option("One descriptor or combination. Default: that of [map], else all.")
+]
 Learner = Annotated[str | None, _option("linear or lightgbm. Default: that of [map].")]
 
 
 def _say(paragraph: str) -> None:
     print(textwrap.fill("".join(filter(str.isprintable, paragraph)), 105))
+
+
+def _show_summary(rows: list[dict[str, Any]]) -> None:
+    from embercube.maps.record import summary_cells
+
+    if rows:
+        print()
+        print_table(*summary_cells(rows))
 
 
 def _close_fires(result: "Result") -> None:
@@ -40,7 +51,7 @@ def _close_fires(result: "Result") -> None:
 def map_(
     study: StudyFile,
     out: Out = None,
-    area: Annotated[str | None, _option("A polygon file, or west,south,east,north in degrees.")] = None,
+    area: Area = None,
     year: Annotated[
         int | None, _option("The year that the map is for. Descriptors are of the year before.")
     ] = None,
@@ -79,7 +90,11 @@ def map_(
     result = map_area(
         study, area, out=out, backtest=not no_backtest, table_only=table_only, **given, **cluster
     )
-    for paragraph in notes(result.record):
+    verdict, *others = notes(result.record)
+    _say(verdict)
+    _show_summary(result.record["backtest_summary"])
+    for paragraph in others:
+        print()
         _say(paragraph)
     print_outdated(result.folder.rsplit("/", 2)[0])
     print(f"\nThe map is in {result.folder}; start with preview.png.")
@@ -92,22 +107,29 @@ def map_(
 def backtest(
     study: StudyFile,
     out: Out = None,
+    area: Area = None,
     descriptor: Descriptor = None,
     learner: Learner = None,
     table_only: TableOnly = False,
     **cluster: Any,
 ) -> None:
-    """Test maps made from each region's earlier fires on its later ones."""
+    """Test each year's map on that year's fires, beside the usual forest and fire density alone."""
     from embercube import mapping
     from embercube.maps.verdict import verdict
 
     result = mapping.backtest(
-        study, out, descriptor=descriptor, learner=learner, table_only=table_only, **cluster
+        study, out, area=area, descriptor=descriptor, learner=learner, table_only=table_only, **cluster
     )
     table = result["backtest"]
-    if 0 < len(table) <= MOST_ROWS:
-        scores = ["top10", "top20", "top50", "auc", "boyce"]
-        shown = table[["year", "region", "scope", "fires"]].join(table[scores].map("{:.2f}".format))
-        print_table(list(shown), shown.to_numpy().tolist(), "Share of the burned area in the top-scored land")
-    _say(verdict(table))
+    _say(verdict(result["backtest_summary"], table))
+    _show_summary(result["backtest_summary"].to_dict("records"))
+    overall = table[table["scope"] == "overall"]
+    years = overall.pivot(index=["year", "region", "fires"], columns="model", values="fire_auc")
+    if 0 < len(years) <= MOST_ROWS:
+        shown = years[["map", "forest", "history"]].map("{:.2f}".format).reset_index()
+        print_table(list(shown), shown.to_numpy().tolist(), "\nFire AUC by year")
+    if len(skipped := result["backtest_skipped"]):
+        print(
+            f"\n{len(skipped)} year(s) or descriptor(s) left out, with reasons in results/backtest_skipped.csv"
+        )
     close(result)

@@ -1,234 +1,127 @@
-"""Map any area for a year, from the sources through a model, into `maps/<name>/`."""
+"""Bring the map of an area up to date, in `maps/<name>/`."""
 
-import operator
-from collections.abc import Callable, Mapping
-from functools import partial
-from itertools import pairwise
-from typing import Any, TypeVar
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
 
-import geopandas as gpd
 import numpy as np
-import pandas as pd
-import shapely
 from shapely.geometry.base import BaseGeometry
+from threadpoolctl import threadpool_limits
 
+from embercube.analysis.stats.advice import expected_auc
 from embercube.cube.errors import InputError
-from embercube.cube.maps import parts as scored_tiles
-from embercube.cube.maps.land import Land, near, project, stride_for
-from embercube.cube.maps.layers import Written, write_layer
-from embercube.cube.maps.styles import CLASSES, LAYERS, Style
-from embercube.cube.maps.zones import tally
-from embercube.maps import tiles as map_tiles
-from embercube.maps.inputs import recent_burns
-from embercube.maps.models import Model, load_model
-from embercube.maps.plan import MapPlan
-from embercube.maps.record import describe, notes, readme
+from embercube.cube.maps.parts import Parts
+from embercube.maps import backtest, inputs
+from embercube.maps.facts import as_rows, model_facts
+from embercube.maps.fires import burns_in
+from embercube.maps.models import Model
+from embercube.maps.plan import AreaPlan, Choices
+from embercube.maps.publish import FILES, publish
+from embercube.maps.sample import take_sample
+from embercube.maps.tiles import score_tiles
 from embercube.maps.training import Training
+from embercube.runs import archive
 from embercube.runs.freshness import fingerprint
 from embercube.runs.job import Job
 from embercube.runs.output import Output
-from embercube.runs.statements import perimeter_credits, statements
-from embercube.version import VERSION
-from embercube.zarr_store.location import Location
-
-T = TypeVar("T")
-FILES = [
-    *(f"{name}.{kind}" for name in LAYERS for kind in ("tif", "qml")),
-    *("model.zip", "preview.png", "map.json", "README.txt", "classes.csv"),
-    *("label_first.csv", "label_first.geojson"),
-]
+from embercube.runs.statements import perimeter_credits
+from embercube.study.descriptors import main_descriptor
 
 
-def _on_worker(job: Job, label: str, function: Callable[[], T]) -> T:
-    (outcome,) = job.runner.map(operator.call, [function], label=label)
-    return outcome.result()
-
-
-def _train(training: Training, evidence: Mapping[str, Any], target: Location) -> None:
-    model = training.run()
-    model.facts.update(evidence)
-    model.save(target)
-
-
-def require_same_area(job: Job, name: str, land: Land) -> None:
+def require_same_area(job: Job, name: str, outline: BaseGeometry, plan: AreaPlan) -> None:
     """Refuse a default name that the map of another area has."""
-    record = job.records.stored.get(f"areas/{name}")
-    if record and record.facts and record.facts["area"] != fingerprint(land.outline.wkb_hex):
+    if (record := job.records.stored.get(f"areas/{name}")) is None:
+        return
+    if record.facts:
+        is_same = record.facts["area"] == fingerprint(outline.wkb_hex)
+    else:  # Output format 1 tells only a map's bounds.
+        earlier, window = job.output / f"maps/{name}/map.json", plan.area.window
+        bounds = (
+            job.output.read_json(f"maps/{name}/map.json")["bounds"] if earlier.exists() else window.bounds
+        )
+        is_same = np.allclose(bounds, window.bounds, rtol=0, atol=window.pixel)
+    if not is_same:
         raise InputError(
             f"{job.output / f'maps/{name}'} holds the map of another area. Give this one a --name; to "
             f"replace that map, --name {name}."
         )
 
 
-def map_area(job: Job, order: MapPlan) -> dict[str, Any]:
-    """Bring a map up to date, scoring only the tiles that no earlier run finished, and return its record."""
-    output, model, land = job.output, order.model, order.inputs.feed.land
-    burns = recent_burns(job, land, order.year)
-    if isinstance(model, Training):
-        model_key = model.key
-    else:
-        model_key = fingerprint([member.to_dict() for member in model.members], model.facts)
-    shapes = [shape.wkb_hex for shape in burns]
-    tiles_key = fingerprint(VERSION, order.inputs.key, model_key, shapes)
-    settings = job.study.simulated, job.study.map.recent_years, job.study.labels.block_m
-    key = fingerprint(
-        tiles_key, order.evidence, order.nearby, order.typical, settings, perimeter_credits(job)
+def map_with_training(
+    name: str, outline: BaseGeometry, plan: AreaPlan, choices: Choices, tested: bool
+) -> dict[str, Any]:
+    """Train and, if it is to be `tested`, backtest a model, draw its map, and return the map's record."""
+    sample, advice = cache(partial(take_sample, plan)), _expected_auc(plan, choices)
+
+    def train() -> Model:
+        region = name.removesuffix(f"-{plan.year}")
+        tables = backtest.tables_of(backtest.tested_years(plan, choices, region, sample)) if tested else None
+        with threadpool_limits(1):
+            training = Training(sample(), plan.year, choices.learner, list(plan.descriptors.yearly))
+            if choices.descriptor:
+                for own, reason in training.left_out.items():
+                    raise InputError(f"descriptors.{own}: {reason} Name other fires or descriptors.")
+            return training.model(model_facts(training, choices, tables) | {"expected_auc": advice})
+
+    said = [fire.name for fire in plan.fires], choices.descriptor, plan.descriptors.left_out, advice
+    return _map(name, outline, plan, train, [plan.model_key(plan.year, choices), tested, said], is_own=True)
+
+
+def map_with_model(name: str, outline: BaseGeometry, plan: AreaPlan, model: Model) -> dict[str, Any]:
+    """Draw the map of a saved model, and return its record."""
+
+    def ready() -> Model:
+        inputs.store(plan.runner, plan.static_inputs, [])
+        return model
+
+    import joblib
+
+    return _map(
+        name, outline, plan, ready, joblib.hash([model.stages, model.density, model.facts]), is_own=False
     )
-    records, name = job.records, f"areas/{order.name}"
-    tables = [name for name, rows in order.evidence.items() if isinstance(rows, list) and rows]
-    files = [f"{order.folder}/{name}" for name in [*FILES, *(f"{name}.csv" for name in tables)]]
-    if isinstance(model, Training):
-        target = records.target("area map", name, ["fires"], plan=key)
+
+
+def _expected_auc(plan: AreaPlan, choices: Choices) -> list[dict[str, Any]]:
+    """For a region with no training fire nearby, sum up the `adaptation` experiment, if the output has it."""
+    job = plan.job
+    if any(fire.is_near for fire in plan.fires) or "results/adaptation" not in job.records.current():
+        return []
+    adaptation = job.output.read_results(["adaptation"])["adaptation"]
+    return as_rows(expected_auc(adaptation, main_descriptor(job.study, choices.descriptor)))
+
+
+def _map(
+    name: str,
+    outline: BaseGeometry,
+    plan: AreaPlan,
+    get_model: Callable[[], Model],
+    made_by: Any,
+    is_own: bool,
+) -> dict[str, Any]:
+    job, area, found, folder = plan.job, plan.area, plan.descriptors, f"maps/{name}"
+    records, settings = job.records, job.study.map
+    records.inputs |= plan.local_files
+    burns = burns_in(job, area.window, plan.year - settings.recent_years, plan.year - 1)
+    values = plan.input_keys, [own.key(job.study, area.tiles) for own in found.yearly.values()]
+    credits = [own.found.credit for own in (found.stored | found.yearly).values()], perimeter_credits(job)
+    shown = settings.breaks, settings.recent_years, job.study.simulated, job.study.labels.block_m, credits
+    shapes = sorted(fingerprint(shape.wkb_hex) for shape in burns)
+    key = fingerprint(made_by, plan.area_key, plan.year, values, found.masks, shown, shapes)
+    if is_own:
+        archive.expect(records, job.burns, upstream := archive.names(records, plan.local_files, plan.year))
+        target = records.target("area map", f"areas/{name}", upstream, plan=key)
     else:
-        target = records.target("area map of a saved model", name, plan=key)
+        target = records.target("area map of a saved model", f"areas/{name}", plan=key)
+
     if not records.reuse(target):
-        records.require_free(name, files)
-        draft = records.draft(target)
-        _make(job, order, draft, scored_tiles.Parts(draft / "parts"), burns)
-        for table in tables:
-            draft.write_csv(f"{order.folder}/{table}.csv", pd.DataFrame(order.evidence[table]))
-        records.commit(target, files, {"area": fingerprint(land.outline.wkb_hex)})
-        if f"zones/{order.name}" in records.stored:
-            records.move_aside(f"zones/{order.name}")
-    return output.read_json(f"{order.folder}/map.json")
-
-
-def _make(
-    job: Job, order: MapPlan, draft: Output, parts: scored_tiles.Parts, burns: list[BaseGeometry]
-) -> None:
-    """Train or copy the model, score the tiles that `parts` lacks, and write the map's files."""
-    model, land = order.model, order.inputs.feed.land
-    saved = draft / f"{order.folder}/model.zip"
-    if isinstance(model, Training):
-        _on_worker(job, "Training", partial(_train, model, order.evidence, saved))
-    else:
-        model.save(saved)
-    _paint(job, order, parts, saved, burns)
-    found = _on_worker(
-        job, "Finding class breaks", partial(map_tiles.survey, parts, land, saved, job.study.labels.block_m)
-    )
-    try:
-        order.inputs.check(found["skipped"])
-    except OSError:
-        for tile, skipped in zip(land.tiles, found["skipped"], strict=True):
-            if any(skipped.values()):
-                parts.file(tile, map_tiles.SAMPLES).delete()
-        raise
-    _publish(job, order, draft, parts, load_model(saved), found)
-
-
-def _paint(
-    job: Job, order: MapPlan, parts: scored_tiles.Parts, model: Location, burns: list[BaseGeometry]
-) -> None:
-    feed = order.inputs.feed
-    area, tree = feed.land.outline.area, shapely.STRtree(burns)
-    strides = stride_for(area, map_tiles.RANKED), stride_for(area, map_tiles.PROBED)
-    order.inputs.require_readable(job)
-    tasks = []
-    for share in feed.split(parts.missing(feed.land.tiles, map_tiles.SAMPLES), job.runner.slots):
-        own = near(tree.geometries[tree.query(share.land.outline)], share.land.window)
-        tasks.append(map_tiles.Painting(share, model, own, parts, strides))
-    # One task's failure stops no other, so that the next run has less to do.
-    for outcome in list(job.runner.map(map_tiles.paint, tasks, label="Mapping")):
-        outcome.result()
-
-
-def _styles(breaks: list[float]) -> dict[str, Style]:
-    """Put the breaks into the classes' labels."""
-    cuts = [f"{cut:.3g}" for cut in breaks]
-    ranges = [f"≤ {cuts[0]}", *map(" to ".join, pairwise(cuts)), f"> {cuts[-1]}"]
-    codes = {
-        k: (f"{label} ({ranges[k - 1]})", colour) for k, (label, colour) in LAYERS["classes"].codes.items()
-    }
-    return LAYERS | {"classes": LAYERS["classes"]._replace(codes=codes)}
-
-
-def _publish(
-    job: Job, order: MapPlan, output: Output, parts: scored_tiles.Parts, model: Model, found: dict[str, Any]
-) -> None:
-    """Write the layers, then the tables, the picture and the record."""
-    from embercube.cube.maps.preview import preview
-
-    feed, breaks = order.inputs.feed, found["breaks"]
-    land, styles, folder = feed.land, _styles(breaks), output / order.folder
-    credits = [*(answer.credit for _, answer in feed.sources.values()), *model.facts["credits"]]
-    about = statements(job.study, credits + perimeter_credits(job), model.facts["simulated"])
-    record = describe(order.name, order.year, order.inputs, model, about, order.nearby, order.typical)
-    tags = about | {
-        "YEAR": str(order.year),
-        "DESCRIPTOR": record["descriptor"],
-        "BACKTEST": record["backtest"],
-    }
-    tags |= {"TRAINING": record["training"], "CLASS_BREAKS": " ".join(map(repr, breaks))}
-    threads = max(1, job.runner.slots // 2)  # The two float layers take most of the time.
-    tasks = {
-        partial(write_layer, name, style, parts, land, breaks, tags, folder, threads): name
-        for name, style in styles.items()
-    }
-    outcomes = list(job.runner.map(operator.call, tasks, label="Writing layers"))
-    written: dict[str, Written] = {tasks[outcome.item]: outcome.result() for outcome in outcomes}
-
-    hectares = np.array(list(written["classes"].hectares.values()))
-    classes = {"class": range(1, 6), "label": CLASSES, "above": [None, *breaks], "up_to": [*breaks, None]}
-    output.write_csv(
-        f"{order.folder}/classes.csv",
-        pd.DataFrame(classes | {"ha": hectares, "share": hectares / hectares.sum()}),
-    )
-    advice = found["advice"]
-    output.write_csv(f"{order.folder}/label_first.csv", advice)
-    squares = shapely.box(*advice[["west", "south", "east", "north"]].to_numpy().T)
-    blocks = gpd.GeoDataFrame(
-        advice[["rank", "distance_left", "applicable_share"]], geometry=squares, crs=land.window.epsg
-    )
-    (folder / "label_first.geojson").write(blocks.to_json(to_wgs84=True).encode())
-
-    scored, masked = written["applicability"].hectares, written["non_burnable"].hectares
-    record |= {"class_breaks": breaks, "area_ha": sum(masked.values()), "scored_ha": sum(scored.values())}
-    record |= {"non_burnable_ha": masked[1], "recently_burned_ha": written["recently_burned"].hectares[1]}
-    record |= {"recent_years": job.study.map.recent_years, "skipped_inputs": _skipped(found["skipped"])}
-    record["applicability"] = {"inside_share": scored[1] / sum(scored.values()), **found["error"]}
-    trained = {(fire["name"], fire["date"]) for fire in model.facts["fires"]}
-    ground = land.window.footprint()
-    fires = [
-        project(fire.geometry, land.window.epsg)
-        for fire in job.fires
-        if (fire.name, str(fire.date)) in trained and ground.intersects(fire.geometry)
-    ]
-    title = (
-        f"Wildfire susceptibility in {order.year}: {order.name.removesuffix(f'-{order.year}')}"
-        + " (SIMULATED data)" * record["simulated"]
-    )
-    (folder / "preview.png").write(preview(land.window, written, styles, fires, title, notes(record)))
-    (folder / "README.txt").write(readme(record, styles).encode())
-    output.write_json(f"{order.folder}/map.json", record)
-
-
-def _skipped(tiles: list[dict[str, dict[str, str]]]) -> dict[str, str]:
-    return {key: why for tile in tiles for own in tile.values() for key, why in own.items()}
-
-
-def sum_zones(job: Job, order: MapPlan, zones: gpd.GeoDataFrame) -> pd.DataFrame:
-    """Bring `zones.csv` and `.parquet` up to date from the finished layers, and return the table."""
-    output, grid = job.output, order.inputs.feed.land.window
-    own = pd.DataFrame(zones.drop(columns=zones.geometry.name))
-    # Only what is near the map is projected: a zone's metres mean nothing on the far side of the Earth.
-    close = zones.geometry.intersection(grid.footprint().buffer(0.05).envelope)
-    shapes = [shapely.MultiPolygon(list(_polygons(project(shape, grid.epsg)))) for shape in close]
-    records, made = job.records, job.records.stored[f"areas/{order.name}"].key
-    zoning = own.to_csv(), [shape.wkb_hex for shape in shapes]
-    target = records.target("zones", f"zones/{order.name}", map=made, zones=zoning)
-    files = [f"{order.folder}/zones.{kind}" for kind in ("parquet", "csv")]
-    if not records.reuse(target):
-        table = _on_worker(job, "Summing zones", partial(tally, output / order.folder, grid, shapes))
-        own = own.rename(columns={name: f"zone_{name}" for name in table})
-        own = own.astype(dict.fromkeys(own.columns[own.dtypes == "O"], "string"))
-        table = (own if len(own.columns) else pd.DataFrame({"zone": table.index + 1})).join(table)
-        records.draft(target).write_parquet(files[0], table)
-        records.draft(target).write_csv(files[1], table)
-        records.commit(target, files)
-    return output.read_parquet(files[0])
-
-
-def _polygons(shape: BaseGeometry) -> np.ndarray:
-    parts = shapely.get_parts(shapely.get_parts(shape))
-    return parts[shapely.area(parts) > 0]
+        records.require_free(target.name, [f"{folder}/{file}" for file in (*FILES, "model.zip")])
+        draft, model = records.draft(target), get_model()
+        parts = Parts(draft / "parts")
+        score_tiles(plan, model, parts, burns)
+        with threadpool_limits(1):
+            files = publish(name, plan, model, is_own, parts, Output(draft / folder))
+        facts = {"area": fingerprint(outline.wkb_hex), "area_inputs": plan.input_keys}
+        records.commit(target, [f"{folder}/{file}" for file in files], facts)
+        if f"zones/{name}" in records.stored:
+            records.move_aside(f"zones/{name}")
+    return job.output.read_json(f"{folder}/map.json")

@@ -1,150 +1,166 @@
-"""Find what describes a piece of land in a year, and the fires that may train for it."""
+"""What a map reads before it trains: static tiles, and yearly values in small windows. Each is stored once."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import compress
-from typing import Any
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from shapely.geometry.base import BaseGeometry
+import pandas as pd
+import shapely
 
-from embercube.cube.errors import InputError, nearest
-from embercube.cube.grid import Window
-from embercube.cube.maps.land import Land, project
-from embercube.cube.maps.stream import MASK, Feed
-from embercube.cube.sources.base import NotPublished, Request
-from embercube.cube.sources.worldcover import WATER_CODES
+from embercube.cluster.runner import Runner
+from embercube.cube.area import Area
+from embercube.cube.errors import InputError
+from embercube.cube.grid import TILE, Window
+from embercube.cube.maps.clusters import read_clusters, windows_of
+from embercube.cube.maps.features import MOST_CLASSES
+from embercube.cube.maps.static_tiles import StaticTiles, covering
+from embercube.cube.sources import any_grid
+from embercube.cube.sources.base import NotPublished
+from embercube.maps.descriptors import Descriptor, refusal
+from embercube.maps.tasks import run_all, share_out
 from embercube.runs.admission import require_readable
-from embercube.runs.freshness import fingerprint
+from embercube.runs.freshness import key_of
 from embercube.runs.job import Job
-from embercube.runs.recipe import Fire
-from embercube.study.file import public
-from embercube.zarr_store.layer import Layer
-
-NO_TRANSFER = (
-    "A model of distant fires does not transfer well: it learns what set their scars apart from their own "
-    "surroundings, and elsewhere it can do little better than chance."
-)
+from embercube.runs.output import AREA_INPUTS
+from embercube.zarr_store.layer import VALUES
+from embercube.zarr_store.location import Location
 
 
-@dataclass(frozen=True)
-class Inputs:
-    """A feed of tiles, its fingerprint, and a sentence on what counts as non-burnable."""
+@dataclass(frozen=True, eq=False)
+class StaticInput:
+    """A static descriptor or mask on one grid."""
 
-    feed: Feed
+    descriptor: Descriptor
     key: str
-    mask: str
-
-    @property
-    def descriptors(self) -> tuple[dict[str, Layer], dict[str, str]]:
-        """The layers and the identities."""
-        found = {name: found for name, (_, found) in self.feed.sources.items()}
-        return {name: f.layer for name, f in found.items()}, {name: f.identity for name, f in found.items()}
-
-    def require_readable(self, job: Job) -> None:
-        require_readable(
-            job.runner, (item for _, found in self.feed.sources.values() for item in found.inputs)
-        )
-
-    def check(self, skipped: Iterable[Mapping[str, Mapping[str, str]]]) -> None:
-        """Let each source refuse a map that lost too many of its inputs, given each tile's losses."""
-        tiles = list(skipped)
-        for name, (source, found) in self.feed.sources.items():
-            source.check(found, {key: why for tile in tiles for key, why in tile.get(name, {}).items()})
+    stored: StaticTiles
 
 
-def find_inputs(job: Job, land: Land, year: int, names: Sequence[str], fire: str | None = None) -> Inputs:
-    """Search, by metadata alone, for some descriptors of the year before `year`, and for the mask."""
-    study, request = job.study, Request(land.tiles, year - 1, fire)
-    wanted = {name: study.descriptors[name] for name in names}
-    if (water := study.water) is not None:
-        wanted[MASK] = water
-    sources: dict[str, Any] = {}
-    for name, source in wanted.items():
-        try:
-            sources[name] = source, source.find(request)
-        except (InputError, NotPublished) as error:
-            place = "labels.water" if name == MASK else f"descriptors.{name}"
-            raise InputError(f"{place}, for a map of {year}: {error}") from None
-    codes: tuple[int, ...] | None = None
-    if water is None:
-        mask = 'none is known; set labels.water = "worldcover" to mask it'
-    elif water.source != "worldcover":
-        mask = "the non-zero pixels of labels.water"
-    else:
-        edition = sources[MASK][1].facts["edition"]
-        # A later edition may show the map's own fires as bare ground.
-        codes = WATER_CODES if edition >= year else (0, *study.map.non_burnable)
-        mask = f"the open sea and WorldCover {edition} classes {', '.join(map(str, codes[1:])) or '(none)'}"
-    used = {
-        name: [
-            public(source),
-            found.identity,
-            sorted(fingerprint(i.id, i.version, public(i.detail)) for i in found.inputs),
-        ]
-        for name, (source, found) in sources.items()
-    }
-    return Inputs(
-        Feed(land, sources, codes), fingerprint(used, codes, year, land.window, land.outline.wkb_hex), mask
-    )
+@dataclass(frozen=True, eq=False)
+class YearlyInput:
+    """A yearly descriptor at the `pixels` of some `points`, for the fires of one year on one grid."""
+
+    descriptor: Descriptor
+    key: str
+    file: Location
+    year: int
+    points: np.ndarray
+    pixels: np.ndarray
+    grid: Window
+    side: int
+
+    def values(self) -> np.ndarray:
+        return np.load(io.BytesIO(self.file.read()))
 
 
-def are_near(job: Job, land: Land, shapes: Sequence[BaseGeometry]) -> list[bool]:
-    """Tell which longitude, latitude shapes lie within `evaluate.region_km` of some land."""
-    reach, epsg = job.study.evaluate.region_km * 1000, land.window.epsg
-    around = Window.around(epsg, land.window.bounds, min(reach, 1e6) + 1000).footprint().envelope
-    return [
-        around.intersects(shape) and land.outline.dwithin(project(shape, epsg), reach) for shape in shapes
-    ]
+def by_tile(points: pd.DataFrame, grid: Window) -> Iterator[tuple[Window, np.ndarray]]:
+    """Yield for each tile the window around its points, and their places in the table."""
+    rows, columns = points["row"].to_numpy(), points["column"].to_numpy()
+    groups = points.groupby([points["epsg"], rows // TILE, columns // TILE], sort=False).indices
+    for (epsg, _, _), own in groups.items():
+        edges = rows[own].min(), columns[own].min(), rows[own].max() + 1, columns[own].max() + 1
+        yield Window(epsg if isinstance(epsg, str) else int(epsg), *map(int, edges), grid.pixel), own
 
 
-def nearby(job: Job, land: Land) -> list[Fire]:
-    return list(compress(job.fires, are_near(job, land, [fire.geometry for fire in job.fires])))
+def find_static(
+    job: Job, area: Area, year: int, descriptors: Iterable[Descriptor], rim: int, points: pd.DataFrame | None
+) -> dict[int | str, dict[str, StaticInput]]:
+    """Plan by grid the tiles that hold the area with a `rim` of pixels, and some points."""
+    grid, wanted = area.window, defaultdict(list)
+    for tile in area.tiles:
+        part = shapely.clip_by_rect(area.outline, *tile.grown(1).bounds)
+        if not part.is_empty:
+            wanted[grid.epsg].append(Window.around(grid.epsg, part.bounds, pixel=grid.pixel).grown(rim + 2))
+    for window, _ in by_tile(points, grid) if points is not None else ():
+        wanted[window.epsg].append(window.grown(2))
+    inputs: dict[int | str, dict[str, StaticInput]] = {epsg: {} for epsg in wanted}
+    for descriptor in descriptors:
+        for epsg, windows in wanted.items():
+            tiles = covering(windows)
+            try:
+                found = Descriptor.find(descriptor.name, descriptor.source, list(tiles.values()), year)
+            except (InputError, NotPublished) as error:
+                if epsg == grid.epsg:
+                    raise refusal(descriptor.name, year, error) from None
+                found, tiles = descriptor, {}  # Its fires are reported as lacking data.
+            lattice = Window(epsg, 0, 0, 0, 0, grid.pixel)
+            key = key_of("area input", job.study, layer=found.key(job.study, [lattice]), pixels=None)
+            stored = StaticTiles(job.output / f"{AREA_INPUTS}/{key}", found.found.layer, tiles)
+            inputs[epsg][descriptor.name] = StaticInput(found, key, stored)
+    return inputs
 
 
-def training_fires(job: Job, land: Land, year: int, named: Sequence[str] | None) -> list[Fire]:
-    """Return the fires named, where `all` is every fire before `year`; or else the earlier ones nearby."""
-    earlier = [fire for fire in job.fires if fire.date.year < year]
-    if not named:
-        close = nearby(job, land)
-        if fires := [fire for fire in close if fire.date.year < year]:
-            return fires
-        later = (
-            f" The earliest nearby is from {min(f.date.year for f in close)}: map a later year."
-            if close
-            else ""
-        )
-        names = ", ".join(fire.name for fire in (earlier or job.fires)[:10])
-        raise InputError(
-            f"No fire of the study burned within {job.study.evaluate.region_km:g} km of the area before "
-            f"{year}.{later} {NO_TRANSFER} Add the region's past fires to the study or, to map it all the "
-            f"same, name the training fires with --train NAME (repeat it) or --train all. "
-            f"The study has: {names}" + (", ..." if len(earlier or job.fires) > 10 else ".")
-        )
-    known = {key.lower(): fire for fire in job.fires for key in (fire.slug, fire.name)}
-    chosen: dict[str, Fire] = {}
-    for text in named:
-        for name in map(str.strip, [text] if text.strip().lower() in known else text.split(",")):
-            if name.lower() not in {*known, "all"}:
-                advice = nearest(name, [fire.name for fire in job.fires])
-                raise InputError(f"train: the study has no usable fire {name!r}. {advice}")
-            chosen |= {
-                fire.slug: fire for fire in ([known[name.lower()]] if name.lower() in known else earlier)
-            }
-    if not chosen:
-        raise InputError(
-            f"train: no fire of the study burned before {year}. Name the fires, or map a later year."
-        )
-    return list(chosen.values())
+def find_yearly(
+    job: Job, descriptors: Iterable[Descriptor], points: pd.DataFrame, grid: Window, side: int
+) -> list[YearlyInput]:
+    """Plan the reads at one year's points, of the descriptors that have the year before."""
+    inputs, year = [], int(points["year"].iloc[0])
+    for epsg in points["epsg"].unique():
+        own = points[points["epsg"] == epsg]
+        pixels, lattice = own[["row", "column"]].to_numpy(), Window(epsg, 0, 0, 0, 0, grid.pixel)
+        windows = list(windows_of(pixels, lattice, side))
+        for newest in (descriptor for descriptor in descriptors if (descriptor.source.as_of or 0) < year):
+            try:
+                found = Descriptor.find(newest.name, newest.source, windows, year)
+            except (InputError, NotPublished):
+                continue
+            if (found.found.identity, found.found.layer.bands) == (
+                newest.found.identity,
+                newest.found.layer.bands,
+            ):
+                layer = found.key(job.study, windows)
+                key = key_of("area input", job.study, layer=layer, pixels=pixels.tolist())
+                file = job.output / f"{AREA_INPUTS}/{key}/values.npy"
+                inputs.append(
+                    YearlyInput(found, key, file, year, own.index.to_numpy(), pixels, lattice, side)
+                )
+    return inputs
 
 
-def having(job: Job, fires: Iterable[Fire], names: Sequence[str]) -> list[Fire]:
-    """Keep the fires whose samples have all of some descriptors."""
-    return [f for f in fires if f.slug in job.samples and job.recipes[f.slug].found.keys() >= set(names)]
+def _store_tiles(task: tuple[StaticInput, list[Window]]) -> None:
+    own, tiles = task
+    source, found = own.descriptor.source, own.descriptor.found
+    for tile in any_grid.read(source, found, tiles):
+        source.check(found, tile.skipped)
+        own.stored.write(tile.window, tile.arrays[VALUES])
 
 
-def recent_burns(job: Job, land: Land, year: int) -> list[BaseGeometry]:
-    """Return the outlines of all fires, studied or not, that burned some of the land in the years before."""
-    burns = job.burns.iloc[np.sort(job.burns.sindex.query(land.window.footprint().buffer(0.01).envelope))]
-    recent = burns[burns["date"].dt.year.between(year - job.study.map.recent_years, year - 1)]
-    return [project(shape, land.window.epsg) for shape in recent.geometry]
+def _store_values(own: YearlyInput) -> None:
+    buffer, descriptor = io.BytesIO(), own.descriptor
+    np.save(buffer, read_clusters(descriptor.source, descriptor.found, own.pixels, own.grid, own.side))
+    own.file.write(buffer.getbuffer())
+
+
+def store(runner: Runner, static: Sequence[StaticInput], yearly: Sequence[YearlyInput]) -> None:
+    """Read what the output does not hold yet."""
+    tasks = []
+    for own in static:
+        missing = own.stored.missing()
+        side = any_grid.task_side(own.descriptor.source, missing[0]) if missing else 1
+        alone = replace(own, stored=replace(own.stored, tiles={}))
+        tasks += [(alone, tiles) for tiles in share_out(missing, side, runner.slots)]
+    unread = [own for own in yearly if not own.file.exists()]
+    descriptors = {own.descriptor for own in (*unread, *(own for own, _ in tasks))}
+    require_readable(runner, (item for descriptor in descriptors for item in descriptor.found.inputs))
+    run_all(runner, _store_tiles, tasks, "Reading static layers")
+    run_all(runner, _store_values, unread, "Reading yearly layers")
+
+
+def _count_classes(task: tuple[StaticTiles, Window]) -> Counter[int]:
+    stored, tile = task
+    codes, counts = np.unique(stored.read(tile)[0, ::3, ::3], return_counts=True)
+    return Counter(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
+
+
+def commonest_classes(runner: Runner, area: Area, stored: StaticTiles) -> tuple[int, ...]:
+    """Return the codes that get features of their own."""
+    tasks = [(stored.around(tile), tile) for tile in area.tiles]
+    counts = sum(run_all(runner, _count_classes, tasks, "Counting classes"), Counter())
+    del counts[stored.layer.nodata]
+    return tuple(sorted(code for code, _ in counts.most_common(MOST_CLASSES)))
+
+
+def tiles_near(inputs: Mapping[str, StaticInput], window: Window) -> dict[str, StaticTiles]:
+    """Return what a task needs to read the stored layers in a window."""
+    return {name: own.stored.around(window) for name, own in inputs.items()}

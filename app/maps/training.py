@@ -1,158 +1,231 @@
-"""Train a map's model on the pooled samples of some fires."""
+"""Train a year's model: the static descriptors on all fires, then the yearly ones on the fires that have them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from embercube.analysis.errors import Unsupported
-from embercube.analysis.models.linear import LinearModel
-from embercube.analysis.models.solver import fit_logistic
-from embercube.analysis.models.trees import Trees
-from embercube.analysis.protocol.pooled_rows import thin
-from embercube.analysis.protocol.sample import Features
+from embercube.analysis.regional import density
+from embercube.analysis.regional.additive import Kind
+from embercube.analysis.regional.density import DensityGrid, FireDensity
+from embercube.analysis.regional.rows import comparable, row_weights
+from embercube.analysis.regional.stage import RIDGE, StageFit
 from embercube.analysis.stats.applicability import Applicability
-from embercube.analysis.stats.folds import Folds
-from embercube.analysis.stats.metrics import auc
 from embercube.analysis.stats.seeds import stream
 from embercube.cube.errors import InputError
-from embercube.cube.grid import transformer
-from embercube.cube.maps.land import REACH_M, BlockFolds
-from embercube.cube.sampling.sample import feature_columns
-from embercube.maps.models import Model
-from embercube.runs.freshness import fingerprint
-from embercube.runs.job import Job
-from embercube.runs.output import Output
-from embercube.runs.recipe import Fire
-from embercube.runs.statements import perimeter_credits
-from embercube.study.descriptors import parts_of
-from embercube.zarr_store.layer import Layer
+from embercube.cube.maps.design import terms_of
+from embercube.maps.models import Model, Stage
+from embercube.maps.points import LAND, ROLES
+from embercube.maps.sample import AreaSample
+
+DENSITY = "past fires"
+"""Stands for fire density among the descriptors."""
+BURNED_ROWS, LEAST_ROWS_A_FIRE, BACKGROUND_ROWS = 4000, 8, 8000
 
 
 @dataclass(frozen=True)
-class Training:
-    """All that a worker needs to train. Nothing in it depends on the fires that do not train.
+class Feature:
+    name: str
+    descriptor: str
+    kind: Kind
 
-    Parameters
+
+@dataclass(frozen=True, eq=False)
+class TrainedStage:
+    """`yearly` names its yearly descriptors; the static stage has none."""
+
+    yearly: Sequence[str]
+    features: Sequence[Feature]
+    fit: StageFit
+
+
+def _first_rows(rows: pd.DataFrame, total: int) -> pd.DataFrame:
+    """Keep an equal share of rows from each fire. They were drawn in random order."""
+    return rows.groupby("fire").head(max(LEAST_ROWS_A_FIRE, total // max(rows["fire"].nunique(), 1)))
+
+
+class Training:
+    """The stages of one year's model, fitted on the fires that may train it.
+
+    Attributes
     ----------
-    samples
-        Each fire's pixel table and zone, in the order of `facts["fires"]`.
-    epsg
-        The zone in which blocks are laid out, for the fires that it reaches.
+    left_out
+        Why some of the `yearly` descriptors that were offered have no stage.
     """
 
-    output: Output
-    samples: list[tuple[str, int]]
-    layers: dict[str, Layer]
-    identities: dict[str, str]
-    facts: dict[str, Any]
-    epsg: int
-    settings: dict[str, Any]
-    key: str
+    def __init__(self, sample: AreaSample, year: int, learner: Any, yearly: Sequence[str]) -> None:
+        self.sample, self.year, self.learner, self.seed = sample, year, learner, sample.plan.job.study.seed
+        self.background = sample.plan.background(year)
+        self.burnable = sample.burnable(year)
+        self.terms = [t if self.background == "area" else replace(t, scales_m=()) for t in sample.terms]
+        self.stages: list[TrainedStage] = []
+        self.left_out: dict[str, str] = {}
+        self.density: FireDensity | None = None
+        self._other_years = np.full((len(sample.points), len(density.FEATURES)), np.nan, np.float32)
 
-    @classmethod
-    def of(cls, job: Job, fires: Sequence[Fire], descriptor: str, learner: str, epsg: int) -> "Training":
-        """Plan the training on sampled fires that have the descriptor."""
-        fires = sorted(fires, key=lambda fire: (fire.date, fire.area.window, fire.area_ha))
-        study, names = job.study, parts_of(job.study)[descriptor]
-        layers, identities = {n: job.layers[n] for n in names}, {n: job.identities[n] for n in names}
-        credits = {job.recipes[fire.slug].found[name].credit for fire in fires for name in names}
-        facts = {"descriptor": descriptor, "learner": learner, "simulated": study.simulated}
-        facts["credits"] = sorted(credits - {""}) + perimeter_credits(job)
-        facts["fires"] = [
-            {
-                "name": f.name,
-                "date": str(f.date),
-                "area_ha": round(f.area_ha, 1),
-                "bounds": list(f.geometry.bounds),
-            }
-            for f in fires
+        rows = self._candidates()
+        plain, windowed = self._static_rows(rows[~rows["windowed"]]), rows[rows["windowed"]]
+        if self.background == "area" and len(plain):
+            self._fit_density(pd.concat([plain, windowed]))
+        if len(plain) and (features := self._static_features()):
+            self._add_stage([], features, plain)
+        for names in self._groups(yearly, windowed):
+            self._add_yearly(names, windowed)
+        if not self.stages:
+            raise InputError(
+                f"No fire before {year} has burnable pixels with values of the descriptors, beside land that "
+                "has them too. Check the descriptors' coverage and years, and map.non_burnable."
+            )
+
+    @cached_property
+    def _trains(self) -> np.ndarray:
+        """By fire, whether it may train; the last entry stands for the area's land."""
+        return np.array([*(fire.first_map <= self.year for fire in self.sample.plan.fires), True])
+
+    def _candidates(self) -> pd.DataFrame:
+        points, roles = self.burnable, ROLES[self.background]
+        rows = points[points["role"].isin(roles) & self._trains[points["fire"]]]
+        by_year = rows["year"] * rows["windowed"]
+        stratum = by_year if self.background == "area" else rows["fire"]
+        return rows.assign(burned=rows["role"] == roles[0], stratum=stratum)
+
+    def _static_rows(self, rows: pd.DataFrame) -> pd.DataFrame:
+        burned = rows[rows["burned"]]
+        kept = _first_rows(burned, BURNED_ROWS)
+        sizes = burned.groupby("fire")["hectares"].sum() / kept.groupby("fire").size()
+        kept = kept.assign(hectares=sizes[kept["fire"]].to_numpy())
+        rows = comparable(pd.concat([kept, _first_rows(rows[~rows["burned"]], BACKGROUND_ROWS)]))
+        if self.background == "area" and len(rows):
+            # The background takes years as the fires have them, so that both lose the same to `by_year`.
+            burned, weights = rows["burned"].to_numpy(), row_weights(rows, equal_fires=False)
+            years, chances = rows["year"].to_numpy().copy(), weights[burned] / weights[burned].sum()
+            years[~burned] = stream(self.seed, "map", "years").choice(
+                years[burned], (~burned).sum(), p=chances
+            )
+            rows = rows.assign(year=years)
+        return rows
+
+    @cached_property
+    def land(self) -> pd.DataFrame:
+        """An even sample of the area's burnable land."""
+        return self.burnable[(self.burnable["role"] == LAND) & ~self.burnable["windowed"]]
+
+    @cached_property
+    def past_burns(self) -> pd.DataFrame:
+        """The pixels of the training fires in the area."""
+        points = self.burnable
+        return points[
+            (points["role"] == ROLES["area"][0]) & ~points["windowed"] & self._trains[points["fire"]]
         ]
-        settings = study.evaluate.model_dump(include={"c", "folds", "max_pooled_rows"})
-        settings |= {"seed": study.seed, "block_m": study.labels.block_m}
-        samples = [(job.samples[fire.slug].path, fire.area.window.epsg) for fire in fires]
-        key = fingerprint([job.samples[fire.slug].key for fire in fires], names, facts, settings, epsg)
-        return cls(job.output, samples, layers, identities, facts, epsg, settings, key)
 
-    def run(self, applicability: bool = True) -> Model:
-        rng = stream(self.settings["seed"], "map")
-        columns = [column for name, layer in self.layers.items() for column in feature_columns(name, layer)]
-        values, burned, places = self._rows(columns, rng)
-        classes = {
-            column: np.unique(values[:, columns.index(column)]).astype(int).tolist()
-            for name, layer in self.layers.items()
-            for column in feature_columns(name, layer)
-            if layer.encoding == "class"
-        }
-        features = Features({"all": columns}, classes)
-        x, names = features.encode("all", values), features.names("all")
-        blocks, fold = draw_folds(places, burned, self.settings["block_m"], self.settings["folds"], rng)
-        train = fold != np.append(np.unique(fold), -1)[:, None]
+    @cached_property
+    def density_grid(self) -> DensityGrid:
+        return DensityGrid(self.sample.xy[self.land.index], np.sqrt(self.land["hectares"].iloc[0] * 1e4))
 
-        members: list[LinearModel | Trees]
-        if self.facts["learner"] == "linear":
-            fits = fit_logistic(x, burned, train, c=self.settings["c"])
-            members = [fits.model(k, names) for k in range(len(train))]
-            importance = np.abs(fits.weights[-1] * fits.scale[-1])
-        else:
-            trees = [Trees.fit(x[rows], burned[rows], self.settings["seed"]) for rows in train]
-            members, importance = list(trees), np.sqrt(trees[-1].booster.feature_importance("gain"))
-        scores = [auc(burned[~rows], m.score(x[~rows])) for m, rows in zip(members[:-1], train, strict=False)]
-        validation: dict[str, Any] = {
-            "rows": len(x),
-            "burned": int(burned.sum()),
-            "block_m": blocks.side,
-            "folds": len(scores),
-        }
-        if blocks.side == self.settings["block_m"]:
-            validation |= {"auc": float(np.mean(scores)), "fold_auc": scores}
-        else:
-            validation |= {
-                "auc": None,
-                "note": "the burned pixels lie in one block, so folds use smaller ones",
-            }
-        area = Applicability.fit(x, fold, importance, rng) if applicability else None
-        return Model(
-            self.layers,
-            self.identities,
-            names,
-            members,
-            blocks,
-            area,
-            self.facts | {"validation": validation},
+    def _fit_density(self, rows: pd.DataFrame) -> None:
+        burns, xy = self.past_burns, self.sample.xy
+        weights = 1 / burns.groupby("fire")["fire"].transform("size").to_numpy()
+        self.density, self._other_years[rows.index] = self.density_grid.by_year(
+            xy[burns.index], weights, burns["year"].to_numpy(), xy[rows.index], rows["year"].to_numpy()
         )
 
-    def _rows(self, columns: list[str], rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """Return an equal share of each fire's rows: values, whether they burned, and zone, x and y."""
-        zones, parts = [self.epsg], []
-        for path, epsg in self.samples:
-            table = self.output.read_parquet(path, ["x", "y", "burned", *columns])
-            table = table.iloc[
-                thin(table["burned"].to_numpy(), self.settings["max_pooled_rows"] // len(self.samples), rng)
-            ]
-            # Fires that overlap must share their blocks, so each takes the first zone that reaches it.
-            for zone in [*zones, epsg]:
-                x, y = transformer(epsg, zone).transform(table["x"].to_numpy(), table["y"].to_numpy())
-                if abs(x - 500_000).max() <= 1.2 * REACH_M and (zone % 100 - epsg % 100 + 10) % 60 <= 20:
-                    break
-            zones += [zone] * (zone not in zones)
-            places = np.column_stack([np.full(len(x), zone), x, y])
-            parts.append((table[columns].to_numpy(np.float32), table["burned"].to_numpy(bool), places))
-        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+    def _static_features(self) -> list[Feature]:
+        shape: Kind = "curve" if self.background == "area" else "line"
+        features = [
+            Feature(name, term.name, "share" if term.layer.encoding == "class" else shape)
+            for term in self.terms
+            for name in term.features
+        ]
+        return features + [Feature(name, DENSITY, "density") for name in density.FEATURES if self.density]
 
+    def _groups(self, names: Sequence[str], rows: pd.DataFrame) -> list[list[str]]:
+        """Group the descriptors that have the same years, those with most years first."""
+        groups = defaultdict(list)
+        for name in names:
+            groups[frozenset(self.sample.has_yearly([name], rows)["year"])].append(name)
+        return [groups[years] for years in sorted(groups, key=len, reverse=True)]
 
-def draw_folds(
-    places: np.ndarray, burned: np.ndarray, side: float, folds: int, rng: np.random.Generator
-) -> tuple[BlockFolds, np.ndarray]:
-    """Return the blocks and each row's fold. Few burned blocks give fewer folds; one gives smaller blocks."""
-    while side >= 10:
-        blocks, block = np.unique((places // [1, side, side]).astype(np.int64), axis=0, return_inverse=True)
-        for count in range(folds, 1, -1):
-            try:
-                fold = Folds.draw(block, burned, count, 1, rng).of_block[0]
-            except Unsupported:
-                continue
-            return BlockFolds(side, np.column_stack([blocks, fold])), fold[block]
-        side /= 2
-    raise InputError("The training fires have too few burned or control pixels for a model. Add a fire.")
+    def _add_yearly(self, names: list[str], rows: pd.DataFrame) -> None:
+        rows = comparable(self.sample.has_yearly([*self.yearly, *names], rows))
+        if rows.empty:
+            reason = "no training fire has its values, which must be of the year before the fire."
+            self.left_out |= dict.fromkeys(names, reason)
+            return
+        features = []
+        for name in names:
+            layer = self.sample.plan.descriptors.yearly[name].found.layer
+            for band, values in zip(layer.bands, self.sample.yearly[name][rows.index].T, strict=True):
+                if layer.encoding == "class":
+                    features += [Feature(f"{name}_{band}={int(c)}", name, "share") for c in np.unique(values)]
+                else:
+                    features.append(Feature(f"{name}_{band}", name, "line"))
+        self._add_stage(names, features, rows)
+
+    def _add_stage(self, yearly: list[str], features: list[Feature], rows: pd.DataFrame) -> None:
+        offset = np.zeros(len(rows), np.float32)
+        for stage in self.stages:
+            offset += stage.fit.out_of_fold(rows, self.design(stage.yearly, stage.features, rows, True))
+        rows = rows.assign(weight=row_weights(rows, self.background != "area"), offset=offset)
+        x, kinds = self.design(yearly, features, rows, True), [feature.kind for feature in features]
+        ridge = RIDGE if self.background == "area" and not yearly else None
+        self.stages.append(
+            TrainedStage(yearly, features, StageFit(rows, x, kinds, self.learner, self.seed, ridge))
+        )
+
+    @property
+    def yearly(self) -> list[str]:
+        """The yearly descriptors that have a stage."""
+        return [name for stage in self.stages for name in stage.yearly]
+
+    def design(
+        self,
+        yearly: Sequence[str],
+        features: Sequence[Feature],
+        rows: pd.DataFrame,
+        is_training: bool = False,
+    ) -> np.ndarray:
+        """Return a stage's features at some points. A training row's fire density leaves out its own year."""
+        sample, index = self.sample, rows.index.to_numpy()
+        if yearly:
+            layers = {name: sample.plan.descriptors.yearly[name].found.layer for name in yearly}
+            terms = terms_of([feature.name for feature in features], layers)
+            return np.hstack([term.encode(sample.yearly[term.name][index]) for term in terms])
+        x = sample.static_columns([f.name for f in features if f.kind != "density"], index)
+        if self.density is None:
+            return x
+        return np.hstack([x, self._other_years[index] if is_training else self.density.at(sample.xy[index])])
+
+    def scores(self, stages: Sequence[TrainedStage], rows: pd.DataFrame) -> np.ndarray:
+        """Return the sum of some stages' scores at some points."""
+        total = np.zeros(len(rows), np.float32)
+        for stage in stages:
+            total += stage.fit.scorer(with_folds=False).scores(
+                self.design(stage.yearly, stage.features, rows)
+            )[0]
+        return total
+
+    def model(self, facts: dict[str, Any]) -> Model:
+        """Return the model with its folds' fits and its area of applicability."""
+        plan, last = self.sample.plan, self.stages[-1].fit
+        stages = [Stage([f.name for f in stage.features], stage.fit.scorer()) for stage in self.stages]
+        parts = [self.design(stage.yearly, stage.features, last.rows, True) for stage in self.stages]
+        importance = [stage.scorer.importance(x) for stage, x in zip(stages, parts, strict=True)]
+        folds = last.folds if last.held_out.count else np.arange(len(last.rows)) % 2
+        rng = stream(self.seed, "map", "applicability")
+        applicability = Applicability.fit(np.hstack(parts), folds, np.concatenate(importance), rng)
+        has_static = not self.stages[0].yearly
+        used = plan.descriptors.static if has_static else {}
+        used = used | {name: plan.descriptors.yearly[name] for name in self.yearly}
+        return Model(
+            layers={name: own.found.layer for name, own in used.items()},
+            identities={name: own.found.identity for name, own in used.items()},
+            static=self.terms if has_static else [],
+            density=self.density,
+            stages=stages,
+            applicability=applicability,
+            facts=facts | {"epsg": plan.area.window.epsg, "resolution_m": plan.area.window.pixel},
+        )

@@ -58,7 +58,14 @@ def _fields(table: str, names: str) -> tuple[str, ...]:
 _DISTANCES = _fields("labels", "interior_m exclusion_m margin_m block_m")
 _SIZES = ("seed", "labels.burned", "labels.controls")
 _FEATURES = ("descriptors", "combinations")
-_TRAINING = (*_FEATURES, "map", *_fields("evaluate", "c folds max_pooled_rows region_km gap_m"))
+_SAMPLING = ("seed", *_fields("labels", "exclusion_m margin_m"), *_fields("evaluate", "region_km gap_m"))
+_TRAINING = (
+    *_FEATURES,
+    *_SAMPLING,
+    "labels.water",
+    *_fields("map", "descriptor learner resolution_m crs background non_burnable"),
+)
+_ARCHIVE = ("burns before *", "file *")
 _EVALUATE = tuple(f"evaluate.{name}" for name in Settings.model_fields if name != "only")
 _PROBES = (*_FEATURES, "map.descriptor", *_fields("evaluate", "c folds allocations"))
 _FIRE_MAP = ("credits", "samples/*", "results/transfer")
@@ -72,9 +79,15 @@ RULES = {
     "overview": Rule(1, ("seed", *_EVALUATE), ("samples", "options"), ("fires", "results/*")),
     "fire map": Rule(1, ("simulated", *_PROBES), ("cube", "models", "tags"), _FIRE_MAP, by_value=True),
     "list of maps": Rule(1, inputs=("rows",), upstream=("fires", "maps/*"), by_value=True),
+    "area input": Rule(1, inputs=("layer", "pixels"), costly=True),
+    "area model": Rule(
+        1,
+        (*_SAMPLING, "map.background"),
+        ("area", "year", "descriptors", "values", "fires", "points", "learner"),
+    ),
     "backtest year": Rule(1, inputs=("plan",), by_value=True),
-    "backtest": Rule(1, _TRAINING, ("tables",), ("fires",), by_value=True),
-    "area map": Rule(1, ("simulated", *_TRAINING), ("plan",), ("fires",), by_value=True, named=True),
+    "backtest": Rule(2, _TRAINING, ("tables",), _ARCHIVE, by_value=True),
+    "area map": Rule(2, ("simulated", "map", *_TRAINING), ("plan",), _ARCHIVE, by_value=True, named=True),
     "area map of a saved model": Rule(1, inputs=("plan",), by_value=True, named=True),
     "zones": Rule(1, inputs=("map", "zones"), named=True),
     "map on the page": Rule(1, inputs=("plan",), upstream=("samples/*", "maps/*")),

@@ -15,7 +15,7 @@ from embercube.cube.fires.copies import Copies
 from embercube.cube.grid import study_area
 from embercube.cube.reasons import by_reason
 from embercube.cube.sources.versions import begin_run
-from embercube.runs import manifest
+from embercube.runs import archive, manifest
 from embercube.runs.admission import admit
 from embercube.runs.output import FORMAT, INPUT_FILES, MANIFEST, Output
 from embercube.runs.recipe import Fire, Recipe, inputs_of
@@ -180,8 +180,10 @@ class Job:
         self.output.write(INPUT_FILES, "\n".join(sorted(self.records.inputs)).encode())
 
 
-def new_job(study: Study, output: Output, runner: Runner, copies: Copies | None = None) -> Job:
-    """Read the study's fires and place each on the grid. Writes nothing."""
+def new_job(
+    study: Study, output: Output, runner: Runner, copies: Copies | None = None, per_fire: bool = True
+) -> Job:
+    """Read the study's fires and, if the work is `per_fire`, place each on the grid. Writes nothing."""
     from embercube.cube.fires.load import load_fires
 
     if not study.fires:
@@ -201,6 +203,8 @@ def new_job(study: Study, output: Output, runner: Runner, copies: Copies | None 
         log.warning(
             "%d unusable row(s) outside the filters count as burned land only if they have a year.", ignored
         )
+    if not per_fire:
+        return job
     for row in burns[burns["studied"]].itertuples():
         try:
             area = study_area(row.name, row.geometry, study.labels.margin_m)
@@ -236,6 +240,7 @@ def open_job(
     out: str | Path | None = None,
     *,
     table_only: bool = False,
+    per_fire: bool = True,
     **cluster: Any,
 ) -> Iterator[Job]:
     """Validate a study, read its fires and hold its output. `cluster` holds the options of `Runner`."""
@@ -244,13 +249,15 @@ def open_job(
         study = study.model_copy(update={"table_only": True})
     output = default_output(study) if out is None else Output.of(out)
     runner = new_runner(output, **cluster)
-    job = new_job(study, output, runner, copies := Copies(output / "state"))
+    job = new_job(study, output, runner, copies := Copies(output / "state"), per_fire)
     with output.claim(), runner:
         if output.manifest()["format"] < FORMAT:
             from embercube.runs.upgrade import upgrade
 
             upgrade(job.records, study)
         copies.save()
+        upstream = (name for record in job.records.stored.values() for name in record.upstream)
+        archive.expect(job.records, job.burns, upstream)
         try:
             yield job
         finally:

@@ -25,6 +25,8 @@ VERSIONS = "state/versions"
 LAYER_VERSIONS = f"{VERSIONS}/layers"
 AREA_VERSIONS = "area="
 """Starts the name of an area's folder among the layer versions. No fire's slug has the sign."""
+AREA_INPUTS = "state/area-inputs"
+"""Holds, each under its key, the static tiles and the yearly samples that area maps were trained on."""
 INPUT_FILES = "state/inputs.txt"
 """The local files that the last run read, one on each line."""
 OUR_NAMES = (

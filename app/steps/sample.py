@@ -110,7 +110,7 @@ def expect_samples(job: Job) -> None:
     keys = {fire.slug: sample_target(job, job.recipes[fire.slug]).key for fire in job.fires}
     fires = [(fire.slug, keys[fire.slug], fire.when, fire.region, fire.role) for fire in job.fires]
     kinds = [(name, source.source, source.embedding) for name, source in job.study.descriptors.items()]
-    job.records.expected = {f"samples/{slug}": key for slug, key in keys.items()} | {
+    job.records.expected |= {f"samples/{slug}": key for slug, key in keys.items()} | {
         "fires": fingerprint(sorted(fires), kinds, list(parts_of(job.study).items())),
         "credits": fingerprint(perimeter_credits(job)),
     }

@@ -27,6 +27,13 @@ class Term:
         hot = [band == code for band, codes in zip(arrays[VALUES], self.codes, strict=True) for code in codes]
         return np.where(self.layer.valid(arrays), hot, np.float32(np.nan))
 
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """Return float32 (pixels, features) of decoded (pixels, bands), none of which is missing."""
+        if self.layer.encoding != "class":
+            return values
+        hot = [values[:, [band]] == codes for band, codes in enumerate(self.codes)]
+        return np.hstack(hot, dtype=np.float32)
+
 
 def terms_of(features: Sequence[str], layers: Mapping[str, Layer]) -> list[Term]:
     """Match features, named `<descriptor>_<band>` or `<descriptor>_<band>=<code>`, to whole layers."""

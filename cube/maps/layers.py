@@ -5,26 +5,35 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from embercube.cube.area import Area
 from embercube.cube.grid import Window
 from embercube.cube.maps.geotiff import Sheet, write_cog
-from embercube.cube.maps.land import Land, pixel_hectares
+from embercube.cube.maps.outlines import pixel_hectares
 from embercube.cube.maps.parts import Parts
-from embercube.cube.maps.stream import Ground
 from embercube.cube.maps.styles import AT_THRESHOLD, LAYERS, Style, qml, rgba
 from embercube.zarr_store.location import Location
 
 THUMBNAIL = 900
+SPREAD_BITS = np.uint32(0xFFFF0000)
 
 
-def keep(parts: Parts, ground: Ground, planes: Mapping[str, np.ndarray], burned: np.ndarray) -> None:
-    """Store a tile's `score`, `spread` and `dissimilarity`, and its two masks."""
-    codes = np.minimum(np.ceil(planes["dissimilarity"] * AT_THRESHOLD), 254)
-    kept = {"score": planes["score"], "spread": planes["spread"]}
+def keep(
+    parts: Parts,
+    tile: Window,
+    inside: np.ndarray,
+    score: np.ndarray,
+    spread: np.ndarray,
+    dissimilarity: np.ndarray,
+    masks: Mapping[str, np.ndarray],
+) -> None:
+    """Store a tile's planes, and its masks where they are `inside` the area."""
+    codes = np.minimum(np.ceil(dissimilarity * AT_THRESHOLD), 254)
+    # The spread is a rough figure, so its last bits are dropped, which makes its file far smaller.
+    kept = {"score": score, "spread": (spread.view(np.uint32) & SPREAD_BITS).view(np.float32)}
     kept["dissimilarity"] = np.where(np.isnan(codes), 255, codes).astype(np.uint8)
-    for name, mask in (("non_burnable", ground.non_burnable), ("recently_burned", burned)):
-        kept[name] = np.where(ground.inside, mask, np.uint8(255))
+    kept |= {name: np.where(inside, mask, np.uint8(255)) for name, mask in masks.items()}
     for name, values in kept.items():
-        parts.write(ground.tile, name, values)
+        parts.write(tile, name, values)
 
 
 def _read(parts: Parts, tile: Window, name: str, breaks: Sequence[float]) -> np.ndarray:
@@ -51,27 +60,27 @@ def write_layer(
     name: str,
     style: Style,
     parts: Parts,
-    land: Land,
+    area: Area,
     breaks: Sequence[float],
     tags: Mapping[str, str],
     folder: Location,
     threads: int = 1,
 ) -> Written:
     """Write `<name>.tif` and its QGIS style."""
-    grid, hectares = land.window, np.zeros(256)
+    grid, hectares = area.window, np.zeros(256)
     step = -(-max(grid.shape) // THUMBNAIL)
     thumbnail = np.full([-(-side // step) for side in grid.shape], np.nan, np.float32)
 
     def tiles() -> Iterator[tuple[Window, np.ndarray]]:
-        for tile in land.tiles:
+        for tile in area.tiles:
             values = _read(parts, tile, name, breaks)
             rows, columns = tile.within(grid)
             few = values[0, -rows.start % step :: step, -columns.start % step :: step]
             place = (slice(-(-side.start // step), -(-side.stop // step)) for side in (rows, columns))
             thumbnail[*place] = np.where(few == style.nodata, np.nan, few * style.scale)
-            area = pixel_hectares(tile)
+            each = pixel_hectares(tile)
             for code in style.codes:
-                hectares[code] += np.count_nonzero(values == code) * area
+                hectares[code] += np.count_nonzero(values == code) * each
             yield tile, values
 
     palette = {code: rgba(colour) for code, (_, colour) in style.codes.items()}

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import shapely
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -21,25 +22,46 @@ from embercube.cube.maps.styles import CLEAR, Style, rgba
 
 TITLES = {
     "score": "Relative score",
-    "classes": "Classes: fifths of the burnable land",
+    "classes": "Classes of the burnable land",
     "spread": "Spread between models",
     "applicability": "Area of applicability",
 }
-OUTLINE, NO_SCORE = "#08519c", "#ededed"
-PANEL, LEGEND, MARGIN = 4.3, 2.25, 0.7
+SCALES = {"score": "log-odds", "spread": "standard deviation of the score"}
+OUTLINE, NO_SCORE = "#08306b", "#f4f4f4"
+PANEL, LEGEND, MARGIN, LINE = 4.6, 2.1, 0.6, 0.17
 """Inches."""
 
 
-def _paint_codes(axes: Axes, layer: Written, style: Style, extent: Any) -> list[Any]:
+def _overlay(axes: Axes, layer: Written, style: Style, extent: Any) -> list[Any]:
     """Draw a layer of codes, and return its legend."""
-    colours = np.zeros((*layer.thumbnail.shape, 4), np.uint8)
-    for code, (_, colour) in style.codes.items():
-        colours[layer.thumbnail == code] = rgba(colour)
-    axes.imshow(colours, extent=extent)
-    return [Patch(fc=c, ec="#777777", lw=0.4, label=label) for label, c in style.codes.values() if c != CLEAR]
+    shown = {code: entry for code, entry in style.codes.items() if entry[1] != CLEAR}
+    colours = np.zeros((256, 4), np.uint8)
+    colours[list(shown)] = [rgba(colour) for _, colour in shown.values()]
+    axes.imshow(
+        colours[np.nan_to_num(layer.thumbnail, nan=255).astype(int)], extent=extent, interpolation="nearest"
+    )
+    return [Patch(fc=colour, ec="#777777", lw=0.4, label=label) for label, colour in shown.values()]
 
 
-@lettering({})
+def _ramp(axes: Axes, name: str, layer: Written, style: Style, extent: Any, width: float) -> None:
+    colours, (low, high) = LinearSegmentedColormap.from_list(name, style.ramp), layer.limits
+    image = axes.imshow(layer.thumbnail, colours, vmin=low, vmax=high, extent=extent, interpolation="nearest")
+    bar = axes.figure.colorbar(
+        image, axes.inset_axes((1 + 0.15 / width, 0, 0.15 / width, 0.6)), extend="both"
+    )
+    bar.set_label(SCALES[name])
+    bar.ax.locator_params(nbins=5)
+
+
+def _fires(axes: Axes, fires: Sequence[BaseGeometry], grid: Window) -> list[Any]:
+    """Outline fires, and return their legend."""
+    parts = shapely.get_parts(shapely.simplify(np.array(fires, object), max(grid.shape) * grid.pixel / 1000))
+    rings = [shapely.get_coordinates(ring) / 1000 for ring in shapely.get_exterior_ring(parts)]
+    axes.add_collection(LineCollection(rings, color=OUTLINE, lw=0.4 if len(fires) > 20 else 0.9))
+    return [Line2D([], [], color=OUTLINE, lw=0.9, label="training fire")] if rings else []
+
+
+@lettering({"font.size": 8})
 def preview(
     grid: Window,
     layers: Mapping[str, Written],
@@ -48,20 +70,21 @@ def preview(
     title: str,
     notes: Sequence[str],
 ) -> bytes:
-    """Return a PNG of four panels, with the outlines of the training fires and notes below."""
+    """Return a PNG of four panels, with the first note above them and the others below."""
     height, width = np.maximum(PANEL * np.array(grid.shape) / max(grid.shape), 1.9)
     page_width = 2 * (MARGIN + width + LEGEND)
-    lines = [line for note in notes for line in textwrap.wrap(note, int(15.5 * (page_width - 2 * MARGIN)))]
-    foot = 0.2 + 0.17 * len(lines)
-    page_height = foot + 2 * (height + 0.85) + 0.5
+    letters = int(15.5 * (page_width - 2 * MARGIN))
+    above, *rest = (textwrap.wrap(note, letters) for note in notes)
+    below = [line for lines in rest for line in lines]
+    foot, head = 0.2 + LINE * len(below), 0.55 + LINE * len(above)
+    page_height = foot + 2 * (height + 0.85) + head
     figure = Figure((page_width, page_height))
-    inches: dict[str, Any] = {"transform": figure.dpi_scale_trans}
+    inches: dict[str, Any] = {"transform": figure.dpi_scale_trans, "linespacing": 1.4}
     figure.text(MARGIN, page_height - 0.35, title, size=14, weight="bold", **inches)
-    figure.text(MARGIN, 0.15, "\n".join(lines), size=8.5, color="#333333", linespacing=1.4, **inches)
+    figure.text(MARGIN, page_height - 0.5, "\n".join(above), size=8.5, va="top", **inches)
+    figure.text(MARGIN, 0.15, "\n".join(below), size=8.5, color="#333333", **inches)
     west, south, east, north = np.array(grid.bounds) / 1000
-    rings = shapely.get_rings(
-        shapely.get_parts(shapely.simplify(np.array(fires, object), max(grid.shape) / 100))
-    )
+    extent = west, east, south, north
 
     for number, (name, heading) in enumerate(TITLES.items()):
         left = MARGIN + number % 2 * page_width / 2
@@ -70,37 +93,25 @@ def preview(
             (left / page_width, bottom / page_height, width / page_width, height / page_height)
         )
         axes.set_facecolor(NO_SCORE)
-        extent, handles = (west, east, south, north), []
+        handles = []
         if styles[name].codes:
-            handles = _paint_codes(axes, layers[name], styles[name], extent)
+            handles += _overlay(axes, layers[name], styles[name], extent)[::-1]
         else:
-            ramp, (low, high) = (
-                LinearSegmentedColormap.from_list(name, styles[name].ramp),
-                layers[name].limits,
-            )
-            image = axes.imshow(layers[name].thumbnail, ramp, vmin=low, vmax=high, extent=extent)
-            bar = figure.colorbar(image, axes.inset_axes((1.04, 0, 0.15 / width, 1)), extend="both")
-            bar.set_label("log-odds" if name == "score" else "standard deviation of the score", size=8)
-            bar.ax.tick_params(labelsize=8)
-        if name == "classes" and layers["non_burnable"].hectares[1]:
-            handles += _paint_codes(axes, layers["non_burnable"], styles["non_burnable"], extent)
-        burned = layers["recently_burned"].thumbnail == 1
-        if name == "classes" and burned.any() and min(burned.shape) > 1:
-            axes.contourf(burned, [0.5, 1.5], colors="none", hatches=["////"], extent=extent, origin="upper")
-            handles.append(Patch(fc="none", lw=0, hatch="////", label="recently burned"))
-        if handles and np.isnan(layers["score"].thumbnail).any():
+            _ramp(axes, name, layers[name], styles[name], extent, width)
+        for mask in ("non_burnable", "recently_burned") if name == "classes" else ("non_burnable",):
+            if layers[mask].hectares[1]:
+                handles += _overlay(axes, layers[mask], styles[mask], extent)
+        if name == "score":
+            handles += _fires(axes, fires, grid)
+        if np.isnan(layers["score"].thumbnail).any():
             handles.append(Patch(fc=NO_SCORE, ec="#777777", lw=0.4, label="no score"))
-        for ring in rings:
-            axes.plot(*shapely.get_coordinates(ring).T / 1000, color=OUTLINE, lw=0.8)
         if handles:
-            handles += [Line2D([], [], color=OUTLINE, lw=0.8, label="training fire")] * bool(len(rings))
-            axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+            axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         axes.set(xlim=(west, east), ylim=(south, north), anchor="NW")
-        axes.set_title(heading, size=10.5, loc="left")
-        axes.set_xlabel(f"km, EPSG:{grid.epsg}", size=8)
-        axes.locator_params(nbins=5)
+        axes.set_title(heading, size=10.5, loc="left", y=1)
+        axes.set_xlabel(f"km, {grid.crs}" if isinstance(grid.epsg, int) else "km")
+        axes.locator_params(nbins=4)
         axes.ticklabel_format(useOffset=False, style="plain")
-        axes.tick_params(labelsize=8)
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=130)
+    figure.savefig(picture, format="png", dpi=130, pil_kwargs={"compress_level": 3})
     return picture.getvalue()

@@ -9,6 +9,7 @@ CLASSES = ("very low", "low", "moderate", "high", "very high")
 HEAT = ("#ffffb2", "#fecc5c", "#fd8d3c", "#f03b20", "#bd0026")
 PURPLES = ("#f2f0f7", "#cbc9e2", "#9e9ac8", "#756bb1", "#54278f")
 CLEAR = "#ffffff00"
+FIXED_CLASSES = "five classes, between the breaks that the study fixes"
 AT_THRESHOLD = 50
 """The stored dissimilarity at the edge of the area of applicability."""
 

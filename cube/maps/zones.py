@@ -11,8 +11,7 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.grid import Window
 from embercube.cube.maps.geotiff import open_cog
-from embercube.cube.maps.land import pixel_hectares
-from embercube.cube.maps.stream import cover
+from embercube.cube.maps.outlines import cover, pixel_hectares
 from embercube.cube.maps.styles import CLASSES
 from embercube.zarr_store.location import Location
 
@@ -32,7 +31,7 @@ def tally(folder: Location, grid: Window, zones: Sequence[BaseGeometry]) -> pd.D
             planes = [file.read(1, window=Box.from_slices(*tile.within(grid))) for file in files]
             area = pixel_hectares(tile)
             for number in touching:
-                part = tile.overlap(Window.around(tile.epsg, zones[number].bounds))
+                part = tile.overlap(Window.around(tile.epsg, zones[number].bounds, pixel=tile.pixel))
                 if not part.size:
                     continue
                 inside = cover([zones[number]], part)

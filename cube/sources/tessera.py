@@ -46,6 +46,7 @@ class Tessera(Source):
     """128 int8 codes and a scale per pixel."""
 
     embedding: ClassVar[bool] = True
+    block_side: ClassVar[int] = 32
 
     variant: str | None = None
     """By default the one that `root` holds, else `dclimate`. No two variants share an embedding space."""

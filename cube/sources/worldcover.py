@@ -25,6 +25,8 @@ EDITIONS = {2021: "v200", 2020: "v100"}
 WATER = 80
 WATER_CODES = (0, WATER)
 """The open sea has no class."""
+NON_BURNABLE_CODES = (50, 60, 70, WATER)
+"""Built-up, bare, snow and ice, water."""
 CLASSES = {
     10: "trees",
     20: "shrubs",
