@@ -245,13 +245,15 @@ class InlineRunner(Runner):
         return self
 
     def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
-        for item in waiting:
-            try:
-                with single_threaded():
-                    outcome = Outcome(item, function(item))
-            except Exception as error:
-                outcome = Outcome(item, error=error)
-            yield outcome
+        return (_outcome(function, item) for item in waiting)
+
+
+def _outcome(function: Callable[[T], Any], item: T) -> Outcome[T]:
+    try:
+        with single_threaded():
+            return Outcome(item, function(item))
+    except Exception as error:
+        return Outcome(item, error=error)
 
 
 class ThreadRunner(Runner):
@@ -269,10 +271,8 @@ class ThreadRunner(Runner):
     def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
         pool = ThreadPoolExecutor(self._threads)
         try:
-            futures = {pool.submit(function, item): item for item in waiting}
-            for future in as_finished(futures):
-                error = future.exception()
-                yield Outcome(futures[future], None if error else future.result(), error)
+            for future in as_finished([pool.submit(_outcome, function, item) for item in waiting]):
+                yield future.result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

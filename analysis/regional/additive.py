@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -63,7 +64,7 @@ class Basis:
         pieces = []
         for column in np.flatnonzero(kind == "curve"):
             knots = np.unique(np.quantile(land[:, column], KNOTS).astype(np.float32))
-            pieces += [(column, low, high) for low, high in zip(knots, knots[1:], strict=False)]
+            pieces += [(column, low, high) for low, high in pairwise(knots)]
         columns, self.low, self.high = np.array(pieces, np.float32).reshape(-1, 3).T.copy()
         self.ramp_columns = columns.astype(int)
         self.feature = np.concatenate([self.lines, self.ramp_columns])

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from shapely.geometry.base import BaseGeometry
-from threadpoolctl import threadpool_limits
 
 from embercube.analysis.stats.advice import expected_auc
+from embercube.cluster.threads import single_threaded
 from embercube.cube.errors import InputError
 from embercube.cube.maps.parts import Parts
 from embercube.maps import backtest, inputs
@@ -56,7 +56,7 @@ def map_with_training(
     def train() -> Model:
         region = name.removesuffix(f"-{plan.year}")
         tables = backtest.tables_of(backtest.tested_years(plan, choices, region, sample)) if tested else None
-        with threadpool_limits(1):
+        with single_threaded():
             training = Training(sample(), plan.year, choices.learner, list(plan.descriptors.yearly))
             if choices.descriptor:
                 for own, reason in training.left_out.items():
@@ -118,7 +118,7 @@ def _map(
         draft, model = records.draft(target), get_model()
         parts = Parts(draft / "parts")
         score_tiles(plan, model, parts, burns)
-        with threadpool_limits(1):
+        with single_threaded():
             files = publish(name, plan, model, is_own, parts, Output(draft / folder))
         facts = {"area": fingerprint(outline.wkb_hex), "area_inputs": plan.input_keys}
         records.commit(target, [f"{folder}/{file}" for file in files], facts)

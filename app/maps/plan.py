@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from shapely.geometry.base import BaseGeometry
 
+from embercube.analysis.models.lightgbm_check import require_lightgbm
 from embercube.cluster.runner import Runner
 from embercube.cube.area import Area
 from embercube.cube.maps.clusters import window_budget
@@ -41,7 +42,10 @@ class Choices:
     @classmethod
     def of(cls, study: Study, descriptor: str | None, learner: Any, train: Sequence[str] = ()) -> "Choices":
         asked = main_descriptor(study, descriptor) if descriptor or study.map.descriptor else None
-        return cls(asked, study.map.learner if learner is None else learner, train)
+        learner = study.map.learner if learner is None else learner
+        if learner == "lightgbm":
+            require_lightgbm()
+        return cls(asked, learner, train)
 
     def names(self, study: Study) -> list[str]:
         return parts_of(study)[self.descriptor] if self.descriptor else list(study.descriptors)

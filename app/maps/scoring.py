@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class TileScorer:
         self.static = TileFeatures(stored, model.static, tile)
         self.density = self._density() if model.density else None
         ends = np.cumsum([0, *(len(stage.features) for stage in model.stages)])
-        self.columns = [slice(start, end) for start, end in zip(ends, ends[1:], strict=False)]
+        self.columns = [slice(start, end) for start, end in pairwise(ends)]
         self.linear = [self._linear(number) for number in range(len(model.stages))]
 
     def _density(self) -> CoarseGrid:

@@ -301,6 +301,7 @@ def _forecast(found: StudyResults) -> Answer:
     tested = ""
     if found.has("backtest"):
         table = found.rows("backtest")
-        tested = f" Backtest of {table['descriptor'].iloc[0]}: {backtest.verdict(table)}"
+        verdict = backtest.verdict(found.rows("backtest_summary"), table)
+        tested = f" Backtest of {table['descriptor'].iloc[0]}: {verdict}"
     missing = found.why_skipped("forecast")
     return _answer(found, "forecast", "Does it forecast?", judge, note + tested, missing + tested)

@@ -134,20 +134,23 @@ def forecast(found: StudyResults) -> Section:
 
 
 def backtest(found: StudyResults) -> Section:
-    table, keys = found.rows("backtest"), ["year", "region", "descriptor", "scope"]
+    table, keys = found.rows("backtest"), ["year", "region", "model", "scope"]
     points = found.rows("backtest_curve").merge(table[[*keys, "burned_ha"]], on=keys)
     points = points.assign(
         panel=points["scope"].str.capitalize(), hit=points["burned_share"] * points["burned_ha"]
     )
-    groups = points.rename(columns={"land_share": "x"}).groupby(["panel", "descriptor", "x"], sort=False)
+    points = points.assign(x=points["land_share"], descriptor=points["model"])
+    groups = points.groupby(["panel", "descriptor", "x"], sort=False)
     data = groups["burned_share"].agg(low="min", high="max")
     data = data.assign(value=groups["hit"].sum() / groups["burned_ha"].sum()).reset_index()
     labels = dict.fromkeys(data["panel"], "Share of burnable land, highest scores first")
     chart = Chart("curves", data, "Share of the burned area", None, labels, diagonal=True)
     text = " These prediction-rate curves are weighted by burned area, and bands span the years and regions."
-    tables = {"By year and region": table, "Reliability": found.rows("backtest_reliability")}
-    files = ("backtest", "backtest_curve", "backtest_reliability", "backtest_skipped")
-    return Section("backtest", "Backtest", verdict(table) + text, chart, tables, files)
+    summary, reliability = found.rows("backtest_summary"), found.rows("backtest_reliability")
+    tables = {"All years": summary, "By year and region": table, "Reliability": reliability}
+    kinds = ("", "_summary", "_fires", "_curve", "_reliability", "_skipped")
+    files = tuple(f"backtest{kind}" for kind in kinds)
+    return Section("backtest", "Backtest", verdict(summary, table) + text, chart, tables, files)
 
 
 def paper(found: StudyResults) -> Section:

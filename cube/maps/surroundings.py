@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy import ndimage
 
 from embercube.cube.grid import Window
+from embercube.cube.jit import kernel
 from embercube.cube.maps.static_tiles import StaticTiles
 
 TRUNCATE = 2.5
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _add_counts(
     values: np.ndarray, codes: np.ndarray, nodata: int, top: int, left: int, shift: int, sums: np.ndarray
 ) -> None:
@@ -40,7 +40,7 @@ def _add_counts(
                 row[cell, len(codes)] += 1
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _add_values(values: np.ndarray, top: int, left: int, shift: int, sums: np.ndarray) -> None:
     """Sum each band in each cell, and count the valid pixels in the last channel."""
     bands = len(values)
@@ -57,7 +57,7 @@ def _add_values(values: np.ndarray, top: int, left: int, shift: int, sums: np.nd
                 row[cell, bands] += 1
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _interpolate(
     sums: np.ndarray, factor: int, rows: np.ndarray, columns: np.ndarray, out: np.ndarray, first: int
 ) -> None:
