@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from embercube.api import build, evaluate, map, report, run, sample  # noqa: F401
     from embercube.cube.errors import InputError, SourceError  # noqa: F401
     from embercube.cube.fires.read import read_fires  # noqa: F401
-    from embercube.mapping import backtest, map_area  # noqa: F401
+    from embercube.mapping import backtest, map_area, plan_map  # noqa: F401
     from embercube.maps.estimators import map_cube  # noqa: F401
     from embercube.maps.model_file import load_model  # noqa: F401
     from embercube.queries.functions import clip, polygon_stats, query, similar, similarity_map  # noqa: F401
@@ -32,7 +32,7 @@ _EXPORTS = {
     "cube.fires.read": "read_fires",
     "queries.info": "info",
     "maps.estimators": "map_cube",
-    "mapping": "backtest map_area",
+    "mapping": "backtest map_area plan_map",
     "maps.model_file": "load_model",
     "queries.functions": "clip polygon_stats query similar similarity_map",
     "result": "Result",

@@ -112,7 +112,7 @@ def map_area(
     from embercube.maps import area as step
     from embercube.maps.model_file import load_model
     from embercube.maps.models import Model
-    from embercube.maps.plan import plan_map, plan_saved_model
+    from embercube.maps.plan import plan_area_map, plan_saved_model
     from embercube.maps.zones import sum_zones
 
     study, year, (stem, outline) = load_study(study), _year(year), _named_outline(area)
@@ -126,7 +126,7 @@ def map_area(
 
     with open_job(study, out, per_fire=False, **options) as job:
         if saved is None:
-            plan = plan_map(job, outline, year, choices, backtest)
+            plan = plan_area_map(job, outline, year, choices, backtest)
         else:
             plan = plan_saved_model(job, outline, year, saved)
         if not name:
@@ -140,15 +140,17 @@ def map_area(
         return AreaMap(str(job.output / f"maps/{folder}"), record, table, job.problems)
 
 
-def plan_area(study: StudyLike, area: AreaLike, year: int | None = None, out: Out = None) -> dict[str, Any]:
+def plan_map(study: StudyLike, area: AreaLike, year: int | None = None, out: Out = None) -> dict[str, Any]:
     """Return what the map of an area and its backtest will download, by default for the current year."""
+    from embercube.maps import plan
     from embercube.maps.download import downloads
-    from embercube.maps.plan import plan_map
 
     study, year = load_study(study), _year(datetime.date.today().year if year is None else year)
     output = default_output(study) if out is None else Output.of(out)
     job = new_job(study, output, new_runner(), per_fire=False)
-    return downloads(plan_map(job, _named_outline(area)[1], year, _choices(study, None, None), backtest=True))
+    return downloads(
+        plan.plan_area_map(job, _named_outline(area)[1], year, _choices(study, None, None), backtest=True)
+    )
 
 
 def _warn(problems: list[Problem]) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from embercube.cli.map import map_
 from embercube.cli.options import computes
 from embercube.cli.steps import run
 
@@ -15,8 +16,13 @@ def demo(
     out: Annotated[Path, typer.Option("--out", "-o", help="Output folder.")] = Path("simulated-demo"),
     **cluster: Any,
 ) -> None:
-    """Simulate six fires in the services' own formats, and run the whole study on them offline."""
+    """Simulate six fires and a province's 20-year archive, and run the whole study and its map offline."""
+    from embercube.demo.province import MAP_YEAR, write_province
     from embercube.demo.study import write_demo
 
-    print(f"Simulating six fires and their data in {out / 'inputs'}. None of it is real.", file=sys.stderr)
+    print(f"Simulating fires and their data in {out / 'inputs'}. None of it is real.", file=sys.stderr)
     run(write_demo(out / "inputs"), str(out), **cluster)
+    study = write_province(out / "inputs/province")
+    print("\nThe map of a simulated province, from its 20-year archive:")
+    area, zones = (str(study.with_name(f"{name}.gpkg")) for name in ("province", "districts"))
+    map_(study, str(out / "province"), area, MAP_YEAR, zones=zones, **cluster)

@@ -8,6 +8,7 @@ import typer
 from rich.filesize import decimal
 
 from embercube.cli.area import AreaOption, GridCrs, Name, Resolution, Years, require_area, show_area_plan
+from embercube.cli.map_plan import MapYear, is_map_plan, show_map_plan
 from embercube.cli.options import Json, Out, StudyFile, TableOnly, print_json, print_table
 from embercube.cube.reasons import by_reason, too_small_note
 
@@ -100,6 +101,7 @@ def plan(
     study: StudyFile,
     out: Out = None,
     area: AreaOption = None,
+    year: MapYear = None,
     years: Years = None,
     name: Name = None,
     resolution: Resolution = None,
@@ -109,6 +111,11 @@ def plan(
 ) -> None:
     """Show what a study will download and store, and which fires would fail. Writes nothing."""
     require_area(area, table_only, years, name, resolution, crs)
+    if is_map_plan(study, area, year, years, name, resolution, crs):
+        from embercube.mapping import plan_map
+
+        (print_json if as_json else show_map_plan)(plan_map(study, area, year, out))
+        return
     if area is not None:
         from embercube.steps.area_cube import plan_area
 

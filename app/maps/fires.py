@@ -11,9 +11,9 @@ import xxhash
 from shapely.geometry.base import BaseGeometry
 
 from embercube.analysis.stats.seasons import SEASON_DAYS
-from embercube.cube.area import Area, project
+from embercube.cube.area import Area
 from embercube.cube.errors import InputError, nearest
-from embercube.cube.grid import Window, utm_epsg
+from embercube.cube.grid import Window, reproject, utm_epsg
 from embercube.runs.job import Job
 
 LEAST_FIRES, LEAST_YEARS = 20, 3
@@ -66,7 +66,7 @@ def projected_near(job: Job, area: Area, shapes: np.ndarray) -> np.ndarray:
     reach, window = job.study.evaluate.region_km * 1000, area.window
     around = Window.around(window.epsg, window.bounds, min(reach, 1e6) + 1000).footprint().envelope
     moved, close = np.full(len(shapes), None, object), shapely.intersects(around, shapes)
-    moved[close] = project(shapes[close], window.epsg)
+    moved[close] = reproject(shapes[close], 4326, window.epsg)
     shapely.prepare(area.outline)
     moved[~shapely.dwithin(area.outline, moved, reach)] = None
     return moved
@@ -87,7 +87,7 @@ def past_fires(job: Job, area: Area, year: int, named: Sequence[str] = ()) -> li
         inside = None if shape is None else _part_inside(shape, area.outline)
         if shape is None:
             epsg = utm_epsg(*row.geometry.representative_point().coords[0])
-            shape = project(row.geometry, epsg)
+            shape = reproject(row.geometry, 4326, epsg)
         digest = xxhash.xxh3_64_hexdigest(str(date).encode() + row.geometry.wkb)
         placed = row.geometry, epsg, shape, inside, bool(is_near[number])
         fires.append(PastFire(row.name, date, row.area_ha, first_map, *placed, digest))
@@ -157,4 +157,4 @@ def burns_in(job: Job, window: Window, first: int, last: int) -> list[BaseGeomet
     """Return the outlines of all fires, studied or not, that burned in or near a window in some years."""
     burns = job.burns.iloc[np.sort(job.burns.sindex.query(window.footprint().buffer(0.01).envelope))]
     burns = burns[burns["date"].dt.year.between(first, last)]
-    return list(project(burns.geometry.to_numpy(), window.epsg))
+    return list(reproject(burns.geometry.to_numpy(), 4326, window.epsg))

@@ -171,7 +171,7 @@ def plan_saved_model(job: Job, outline: BaseGeometry, year: int, model: Model) -
     )
 
 
-def plan_map(job: Job, outline: BaseGeometry, year: int, choices: Choices, backtest: bool) -> AreaPlan:
+def plan_area_map(job: Job, outline: BaseGeometry, year: int, choices: Choices, backtest: bool) -> AreaPlan:
     """Plan a map, which no fire or value of `year` or later enters unless it is a named fire."""
     names = choices.names(job.study)
     area = place(job.study, outline, year, names)

@@ -45,16 +45,21 @@ def _styles(breaks: list[float], is_fixed: bool) -> dict[str, Style]:
 
 def publish(name: str, plan: AreaPlan, model: Model, is_own: bool, parts: Parts, folder: Output) -> list[str]:
     """Write a map's files into a folder, and return their names."""
-    job, area, found = plan.job, plan.area, survey(plan, model, parts)
+    job, area = plan.job, plan.area
+    label = name.removesuffix(f"-{plan.year}") + " (SIMULATED data)" * (
+        job.study.simulated or model.facts["simulated"]
+    )
+    steps = [
+        partial(survey, plan, model, parts),
+        partial(_draw_drivers, model, f"{plan.year}: {label}", folder),
+    ]
+    found, pictures = run_all(job.runner.in_this_process(), operator.call, steps, "Finding class breaks")
     breaks = list(job.study.map.breaks or found.fifths)
     styles = _styles(breaks, job.study.map.breaks is not None)
-    used = plan.descriptors.mask_layers | {
-        n: d for n, d in plan.descriptors.yearly.items() if n in model.layers
-    }
-    credits = [own.found.credit for own in (plan.descriptors.static | used).values()]
-    about = statements(
-        job.study, [*credits, *model.facts["credits"], *perimeter_credits(job)], model.facts["simulated"]
-    )
+    used = [own for name, own in plan.descriptors.yearly.items() if name in model.layers]
+    credits = [own.found.credit for own in (*plan.descriptors.stored.values(), *used)]
+    credits += [*model.facts["credits"], *perimeter_credits(job)]
+    about = statements(job.study, credits, model.facts["simulated"])
     boxes = shapely.box(*np.transpose([fire["bounds"] for fire in model.facts["fires"]]))
     is_near = not shapely.is_missing(projected_near(job, area, boxes)).all()
     record = describe(name, plan, model, about, is_near, is_own)
@@ -69,8 +74,13 @@ def publish(name: str, plan: AreaPlan, model: Model, is_own: bool, parts: Parts,
     written = dict(zip(styles, run_all(plan.runner, operator.call, tasks, "Writing layers"), strict=True))
     record |= _totals(plan, written, found) | {"class_breaks": breaks}
 
-    files = [*FILES, *_write_tables(plan, model, written["classes"], breaks, found, folder)]
-    files += _draw(name, plan, model, record, written, styles, folder)
+    files = [*FILES, *pictures, *_write_tables(plan, model, written["classes"], breaks, found, folder)]
+    from embercube.cube.maps.preview import preview
+
+    trained = {fire["name"] for fire in model.facts["fires"]}
+    fires = [fire.shape for fire in plan.fires if fire.name in trained and fire.is_near]
+    title = f"Wildfire susceptibility in {plan.year}: {label}"
+    (folder / "preview.png").write(preview(area.window, written, styles, fires, title, notes(record)))
     if model.can_be_saved:
         save_model(model, folder / "model.zip")
         files.append("model.zip")
@@ -113,26 +123,12 @@ def _write_tables(
     return list(tables)
 
 
-def _draw(
-    name: str,
-    plan: AreaPlan,
-    model: Model,
-    record: dict[str, Any],
-    written: dict[str, Written],
-    styles: dict[str, Style],
-    folder: Output,
-) -> list[str]:
-    """Draw the pictures, and return the names of those that not every map has."""
+def _draw_drivers(model: Model, label: str, folder: Output) -> list[str]:
+    """Draw the drivers, if the model has any, and return the names of the files."""
     from embercube.cube.maps.drivers_picture import drivers_picture
-    from embercube.cube.maps.preview import preview
 
-    label = name.removesuffix(f"-{plan.year}") + " (SIMULATED data)" * record["simulated"]
-    trained = {fire["name"] for fire in model.facts["fires"]}
-    fires = [fire.shape for fire in plan.fires if fire.name in trained and fire.is_near]
-    title = f"Wildfire susceptibility in {plan.year}: {label}"
-    (folder / "preview.png").write(preview(plan.area.window, written, styles, fires, title, notes(record)))
     if not model.facts.get("responses"):
         return []
     tables = pd.DataFrame(model.facts["drivers"]), pd.DataFrame(model.facts["responses"])
-    (folder / "drivers.png").write(drivers_picture(*tables, f"What drives the score in {plan.year}: {label}"))
+    (folder / "drivers.png").write(drivers_picture(*tables, f"What drives the score in {label}"))
     return ["drivers.png"]

@@ -1,6 +1,6 @@
 """Apply a model to the pixels of a tile."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -17,8 +17,8 @@ from embercube.cube.maps.static_tiles import StaticTiles
 from embercube.cube.maps.surroundings import CoarseGrid, cell_pixels
 from embercube.maps.models import Model
 
-STRIP = 16
-"""Rows of a tile that are scored at once."""
+STRIP, RUN = 32, 2048
+"""Rows of a tile that are scored at once, and pixels of those whose features stay in the cache."""
 DENSITY_CELL_M = 500
 
 
@@ -80,22 +80,25 @@ class TileScorer:
         yearly = [matrix(terms, own) for terms in self.model.yearly_terms if terms]
         return np.hstack([self._static_features(rows, columns)[0], *yearly])
 
-    def _stages(
-        self, x: np.ndarray, strip: Pixels, chosen: np.ndarray | slice
-    ) -> Iterator[tuple[np.ndarray, ...]]:
-        """Yield each stage's (fits, pixels) scores, and its part of the pixels' places for `Applicability`."""
-        area = self.model.applicability
-        stages = zip(self.model.stages, self.model.yearly_terms, self.linear, self.columns, strict=True)
-        for stage, terms, linear, own in stages:
-            if linear is not None:
-                found = linear(strip)[:, chosen]
-                yield found[: -AXES - 1], found[-AXES - 1 :]
-                continue
-            values = matrix(terms, strip)[chosen] if terms else x
-            scores = stage.scorer.scores(np.nan_to_num(values) if terms else values)
-            points = values - area.centre[own].astype(np.float32)
-            points *= area.stretch[own].astype(np.float32)
-            yield scores, np.vstack([area.axes[:, own] @ points.T, np.vecdot(points, points)])
+    def _add_stage(
+        self, number: int, x: np.ndarray, strip: Pixels, chosen: np.ndarray | slice, places: np.ndarray
+    ) -> np.ndarray:
+        """Return a stage's (fits, pixels) scores, and add its part of the pixels' `places` for the search."""
+        if (linear := self.linear[number]) is not None:
+            found = linear(strip)[:, chosen]
+            places += found[-AXES - 1 :]
+            return found[: -AXES - 1]
+        area, own, terms = self.model.applicability, self.columns[number], self.model.yearly_terms[number]
+        centre, stretch = area.centre[own].astype(np.float32), area.stretch[own].astype(np.float32)
+        x, axes, scores = matrix(terms, strip)[chosen] if terms else x, area.axes[:, own] * stretch, []
+        scorer = self.model.stages[number].scorer
+        step = RUN if isinstance(scorer, Additive) else len(x)
+        for run in (slice(start, start + step) for start in range(0, len(x), step)):
+            scores.append(scorer.scores(np.nan_to_num(x[run]) if terms else x[run]))
+            points = x[run] - centre
+            places[:AXES, run] += axes @ points.T
+            places[AXES, run] += np.square(points, out=points) @ stretch**2
+        return np.hstack(scores)
 
     def score(self, wanted: np.ndarray) -> ScoredTile:
         """Score the `wanted` pixels with the fits on all rows. The spread is that of the folds' fits."""
@@ -119,11 +122,11 @@ class TileScorer:
         """Return the score, spread and dissimilarity of the `chosen` pixels in a box."""
         values, places = np.zeros((3, len(x)), np.float32), np.zeros((AXES + 1, len(x)), np.float32)
         some = slice(None) if chosen.all() else np.flatnonzero(chosen)
-        for scores, place in self._stages(x, take(self.pixels, *box), some):
+        for number in range(len(self.model.stages)):
+            scores = self._add_stage(number, x, take(self.pixels, *box), some, places)
             values[0] += scores[-1]
             if len(scores) > 2:
                 values[1] += np.ascontiguousarray(scores[:-1]).var(axis=0, ddof=1)
-            places += place
         values[1], values[2] = np.sqrt(values[1]), self.model.applicability.quick(places)
         values[:2, np.isnan(values[2])] = np.nan
         return values

@@ -133,6 +133,9 @@ def forecast(found: StudyResults) -> Section:
     return Section("forecast", "Forecast", text + more, chart, {"By fire": table}, ("forecast",))
 
 
+BACKTEST_STYLES = {"map": ("#d55e00", "o"), "forest": ("#009e73", "s"), "history": ("#0072b2", "^")}
+
+
 def backtest(found: StudyResults) -> Section:
     table, keys = found.rows("backtest"), ["year", "region", "model", "scope"]
     points = found.rows("backtest_curve").merge(table[[*keys, "burned_ha"]], on=keys)
@@ -144,7 +147,9 @@ def backtest(found: StudyResults) -> Section:
     data = groups["burned_share"].agg(low="min", high="max")
     data = data.assign(value=groups["hit"].sum() / groups["burned_ha"].sum()).reset_index()
     labels = dict.fromkeys(data["panel"], "Share of burnable land, highest scores first")
-    chart = Chart("curves", data, "Share of the burned area", None, labels, diagonal=True)
+    chart = Chart(
+        "curves", data, "Share of the burned area", None, labels, diagonal=True, styles=BACKTEST_STYLES
+    )
     text = " These prediction-rate curves are weighted by burned area, and bands span the years and regions."
     summary, reliability = found.rows("backtest_summary"), found.rows("backtest_reliability")
     tables = {"All years": summary, "By year and region": table, "Reliability": reliability}

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from embercube.runs.manifest import entries
-from embercube.runs.output import AREA_VERSIONS, LAYER_VERSIONS, VERSIONS, Output
-from embercube.runs.records import RECORD
+from embercube.runs.output import AREA_INPUTS, AREA_VERSIONS, LAYER_VERSIONS, VERSIONS, Output
+from embercube.runs.records import RECORD, Records
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.lock import lock
 
@@ -41,6 +41,12 @@ def unused(output: Output) -> list[dict[str, Any]]:
             kinds[folder] = f"layer of {parts[1].replace(AREA_VERSIONS, 'the area ')}"
         elif parts[depth:] == [RECORD]:
             kinds[folder] = f"earlier {'/'.join(parts[: depth - 1])}"
+    facts = [record.facts for record in Records(output).stored.values() if isinstance(record.facts, dict)]
+    needed = {key for own in facts for key in own.get("area_inputs", ())}
+    for path, size in (output / AREA_INPUTS).files().items():
+        if (key := path.partition("/")[0]) not in needed:
+            sizes[f"{AREA_INPUTS}/{key}"] += size
+            kinds[f"{AREA_INPUTS}/{key}"] = "input of no area map or backtest"
     for name in FORMAT_1_FOLDERS:
         sizes[f"state/{name}"] = sum((output / f"state/{name}").files().values())
     return found + [

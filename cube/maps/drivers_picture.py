@@ -26,6 +26,11 @@ def _importance(axes: Axes, drivers: pd.DataFrame) -> None:
     axes.set(title="Importance", xlabel="Held-out fire AUC lost without it")
 
 
+def _title(descriptor: str, feature: str) -> str:
+    band = feature.removeprefix(f"{descriptor}_").replace("fire_density@3000m", "log density at 3 km")
+    return f"{descriptor}: {band}"[:36]
+
+
 def _response(axes: Axes, feature: str, rows: pd.DataFrame, limits: tuple[float, float]) -> None:
     if rows["class"].notna().any():
         rows = rows.nlargest(20, "land_share").sort_values("effect", ascending=False)
@@ -36,7 +41,7 @@ def _response(axes: Axes, feature: str, rows: pd.DataFrame, limits: tuple[float,
         axes.locator_params("x", nbins=4)
     axes.axhline(0, color="#999999", lw=0.6)
     axes.locator_params("y", nbins=4)
-    axes.set(title=feature[:36], ylim=limits, ylabel="Change in score")
+    axes.set(title=_title(rows["descriptor"].iloc[0], feature), ylim=limits, ylabel="Change in score")
 
 
 @lettering(SETTINGS)
@@ -59,5 +64,5 @@ def drivers_picture(drivers: pd.DataFrame, responses: pd.DataFrame, title: str) 
         own = responses[responses["feature"] == feature]
         _response(figure.add_subplot(places[number]), feature, own, (low - pad, high + pad))
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110, pil_kwargs={"compress_level": 3})
+    figure.savefig(picture, format="png", dpi=110, pil_kwargs={"compress_level": 1})
     return picture.getvalue()

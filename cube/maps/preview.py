@@ -28,6 +28,7 @@ TITLES = {
 }
 SCALES = {"score": "log-odds", "spread": "standard deviation of the score"}
 OUTLINE, NO_SCORE = "#08306b", "#f4f4f4"
+MOST_OUTLINES = 50
 PANEL, LEGEND, MARGIN, LINE = 4.6, 2.1, 0.6, 0.17
 """Inches."""
 
@@ -53,12 +54,15 @@ def _ramp(axes: Axes, name: str, layer: Written, style: Style, extent: Any, widt
     bar.ax.locator_params(nbins=5)
 
 
-def _fires(axes: Axes, fires: Sequence[BaseGeometry], grid: Window) -> list[Any]:
-    """Outline fires, and return their legend."""
-    parts = shapely.get_parts(shapely.simplify(np.array(fires, object), max(grid.shape) * grid.pixel / 1000))
-    rings = [shapely.get_coordinates(ring) / 1000 for ring in shapely.get_exterior_ring(parts)]
-    axes.add_collection(LineCollection(rings, color=OUTLINE, lw=0.4 if len(fires) > 20 else 0.9))
-    return [Line2D([], [], color=OUTLINE, lw=0.9, label="training fire")] if rings else []
+def _fires(axes: Axes, fires: Sequence[BaseGeometry]) -> list[Any]:
+    """Outline fires, unless they are so many as to hide the map, and return their legend."""
+    if not 0 < len(fires) <= MOST_OUTLINES:
+        return []
+    rings = shapely.get_exterior_ring(shapely.get_parts(fires))
+    axes.add_collection(
+        LineCollection([shapely.get_coordinates(r) / 1000 for r in rings], color=OUTLINE, lw=0.8)
+    )
+    return [Line2D([], [], color=OUTLINE, lw=0.8, label="training fire")]
 
 
 @lettering({"font.size": 8})
@@ -102,7 +106,7 @@ def preview(
             if layers[mask].hectares[1]:
                 handles += _overlay(axes, layers[mask], styles[mask], extent)
         if name == "score":
-            handles += _fires(axes, fires, grid)
+            handles += _fires(axes, fires)
         if np.isnan(layers["score"].thumbnail).any():
             handles.append(Patch(fc=NO_SCORE, ec="#777777", lw=0.4, label="no score"))
         if handles:
@@ -113,5 +117,5 @@ def preview(
         axes.locator_params(nbins=4)
         axes.ticklabel_format(useOffset=False, style="plain")
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=130, pil_kwargs={"compress_level": 3})
+    figure.savefig(picture, format="png", dpi=115, pil_kwargs={"compress_level": 1})
     return picture.getvalue()
