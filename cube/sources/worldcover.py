@@ -6,12 +6,14 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from embercube.cube.errors import InputError
+from embercube.cube.geometry import METRES_PER_DEGREE
 from embercube.cube.grid import PIXEL_M, TILE, Window
 from embercube.cube.io.cog import Image
 from embercube.cube.resample import Method
 from embercube.cube.sources import mosaic
 from embercube.cube.sources.base import Address, Found, NotPublished, Request, Source, Tile
 from embercube.cube.sources.mosaic import Piece
+from embercube.cube.sources.overviews import CELLS_PER_PIXEL
 from embercube.cube.sources.services import service
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
@@ -112,25 +114,37 @@ def _parts(window: Window) -> list[Window]:
     return window.tiles(min(TILE, int(PART_M / window.pixel)))
 
 
+def _for_pixel(image: Image, pixel: float) -> Image:
+    """Return the image or an overview that is fine enough. WorldCover's hold the commonest class."""
+    largest = pixel / METRES_PER_DEGREE / CELLS_PER_PIXEL
+    if largest < 2 * image.transform.a:
+        return image
+    usable = [o for o in image.overviews if o.transform.a <= largest and image.shape[1] % o.shape[1] == 0]
+    return usable[-1] if usable else image
+
+
 def _pieces(images: Sequence[Image], windows: Sequence[Window]) -> dict[Window, list[Piece]]:
     """Return what the files hold for each part of the windows."""
     pieces = {}
     for window in windows:
-        near = [piece.image for piece in mosaic.pieces_of(images, window, _method(window))]
+        near = [
+            _for_pixel(own.image, window.pixel) for own in mosaic.pieces_of(images, window, _method(window))
+        ]
         pieces |= {part: mosaic.pieces_of(near, part, _method(part)) for part in _parts(window)}
     return pieces
 
 
 def _classes(pieces: Sequence[Piece], values: Sequence[np.ndarray]) -> np.ndarray:
-    """Join the pieces, whose files all continue one grid, and resample them."""
-    first = pieces[0]
-    origins = [
-        ~first.image.transform @ (p.image.transform @ (p.box[1].start, p.box[0].start)) for p in pieces
-    ]
-    starts = np.rint(origins).astype(int)[:, ::-1]
-    stops = starts + [own.shape[1:] for own in values]
-    origin = starts.min(axis=0)
+    """Join the pieces on the grid of the finest, which all the files continue, and resample them."""
+    finest = min(pieces, key=lambda piece: piece.image.transform.a)
+    grid, corners, cells = finest.image.transform, [], []
+    for (image, _, (rows, columns)), own in zip(pieces, values, strict=True):
+        corners.append((~grid @ (image.transform @ (columns.start, rows.start)))[::-1])
+        factor = round(image.transform.a / grid.a)
+        cells.append(own if factor == 1 else own.repeat(factor, 1).repeat(factor, 2))
+    starts = np.rint(corners).astype(int)
+    stops, origin = starts + [own.shape[1:] for own in cells], starts.min(axis=0)
     joined = np.full((1, *(stops.max(axis=0) - origin)), LAYER.nodata, LAYER.dtype)
-    for own, start, stop in zip(values, starts - origin, stops - origin, strict=True):
+    for own, start, stop in zip(cells, starts - origin, stops - origin, strict=True):
         joined[:, *map(slice, start, stop)] = own
-    return getattr(first.warp, _method(first.warp.window))(joined, LAYER.nodata, tuple(origin))
+    return getattr(finest.warp, _method(finest.warp.window))(joined, LAYER.nodata, tuple(origin))

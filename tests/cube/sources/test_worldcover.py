@@ -8,7 +8,7 @@ from rasterio.enums import Resampling
 from embercube.cube.errors import InputError
 from embercube.cube.grid import Window
 from embercube.cube.sources import worldcover as module
-from embercube.cube.sources.base import NotPublished
+from embercube.cube.sources.base import NotPublished, Request
 from embercube.cube.sources.worldcover import WorldCover, tile_key
 from embercube.demo.degree_files import write_worldcover
 from tests.support.servers.files import FileServer
@@ -93,3 +93,20 @@ def test_a_coarser_pixel_takes_the_commonest_class_across_files(tmp_path, monkey
     assert len(np.unique(classes)) > 2 and np.mean(classes != expected) <= (0.07 if pixel == 1000 else 0.02)
     monkeypatch.setattr(module, "PART_M", 1000)
     np.testing.assert_array_equal(read(worldcover(root), window, side=37)[1]["values"][0], classes)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_real_tile_is_coarsened_from_its_overviews(shared_data, tmp_path):
+    path = tmp_path / tile_key(2021, "N00", "E006")
+    path.parent.mkdir(parents=True)
+    path.symlink_to(shared_data / "worldcover" / path.name)
+    window = Window.around(32632, around(6.62, 0.25, 32632, 15_000).bounds, pixel=100)
+    with FileServer(tmp_path) as server:
+        found, arrays, _ = read(worldcover(server.url), window)
+        fine = worldcover(server.url).find(Request(Window.around(32632, window.bounds).tiles(), 2022))
+    expected = np.zeros(window.shape, np.uint8)
+    with rasterio.open(path) as file:
+        grid = {"dst_transform": window.transform, "dst_crs": window.crs}
+        rasterio.warp.reproject(rasterio.band(file, 1), expected, resampling=Resampling.mode, **grid)
+    assert len(np.unique(expected)) > 3 and np.mean(arrays["values"][0] != expected) < 0.015
+    assert found.facts["download_bytes"] < fine.facts["download_bytes"] / 2

@@ -1,0 +1,132 @@
+"""Catalonia as a 100 m cube against rioxarray, and patches of a simulated embedding against xarray.
+
+The first needs the real files that EMBERCUBE_TEST_DATA names. `--prepare` only writes the simulated inputs.
+"""
+
+import os
+import shutil
+import sys
+import warnings
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+import rioxarray
+import xarray as xr
+from affine import Affine
+from distributed import Client
+from rasterio.enums import Resampling
+from zarr.codecs import BloscCodec
+
+import embercube as ec
+from benchmarks.harness import report, scratch, timed
+from benchmarks.query import EPSG, Noise, X, Y
+from embercube.cluster.runner import InlineRunner
+
+CATALONIA = {
+    "cover": ("cover2010_100m.tif", Resampling.nearest),
+    "slope": ("slope_100m.tif", Resampling.nearest),
+    "place": ("static_1km.tif", Resampling.bilinear),
+}
+"""Each file, and the cheapest resampling that gives the cube's values."""
+SIDE_M, PATCHES, PATCH = 20_480, 200, 64
+CORES = os.cpu_count() or 1
+
+
+def with_rioxarray(folder: Path, target: Path) -> None:
+    west, south, east, north = gpd.read_file(folder / "outline.geojson").to_crs(25831).total_bounds / 100
+    x, y = np.arange(np.floor(west), np.ceil(east)), np.arange(np.ceil(north), np.floor(south), -1)
+    grid = xr.DataArray(np.zeros((len(y), len(x)), "u1"), {"y": (y - 0.5) * 100, "x": (x + 0.5) * 100})
+    grid = grid.rio.write_crs(25831).rio.write_transform(Affine(100, 0, x[0] * 100, 0, -100, y[0] * 100))
+    layers = {}
+    for name, (file, resampling) in CATALONIA.items():
+        with rioxarray.open_rasterio(folder / file, masked=name != "cover") as source:
+            matched = source.rio.reproject_match(grid, resampling=resampling, num_threads=CORES)
+        layers[name] = matched.rename(band=f"{name}_band").drop_encoding()
+    codec = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
+    encoding = {name: {"chunks": (1, 1024, 1024), "compressors": codec} for name in layers}
+    xr.Dataset(layers).to_zarr(target, mode="w", encoding=encoding, consolidated=False)
+
+
+def catalonia(folder: Path) -> None:
+    descriptors = {
+        name: {"source": "raster", "path": str(folder / file), "categorical": name == "cover"}
+        for name, (file, _) in CATALONIA.items()
+    }
+    work = scratch("catalonia")
+    outs = (work / f"out{number}" for number in range(100))
+
+    def ours() -> str:
+        study, outline = {"descriptors": descriptors}, folder / "outline.geojson"
+        return ec.build_area(study, outline, None, next(outs), crs=25831, progress=False)
+
+    with Client(n_workers=CORES, threads_per_worker=1, dashboard_address=None):
+        ours()
+        seconds, path = timed(ours, 5)
+    peer, _ = timed(lambda: with_rioxarray(folder, work / "peer.zarr"), 3)
+    cube, theirs = ec.open_cube(path).load(), xr.open_zarr(work / "peer.zarr", consolidated=False)
+    for name in CATALONIA:
+        both = (cube["inside"] == 1) & cube[name].notnull()
+        gap = (
+            abs(cube[name].to_numpy() - theirs[name].to_numpy())
+            / cube[name].std(["y", "x"]).to_numpy()[:, None, None]
+        )
+        assert np.mean(gap[both.transpose(*cube[name].dims)] < 1e-3) > 0.999, name
+    detail = (
+        f"{seconds:.2f} s against {peer:.2f} s; {cube.sizes['y']:,} × {cube.sizes['x']:,} pixels, 6 bands"
+    )
+    report(
+        "Catalonia at 100 m, against `reproject_match` and `to_zarr`",
+        peer / seconds,
+        "×",
+        detail=detail,
+        at_least=2,
+    )
+    shutil.rmtree(work)
+
+
+def embedding() -> str:
+    study, box = {"simulated": True, "descriptors": {"embedding": Noise()}}, (X, Y, X + SIDE_M, Y + SIDE_M)
+    return ec.build_area(
+        study, box, 2023, scratch("area-embedding"), name="fine", crs=EPSG, runner=InlineRunner()
+    )
+
+
+def patches(path: str) -> None:
+    corners = np.random.default_rng(0).integers(0, SIDE_M // 10 - PATCH, (PATCHES, 2)).tolist()
+
+    def each(array: xr.DataArray, count: int = PATCHES) -> np.ndarray:
+        for row, column in corners[-count:]:
+            patch = array[0, :, row : row + PATCH, column : column + PATCH].to_numpy()
+        return patch
+
+    plain = xr.open_zarr(path, chunks=None)
+    peer, codes = timed(lambda: each(plain["embedding"]), 3)
+    scale = plain["embedding_scale"][0, *(slice(start, start + PATCH) for start in corners[-1])].to_numpy()
+    cube = ec.open_cube(path, chunks=None)
+    seconds, values = timed(lambda: each(cube["embedding"]), 3)
+    assert np.array_equal(values, codes * scale)
+    detail = (
+        f"{seconds / PATCHES * 1000:.1f} ms against {peer / PATCHES * 1000:.1f} ms; 128 bands, `chunks=None`"
+    )
+    report(
+        "Random decoded 64 × 64 patches, against xarray's raw codes",
+        peer / seconds,
+        "×",
+        detail=detail,
+        at_least=1,
+    )
+
+    chunked, raw = ec.open_cube(path)["embedding"], xr.open_zarr(path)["embedding"]
+    (seconds, _), (peer, _) = timed(lambda: each(chunked, 20), 2), timed(lambda: each(raw, 20), 2)
+    detail = f"{seconds / 20 * 1000:.1f} ms against {peer / 20 * 1000:.1f} ms"
+    report("The same with each one's default Dask chunks", peer / seconds, "×", detail=detail)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    fine = embedding()
+    if "--prepare" not in sys.argv:
+        if data := os.environ.get("EMBERCUBE_TEST_DATA"):
+            catalonia(Path(data, "catalonia"))
+        patches(fine)
