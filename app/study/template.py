@@ -51,7 +51,7 @@ SOURCES = {
     "terrain": "terrain",
 }
 FOR_FIRES, FOR_REGION = ("s2", "tessera", "alphaearth", "worldcover"), ("worldcover", "terrain")
-"""The descriptors that start switched on. Over a whole region the others are terabytes to download."""
+"""The descriptors that start switched on. An archive's early fires have only those for a region."""
 OWN_RASTER = """\
 # [descriptors.fuel]
 # source = "raster"
@@ -93,9 +93,9 @@ def _contents(entry: FireEntry, problems: list[BadRow]) -> tuple[list[str], bool
         notes.append(f"  {name}, {day}, {area:,.0f} ha")
     if old := int((studied["date"].dt.year < FIRST_FIRE_YEAR).sum()):
         notes += [
-            f"Fires from before {FIRST_FIRE_YEAR}: {old:,}. The embeddings do not reach back to them, but a "
-            "regional map",
-            "learns from every year. To compare the descriptors fire by fire, set since.",
+            f"Fires from before {FIRST_FIRE_YEAR}: {old:,}. A regional map learns from every year.",
+            "The embeddings and Sentinel-2 do not reach back so far. To compare them fire by fire, set since",
+            "and switch them on below.",
         ]
     return notes, bool(old)
 
@@ -149,16 +149,17 @@ def write_study(sources: Sequence[str | Path], out: str | Path, **options: Any) 
         raise exists
     folder = out.resolve().parent
     entries = [make_entry(source, **options) for source in sources or [_feed_of(options.get("area"))]]
-    tables, descriptors = [], set[str]()
+    tables, regional = [], False
     for entry in entries:
         # A feed or an activation is looked up when the study runs.
         notes, has_old = _contents(entry, problems) if entry.path else ([], False)
-        descriptors.update(FOR_REGION if entry.feed else FOR_FIRES, FOR_REGION if has_old else ())
+        regional |= has_old or entry.feed is not None
         tables.append(_entry_table(entry, folder, notes))
+    tables += [_labels_table(), _descriptor_tables(FOR_REGION if regional else FOR_FIRES)]
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with out.open("x", encoding="utf-8") as file:
-            file.write("\n".join([OPENING, *tables, _labels_table(), _descriptor_tables(descriptors)]))
+            file.write("\n".join([OPENING, *tables]))
     except FileExistsError:
         raise exists from None
     return problems

@@ -33,7 +33,14 @@ def test_init_writes_a_study_that_loads_and_keeps_every_year(perimeters, tmp_pat
     assert 'path = "../fires.gpkg"' in out.read_text()
     assert study.fires[1].cems == "EMSR675"
     assert list(load_fires(study.fires[:1])["studied"]) == [True, True, True]
-    assert {"terrain", "tessera"} <= set(study.descriptors)
+    assert set(study.descriptors) == {"worldcover", "terrain"}
+    command("init", perimeters, "--since", "2018-01-01", "--out", tmp_path / "recent.toml")
+    assert set(load_study(tmp_path / "recent.toml").descriptors) == {
+        "s2",
+        "tessera",
+        "alphaearth",
+        "worldcover",
+    }
 
 
 @pytest.mark.parametrize(
