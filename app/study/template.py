@@ -52,6 +52,10 @@ SOURCES = {
 }
 FOR_FIRES, FOR_REGION = ("s2", "tessera", "alphaearth", "worldcover"), ("worldcover", "terrain")
 """The descriptors that start switched on. An archive's early fires have only those for a region."""
+REGIONAL_MAP = """\
+[map]
+resolution_m = 100  # of an area's map; without it, the 10 m of WorldCover
+"""
 OWN_RASTER = """\
 # [descriptors.fuel]
 # source = "raster"
@@ -155,6 +159,7 @@ def write_study(sources: Sequence[str | Path], out: str | Path, **options: Any) 
         notes, has_old = _contents(entry, problems) if entry.path else ([], False)
         regional |= has_old or entry.feed is not None
         tables.append(_entry_table(entry, folder, notes))
+    tables += [REGIONAL_MAP] if regional else []
     tables += [_labels_table(), _descriptor_tables(FOR_REGION if regional else FOR_FIRES)]
     folder.mkdir(parents=True, exist_ok=True)
     try:

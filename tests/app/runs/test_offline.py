@@ -1,15 +1,21 @@
-"""A study of Copernicus EMS activations while the service is out of reach."""
+"""A study of a feed or of Copernicus EMS activations while the service is out of reach."""
 
 import logging
 
+import numpy as np
 import pytest
+import rasterio
 
 import embercube as ec
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.errors import SourceError
-from tests.support.perimeters import square
+from embercube.cube.grid import Window
+from embercube.demo.degree_files import write_terrain, write_worldcover
+from embercube.study.template import write_study
+from tests.support.perimeters import square, write
 from tests.support.query_cubes import Simulated
 from tests.support.servers.cems import API, CemsService
+from tests.support.servers.feeds import FeedService
 
 
 @pytest.fixture
@@ -56,3 +62,39 @@ def test_a_copy_serves_only_for_its_own_silent_service(service, tmp_path):
     for out, root in (("other", None), ("out", f"{service.url}/mirror")):
         with pytest.raises(SourceError, match="did not answer"):
             build(service, tmp_path / out, root)
+
+
+def test_an_area_alone_gives_a_map_that_can_be_made_again_offline(service, tmp_path, caplog):
+    ground = [Window.around(32634, (629_000, 4_248_000, 643_000, 4_264_000))]
+    roots = {
+        "worldcover": write_worldcover(
+            tmp_path / "cover", ground, lambda lon, _: np.where(lon < 22.55, 20, 30)
+        ),
+        "terrain": write_terrain(
+            tmp_path / "heights", ground, lambda lon, lat: 300 * np.sin(99 * lon) + 9 * lat
+        ),
+    }
+    rows = [
+        ({"firedate": f"{2017 + n % 6}-07-{n + 1:02}", "country": "EL", "commune": "Simulated"}, lon, lat)
+        for n, (lon, lat) in enumerate(
+            np.random.default_rng(0).uniform([22.5, 38.4], [22.59, 38.49], (24, 2)).tolist()
+        )
+    ]
+    area, study = write(tmp_path / "area.geojson", [square(22.5, 38.4, 0.1)]), tmp_path / "study.toml"
+    options = {"out": tmp_path / "out", "backtest": False, "runner": InlineRunner()}
+    with FeedService(tmp_path, rows) as feed:
+        write_study([], study, area=area, root=feed.rest)
+        text = study.read_text()
+        for source, root in roots.items():
+            text = text.replace(f'source = "{source}"', f"source = \"{source}\"\nroot = '{root}'")
+        study.write_text(text)
+        ec.map_area(study, area, 2024, name="online", **options)
+    ec.map_area(study, area, 2024, name="offline", **options)
+    assert "effis: EFFIS did not answer" in caplog.text
+    scores = []
+    for name in ("online", "offline"):
+        with rasterio.open(tmp_path / "out" / "maps" / name / "score.tif") as raster:
+            assert raster.res == (100, 100)
+            scores.append(raster.read(1))
+    assert np.nanstd(scores[0]) > 0
+    np.testing.assert_array_equal(*scores)
