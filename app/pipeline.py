@@ -65,7 +65,8 @@ def through_evaluate(
     else:
         settings = job.study.evaluate.with_options(only=None if only is None else others)
         experiments = [*settings.experiments, *also]
-    if ((lightgbm or job.study.evaluate.lightgbm) and experiments) or BACKTEST in names:
+    boosts_maps = BACKTEST in names and job.study.map.learner == "lightgbm"
+    if boosts_maps or (experiments and (lightgbm or job.study.evaluate.lightgbm)):
         require_lightgbm()
     through_sample(job, search)
     tables = evaluate(job, experiments, lightgbm, estimator) if experiments else {}

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
@@ -27,6 +28,7 @@ LARGEST_WITHOUT_RANGES = 256 << 20
 NO_RANGES = re.compile("non-partial response|RangeNotSupported|NotPartial")
 NO_SUFFIXES = re.compile("status code: (400|416|501)|support suffix range")
 NO_HEAD = re.compile("MissingContentLength|status code: (405|501)")
+_making_clients = threading.Lock()
 
 
 def _idle_sockets() -> int:
@@ -42,7 +44,8 @@ def _idle_sockets() -> int:
 def client(origin: str, public: bool, timeout: float) -> Any:
     """Return a client with its open connections."""
     environment = () if origin.startswith("http") else aws.settings()
-    return _client(origin, public, timeout, certificates.authorities(), environment)
+    with _making_clients:  # Or each thread of a first burst of requests would make its own.
+        return _client(origin, public, timeout, certificates.authorities(), environment)
 
 
 @lru_cache(maxsize=CLIENTS_KEPT)

@@ -90,7 +90,9 @@ def open_jp2(content: FileBytes) -> Image | None:
         return None
     whole = GdalImage(content.location)
     with parsing(content.location, content.failures):
-        position, segments, listed = _codestream(content) + len(START), {}, list[tuple[int | None, int]]()
+        position = _codestream(content) + len(START)
+        segments: dict[int, bytes] = {}
+        listed: list[tuple[int | None, int]] = []
         while (fields := struct.unpack(">2H", content.get(position, position + 4)))[0] != START_OF_TILE:
             marker, end = fields[0], position + 2 + fields[1]
             if marker == TILE_LENGTHS:

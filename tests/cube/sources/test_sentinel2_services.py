@@ -14,6 +14,7 @@ from embercube.cube.errors import InputError, SourceError
 from embercube.cube.io.cog import open_image
 from embercube.cube.sources import stac_search
 from embercube.cube.sources.base import Request
+from embercube.cube.sources.registry import source_class
 from embercube.cube.sources.sentinel2 import scenes, signing
 from embercube.cube.sources.sentinel2.source import Sentinel2
 from embercube.demo.sentinel2_files import write_items, write_scene
@@ -22,6 +23,7 @@ from tests.support.sentinel2_scenes import INNER, SCENE, Built, day, expected, f
 from tests.support.servers.files import TOKEN_PATH, FileServer
 from tests.support.servers.s3 import S3Server
 from tests.support.servers.stac import stac_api
+from tests.support.servers.tls import private_authority
 
 COUNT = 6
 
@@ -177,6 +179,21 @@ def test_a_users_own_signed_addresses_work_and_are_not_recorded(service, tmp_pat
     built = Built(write_items(tmp_path / "items.json", at(f"{service.files.url}/l2a", service.items, query)))
     built.matches(service.answer)
     assert "secret" not in repr(built.found)
+
+
+def test_composites_and_odc_stac_trust_a_private_authority(service, tmp_path, monkeypatch):
+    tls, authority = private_authority(tmp_path, monkeypatch)
+    write_items(service.folder / "l2a" / "items.json", service.items)
+    with FileServer(service.folder, tls=tls) as server:
+        items = f"{server.url}/l2a/items.json"
+        with pytest.raises(OSError, match="certificate is not trusted"):
+            Built(items)
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", authority)
+        Built(items).matches(service.answer)
+        source = source_class("stac")(source="stac", catalog=items, assets=["B04"], reduce=["max"])
+        window = INNER.tiles()[0]
+        [tile] = source.read(source.find(Request([window], 2023)), [window])
+    assert np.isfinite(tile.arrays["values"]).all() and np.ptp(tile.arrays["values"])
 
 
 def test_a_remote_item_file_and_a_public_bucket(service, monkeypatch):
