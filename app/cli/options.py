@@ -48,16 +48,19 @@ def print_json(facts: Any) -> None:
 def print_table(header: list[str], rows: list[list[Any]], title: str = "") -> None:
     """Print aligned columns, numbers to the right. Cells are shown as text, never as markup or escapes."""
     from rich import box
+    from rich.cells import cell_len
     from rich.console import Console
+    from rich.segment import Segment, Segments
     from rich.table import Table
     from rich.text import Text
 
     table, columns = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0)), []
     for column in zip(header, *rows, strict=True):
         name, *cells = ("".join(c if c.isprintable() else " " for c in str(cell)) for cell in column)
-        numeric = all(cell[:1] in "0123456789-+" for cell in cells)
-        table.add_column(Text(name), justify="right" if numeric else "left", no_wrap=True)
-        columns.append(Text("\n".join(cells)))
+        numeric = all(cell[:1] in "0123456789-+" and cell.isascii() for cell in cells)
+        width = max(map(cell_len, [name, *cells]))
+        table.add_column(Text(name), justify="right" if numeric else "left", width=width)
+        columns.append(Segments([Segment(cell.rjust(width * numeric)) for cell in cells], new_lines=True))
     table.add_row(*columns)  # As one row of many lines, a long table is laid out several times faster.
     if title:
         print(title)
