@@ -8,6 +8,9 @@ import argparse
 import datetime
 import os
 import pickle
+import subprocess
+import sys
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
@@ -33,6 +36,7 @@ from embercube.zarr_store.location import Location
 from tests.support.simulated_fires import FEATURES, simulated_fire
 
 EXPERIMENTS = "within buffers bootstrap models ablations transfer adaptation weights rank forecast describe"
+ONE_RUN = "from benchmarks.protocol import *; assert evaluate(Runner(progress=False)).failures.empty"
 SHARE = 0.01
 SOLVERS = ("newton-cholesky", "lbfgs")
 FOLDER = scratch("protocol")
@@ -57,6 +61,14 @@ def evaluate(runner: Runner) -> Evaluation:
     with runner:
         settings = Settings.model_validate({"only": EXPERIMENTS})
         return run_protocol(fires(), FEATURES, settings, seed=0, runner=runner, scratch=out, keep=out)
+
+
+def first_run() -> None:
+    """Time a new process whose kernels are not yet compiled."""
+    with tempfile.TemporaryDirectory() as cache:
+        command, cold = [sys.executable, "-c", ONE_RUN], os.environ | {"NUMBA_CACHE_DIR": cache}
+        seconds, _ = timed(lambda: subprocess.run(command, env=cold, check=True))
+    report("The same as a first run, with start-up and compilation", seconds, "s")
 
 
 def record_fits() -> dict[str, Any]:
@@ -122,6 +134,7 @@ def main(prepare: bool = False) -> None:
     report(
         "All linear experiments, against scikit-learn's fits", theirs / ours, "×", detail=detail, at_least=15
     )
+    first_run()
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ there is the sum of the Hessians of its groups of rows, and preconditions a quas
 from itertools import pairwise
 
 import numpy as np
+from numba import njit
 from scipy.linalg.blas import strsv
 from scipy.linalg.lapack import spotrf
 
@@ -19,12 +20,31 @@ MAX_STEPS = 60
 
 def moments(design: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each fit's mean and mean square of every feature, given (fits, rows) weights."""
-    sums, squares = np.zeros((2, len(weight), design.shape[1]))
-    for rows in loss.row_slices(design):
-        own = weight[:, rows].astype(np.float32)
-        sums += (own * design[rows, -1]) @ design[rows]
-        squares += own @ np.square(design[rows])
-    return sums[:, :-1] / sums[:, -1:], squares[:, :-1] / sums[:, -1:]
+    # Runs of rows that every fit weighs alike are summed first. They are kept short enough for float32.
+    starts_run = np.append(True, (weight[:, 1:] != weight[:, :-1]).any(axis=0))
+    starts_run[::512] = True
+    firsts = np.flatnonzero(starts_run)
+    edges, sums = np.append(firsts, len(design)), np.zeros((len(weight), 2 * design.shape[1]))
+    for first in range(0, len(firsts), 1024):
+        runs = edges[first : first + 1025]
+        sums += weight[:, runs[:-1]].astype(np.float32) @ _run_sums(design, runs)
+    totals, squares = np.split(sums, 2, axis=1)
+    return totals[:, :-1] / totals[:, -1:], squares[:, :-1] / totals[:, -1:]
+
+
+@njit(cache=True, nogil=True)
+def _run_sums(design: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Return, for each run of rows, a quarter of the sums of the unsigned columns and of their squares."""
+    width = design.shape[1]
+    sums = np.zeros((len(edges) - 1, 2 * width), np.float32)
+    for run in range(len(sums)):
+        totals, squares = sums[run, :width], sums[run, width:]
+        for i in range(edges[run], edges[run + 1]):
+            row, sign = design[i], design[i, width - 1]
+            for j in range(width):
+                totals[j] += row[j] * sign
+                squares[j] += row[j] * row[j]
+    return sums
 
 
 def solve_batch(

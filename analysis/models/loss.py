@@ -5,12 +5,11 @@ A design here has a last column of ones, and each row is multiplied by +1/2 if b
 `1 - tanh(m)**2`.
 """
 
-from functools import reduce
-
 import numpy as np
 from numba import njit
+from scipy.linalg.blas import dsyrk, ssyrk
 
-CACHED_VALUES = 65_536
+CACHED_VALUES = 131_072
 
 
 def row_slices(matrix: np.ndarray) -> list[slice]:
@@ -62,7 +61,11 @@ def _slopes(margins: np.ndarray, point_of_fit: np.ndarray, weight: np.ndarray, f
 
 
 def hessian(design: np.ndarray, tanh: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Return the Hessian of one fit's loss, without the penalty."""
+    """Return the upper triangle of the Hessian of one fit's loss, without the penalty."""
+    syrk = ssyrk if design.dtype == np.float32 else dsyrk
     # The floor keeps rows that are far from the boundary out of the slow subnormal range.
-    curvature = (weight * np.maximum(1 - tanh * tanh, 1e-12)).astype(design.dtype)
-    return reduce(np.add, ((design[rows].T * curvature[rows]) @ design[rows] for rows in row_slices(design)))
+    root = np.sqrt(weight * np.maximum(1 - tanh * tanh, 1e-12), dtype=design.dtype)
+    total = np.zeros((design.shape[1], design.shape[1]), design.dtype)
+    for rows in row_slices(design):
+        syrk(1, (design[rows] * root[rows, None]).T, beta=1, c=total.T, lower=True, overwrite_c=True)
+    return total

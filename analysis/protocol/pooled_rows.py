@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 
 from embercube.analysis.protocol.design import StudyDesign
 
@@ -62,9 +63,18 @@ class PooledRows:
         return self._last[descriptor][1]
 
     def _gather(self, descriptor: str, rows: np.ndarray) -> np.ndarray:
-        columns, parts, start = self._features.indices(descriptor), [], 0
+        columns, start = self._features.indices(descriptor), 0
+        values = np.empty((len(rows), len(columns)), np.result_type(*(part.dtype for part in self._values)))
         for part in self._values:
-            own = rows[slice(*rows.searchsorted([start, start + len(part)]))] - start
-            parts.append(part.take(own, axis=0).take(columns, axis=1))
+            own = slice(*rows.searchsorted([start, start + len(part)]))
+            _copy(part, rows[own] - start, columns, values[own])
             start += len(part)
-        return self._features.encode(descriptor, np.concatenate(parts))
+        return self._features.encode(descriptor, values)
+
+
+@njit(cache=True, nogil=True)
+def _copy(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(rows)):
+        row = values[rows[i]]
+        for j in range(len(columns)):
+            out[i, j] = row[np.uintp(columns[j])]

@@ -9,8 +9,10 @@ def auc(burned: np.ndarray, scores: np.ndarray) -> float:
     positive, negative = np.sort(scores[burned]), np.sort(scores[~burned])
     if not len(positive) or not len(negative) or np.isnan(positive[-1]) or np.isnan(negative[-1]):
         return float("nan")
-    twice_wins = negative.searchsorted(positive, "left") + negative.searchsorted(positive, "right")
-    return int(twice_wins.sum()) / (2 * len(positive) * len(negative))
+    below = negative.searchsorted(positive)
+    tied = negative.take(below, mode="clip") == positive
+    ties = negative.searchsorted(positive[tied], "right") - below[tied]
+    return float((below.sum() + ties.sum() / 2) / (len(positive) * len(negative)))
 
 
 def aucs(burned: np.ndarray, scores: np.ndarray, test: np.ndarray) -> np.ndarray:

@@ -39,7 +39,7 @@ def test_gradients_and_moments_are_the_weighted_sums(width, fits):
 def test_the_hessian_is_the_weighted_product(width, dtype):
     rng = np.random.default_rng(width)
     design, (tanh, weight) = rng.normal(size=(303, width)).astype(dtype), rng.random((2, 303), dtype)
-    expected = design.T.astype(float) * weight * (1 - tanh**2) @ design
+    expected = np.triu(design.T.astype(float) * weight * (1 - tanh**2) @ design)
     np.testing.assert_allclose(loss.hessian(design, tanh, weight), expected, atol=2000 * np.finfo(dtype).eps)
 
 

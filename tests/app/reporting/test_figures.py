@@ -21,7 +21,9 @@ from tests.support import samples as simulated
 def tables():
     facts = {f"f{k}": {"year": 2020 + k, "role": "benchmark"} for k in range(3)}
     only = "within bootstrap transfer weights rank adaptation forecast buffers"
-    return simulated.evaluate(simulated.far_apart(3, rows=600), only, facts=facts)
+    return simulated.evaluate(
+        simulated.far_apart(3, rows=600), only, facts=facts, allocations=2, max_detailed=1
+    )
 
 
 def sections(tables):

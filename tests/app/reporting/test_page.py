@@ -30,7 +30,7 @@ STUDY = (
     simulated.STUDY.replace(
         "allocations = 2",
         "allocations = 2\nregion_km = 3.9\ngap_m = 100\nbuffers_m = [50]\n"
-        "draws = 2\nplacebos = 19\nplacebo_rows = 400",
+        "draws = 2\nplacebos = 19\nplacebo_rows = 400\nmax_detailed = 1\nresamples = 200",
     )
     + '[descriptors.cover]\nsource = "raster"\npath = "cover.tif"\ncategorical = true\n'
 )
@@ -60,6 +60,14 @@ def result(study, out):
     result = ec.run(study, out, runner=InlineRunner())
     assert result.problems == []
     return result
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Save the time of drawing, where no figure is looked at."""
+    image = io.BytesIO()
+    Image.new("L", (1, 1)).save(image, "PNG")
+    monkeypatch.setattr(drawing, "render", lambda *_: {"png": image.getvalue(), "pdf": b""})
 
 
 @pytest.fixture
@@ -218,7 +226,7 @@ def test_an_unchanged_rerun_writes_nothing_and_runs_no_task(study, out):
     assert [path for path in after if after[path] != before.get(path) and "lock" not in path] == []
 
 
-def test_a_changed_study_leaves_no_old_figure(study, out, tmp_path):
+def test_a_changed_study_leaves_no_old_figure(study, out, tmp_path, blank_figures):
     shutil.copytree(out, tmp_path / "out")
     ec.run(ec.load_study(study).model_copy(update={"seed": 5}), tmp_path / "out", **QUICK)
     assert not (tmp_path / "out/figures/placebo.png").exists()
@@ -226,7 +234,7 @@ def test_a_changed_study_leaves_no_old_figure(study, out, tmp_path):
     assert maps(tmp_path / "out")[SCRIPT]["samples"] != maps(out)[SCRIPT]["samples"]
 
 
-def test_one_fire_is_not_said_to_hold_elsewhere(browse, lone, tmp_path):
+def test_one_fire_is_not_said_to_hold_elsewhere(browse, lone, tmp_path, blank_figures):
     assert ec.run(lone, tmp_path / "out", **QUICK).problems == []
     with browse(tmp_path / "out") as page:
         assert page.locator(".verdict").all_inner_texts()[1:] == ["Not tested"] * 4
@@ -234,7 +242,7 @@ def test_one_fire_is_not_said_to_hold_elsewhere(browse, lone, tmp_path):
         assert "SIMULATED" not in page.locator("body").inner_text().upper()
 
 
-def test_a_table_only_run_maps_its_samples_and_folds(browse, lone, tmp_path):
+def test_a_table_only_run_maps_its_samples_and_folds(browse, lone, tmp_path, blank_figures):
     assert ec.run(lone, tmp_path / "out", table_only=True, **QUICK).problems == []
     with browse(tmp_path / "out") as page:
         assert page.locator(".pane:visible option").all_text_contents() == ["Folds"]
@@ -259,11 +267,10 @@ def test_failed_work_is_listed_and_tried_again(lone, tmp_path, monkeypatch):
     assert (out / "state/report-maps/lone.json").stat().st_mtime_ns == drawn
 
 
-def test_maps_keep_to_their_number_and_their_bytes(study, out, tmp_path, monkeypatch):
+def test_maps_keep_to_their_number_and_their_bytes(study, out, tmp_path, monkeypatch, blank_figures):
     shutil.copytree(out, tmp_path / "out")
     monkeypatch.setattr(report, "MAP_BYTES", 2 * 12_000)
     monkeypatch.setattr(report, "MOST_MAPS", 2)
-    monkeypatch.setattr(drawing, "render", lambda *_: {"png": b"", "pdf": b""})
     ec.report(study, tmp_path / "out", runner=InlineRunner())
     shown = maps(tmp_path / "out")
     assert set(shown) == {SCRIPT, FORMULA} and "2 of 3 fires" in html(tmp_path / "out")
