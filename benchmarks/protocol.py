@@ -68,7 +68,7 @@ def first_run() -> None:
     with tempfile.TemporaryDirectory() as cache:
         command, cold = [sys.executable, "-c", ONE_RUN], os.environ | {"NUMBA_CACHE_DIR": cache}
         seconds, _ = timed(lambda: subprocess.run(command, env=cold, check=True))
-    report("The same as a first run, with start-up and compilation", seconds, "s")
+    report("All linear experiments in a first run, with start-up and compilation", seconds, "s")
 
 
 def record_fits() -> dict[str, Any]:
