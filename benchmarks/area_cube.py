@@ -1,4 +1,4 @@
-"""Catalonia as a 100 m cube against rioxarray, and patches of a simulated embedding against xarray.
+"""Catalonia as a 100 m cube against rioxarray, and a simulated embedding, coarser and in patches.
 
 The first needs the real files that EMBERCUBE_TEST_DATA names. `--prepare` only writes the simulated inputs.
 """
@@ -7,6 +7,7 @@ import os
 import shutil
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import geopandas as gpd
@@ -19,9 +20,12 @@ from rasterio.enums import Resampling
 from zarr.codecs import BloscCodec
 
 import embercube as ec
+from benchmarks.embeddings import noise
 from benchmarks.harness import report, scratch, timed
-from benchmarks.query import EPSG, Noise, X, Y
+from benchmarks.watch import peak_gigabytes
 from embercube.cluster.runner import InlineRunner
+from embercube.cube.grid import Window
+from embercube.demo.tessera_files import write_tessera
 
 CATALONIA = {
     "cover": ("cover2010_100m.tif", Resampling.nearest),
@@ -29,7 +33,13 @@ CATALONIA = {
     "place": ("static_1km.tif", Resampling.bilinear),
 }
 """Each file, and the cheapest resampling that gives the cube's values."""
-SIDE_M, PATCHES, PATCH = 20_480, 200, 64
+LAND = Window(32634, -414_720, 49_170, -411_720, 52_170)
+YEAR, PATCHES, PATCH = 2023, 200, 64
+FOLDER = scratch("area-embedding")
+STUDY = {
+    "simulated": True,
+    "descriptors": {"embedding": {"source": "tessera", "root": str(FOLDER / "tessera")}},
+}
 CORES = os.cpu_count() or 1
 
 
@@ -86,14 +96,45 @@ def catalonia(folder: Path) -> None:
 
 
 def embedding() -> str:
-    study, box = {"simulated": True, "descriptors": {"embedding": Noise()}}, (X, Y, X + SIDE_M, Y + SIDE_M)
+    """Write the simulated service, and return its cube at 10 m."""
+
+    def paint(window: Window, year: int) -> dict[str, np.ndarray]:
+        scales = np.random.default_rng(0).uniform(0.02, 0.06, window.shape).astype(np.float32)
+        return {"embeddings": noise(window, 128, 35), "scales": scales}
+
+    if not (FOLDER / "out").exists():
+        write_tessera(FOLDER / "tessera", [(LAND, YEAR)], paint)
     return ec.build_area(
-        study, box, 2023, scratch("area-embedding"), name="fine", crs=EPSG, runner=InlineRunner()
+        STUDY, LAND.bounds, YEAR, FOLDER / "out", name="fine", crs=LAND.epsg, runner=InlineRunner()
     )
 
 
+def with_xarray(factor: int) -> np.ndarray:
+    group = FOLDER / "tessera/zarr/v1.1-dclimate/utm34"
+    store = xr.open_zarr(group, chunks=None, consolidated=False, mask_and_scale=False)
+    part = store.sel(time=YEAR, x=slice(*LAND.x[[0, -1]]), y=slice(*LAND.y[[0, -1]])).chunk(y=300, x=300)
+    return (part["embeddings"] * part["scales"]).coarsen(y=factor, x=factor).mean(skipna=False).to_numpy()
+
+
+def coarser() -> None:
+    for pixel in (30, 100):
+        shutil.rmtree(out := FOLDER / "coarser", ignore_errors=True)
+        build = partial(
+            ec.build_area, STUDY, LAND.bounds, YEAR, out, crs=LAND.epsg, resolution_m=pixel, progress=False
+        )
+        with Client(n_workers=CORES, threads_per_worker=1, dashboard_address=None) as client:
+            build(name="first")
+            seconds, path = timed(partial(build, name="second"))
+            peak = max(client.run(peak_gigabytes).values())
+        peer, means = timed(partial(with_xarray, pixel // 10))
+        cube = ec.open_cube(path).isel(year=0)
+        assert (abs(cube["embedding"] - means) <= cube["embedding_scale"] * 0.501).all()
+        detail = f"30 × 30 km: {seconds:.1f} s against {peer:.1f} s; a worker's peak is {peak:.2f} GB"
+        report(f"TESSERA at {pixel} m, against xarray's `coarsen`", peer / seconds, "×", detail=detail)
+
+
 def patches(path: str) -> None:
-    corners = np.random.default_rng(0).integers(0, SIDE_M // 10 - PATCH, (PATCHES, 2)).tolist()
+    corners = np.random.default_rng(0).integers(0, LAND.shape[0] - PATCH, (PATCHES, 2)).tolist()
 
     def each(array: xr.DataArray, count: int = PATCHES) -> np.ndarray:
         for row, column in corners[-count:]:
@@ -129,4 +170,5 @@ if __name__ == "__main__":
     if "--prepare" not in sys.argv:
         if data := os.environ.get("EMBERCUBE_TEST_DATA"):
             catalonia(Path(data, "catalonia"))
+        coarser()
         patches(fine)

@@ -17,8 +17,8 @@ MOST_PIXELS = 10**10
 MOST_TILES = 1_000_000
 """In the bounding box, which is far larger than the land where that is scattered."""
 LARGEST_PIXEL_M = 10_000
-MASK_LAYER = Layer((), "int8", "class", -1)
-"""1 where a pixel's centre is inside the outline, 0 elsewhere in the stored tiles."""
+MASK_LAYER = Layer((), "uint8", "class")
+"""1 where a pixel's centre is inside the outline, 0 elsewhere."""
 
 
 class Area(NamedTuple):

@@ -188,10 +188,9 @@ class Cube:
         return _ListedArray(self.location / folder, document, keys, stored, damaged)
 
     def cells(self) -> np.ndarray:
-        """Return the row and column of each tile that a finished cube holds."""
-        folder = "block/c/" if "block" in self.layers else f"{MASK}/c/"
-        cells = [path.split("/")[2:] for path in self.shards or () if path.startswith(folder)]
-        return np.array(cells, int).reshape(-1, 2)
+        """Return the row and column of each tile in which a finished cube holds anything."""
+        cells = {tuple(map(int, path.split("/")[-2:])) for path in self.shards or ()}
+        return np.array(sorted(cells), int).reshape(-1, 2)
 
     def corner(self) -> tuple[int, int]:
         """Return the study area's first row and column. In format 1, they are the first with a block."""

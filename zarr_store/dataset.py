@@ -146,7 +146,7 @@ def lazy_dataset(
     yearly: Collection[str] = (),
 ) -> xr.Dataset:
     """Return a variable for each array of the layers, without Dask. Those of `yearly` have the year axis."""
-    values = {"x": grid.x, "y": grid.y, "year": np.array(years), "spatial_ref": 0}
+    values = {"x": grid.x, "y": grid.y, "year": np.array(years), "spatial_ref": grid.code}
     coords: dict[str, Any] = {
         name: (document["dimension_names"], values[name], document["attributes"])
         for name, (document, _) in metadata.coordinates(grid, {}, years).items()

@@ -17,7 +17,7 @@ LONG_NAMES = {
     "label": "burned (1), control (0) or left out (negative)",
     "label_water": "water mask",
     "block": "number of the spatial block",
-    MASK: "whether the pixel's centre is inside the area",
+    MASK: "inside the area",
 }
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 
@@ -33,6 +33,11 @@ class Grid:
     height: int
     width: int
     pixel: float = 10
+
+    @property
+    def code(self) -> int:
+        """The EPSG code, or 0."""
+        return self.epsg if isinstance(self.epsg, int) else 0
 
     @property
     def x(self) -> np.ndarray:
@@ -158,8 +163,7 @@ def coordinates(
     wkt = CRS.from_user_input(grid.epsg).to_wkt()
     transform = f"{grid.west} {grid.pixel} 0 {grid.north} 0 {-grid.pixel}"
     attrs = {"crs_wkt": wkt, "spatial_ref": wkt, "GeoTransform": transform}
-    code = grid.epsg if isinstance(grid.epsg, int) else 0
-    arrays["spatial_ref"] = _array({}, "int32", 0, [], _BYTES, attrs), code.to_bytes(4, "little")
+    arrays["spatial_ref"] = _array({}, "int32", 0, [], _BYTES, attrs), grid.code.to_bytes(4, "little")
     if years:
         document = _array(
             {"year": len(years)}, "int32", 0, [len(years)], _BYTES, {"long_name": "year of the data"}

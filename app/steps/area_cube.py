@@ -10,7 +10,7 @@ from embercube.cluster.runner import Runner
 from embercube.cube.crs import Crs
 from embercube.cube.cube_grid import by_cell, cube_window
 from embercube.cube.errors import InputError
-from embercube.cube.grid import Window
+from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.sampling.distance import edges, inside
 from embercube.cube.years import years_text
 from embercube.runs.job import default_output, log, new_runner
@@ -24,6 +24,9 @@ from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import VALUES
 from embercube.zarr_store.location import redact
 from embercube.zarr_store.metadata import MASK, split_part
+
+SMALL_BUILD = 200_000_000
+"""Values that this process reads in about the time that a cluster takes to start."""
 
 
 def build_area(
@@ -76,7 +79,8 @@ def _build(runner: Runner, output: Output, recipe: AreaRecipe) -> None:
     work = {recipe.slug: (build := _plan_build(output, recipe))}
     cubes.require_inputs_and_space(runner, output, work, "a coarser resolution or fewer years")
     _note_state(output, recipe, "unfinished")
-    for _, error in cubes.build_cubes(runner, work):
+    is_small = _values_to_read(build) <= SMALL_BUILD
+    for _, error in cubes.build_cubes(runner.without_cluster() if is_small else runner, work):
         if isinstance(error, InputError | OSError):
             kind = InputError if isinstance(error, InputError) else OSError
             raise kind(redact(f"{recipe.cube.attrs['area']}: {error}")) from error
@@ -90,6 +94,16 @@ def _build(runner: Runner, output: Output, recipe: AreaRecipe) -> None:
         )
 
 
+def _values_to_read(build: cubes.CubeBuild) -> float:
+    """Estimate the work that is left. A pixel that is made of many scenes or files counts for each."""
+    total = 0.0
+    for part, (_, found) in build.reads.items():
+        for tile in map(build.tiles.__getitem__, build.plan.remaining[part]):
+            finer = max(tile.pixel / (found.pixel_m or PIXEL_M), 1) ** 2
+            total += tile.size * finer * max(len(found.layer.bands), len(found.inputs))
+    return total
+
+
 def _plan_build(output: Output, recipe: AreaRecipe) -> cubes.CubeBuild:
     tiles = by_cell(recipe.area.window, recipe.area.tiles)
     plan = lifecycle.plan(recipe.cube, list(tiles), output.area_versions(recipe.slug))
@@ -100,7 +114,7 @@ def _plan_build(output: Output, recipe: AreaRecipe) -> cubes.CubeBuild:
 
 def _fill_mask(cube: Cube, outline: np.ndarray, tiles: Sequence[Window]) -> None:
     for tile in tiles:
-        cube.write_tile(MASK, *tile.within(cube_window(cube)), {VALUES: inside(outline, tile).view(np.int8)})
+        cube.write_tile(MASK, *tile.within(cube_window(cube)), {VALUES: inside(outline, tile).view(np.uint8)})
 
 
 def _note_state(output: Output, recipe: AreaRecipe, state: str) -> None:
