@@ -64,7 +64,7 @@ def test_a_copy_serves_only_for_its_own_silent_service(service, tmp_path):
             build(service, tmp_path / out, root)
 
 
-def test_an_area_alone_gives_a_map_that_can_be_made_again_offline(service, tmp_path, caplog):
+def test_an_area_alone_gives_a_map_that_holds_offline(service, tmp_path, caplog):
     ground = [Window.around(32634, (629_000, 4_248_000, 643_000, 4_264_000))]
     roots = {
         "worldcover": write_worldcover(
@@ -88,13 +88,10 @@ def test_an_area_alone_gives_a_map_that_can_be_made_again_offline(service, tmp_p
         for source, root in roots.items():
             text = text.replace(f'source = "{source}"', f"source = \"{source}\"\nroot = '{root}'")
         study.write_text(text)
-        ec.map_area(study, area, 2024, name="online", **options)
-    ec.map_area(study, area, 2024, name="offline", **options)
-    assert "effis: EFFIS did not answer" in caplog.text
-    scores = []
-    for name in ("online", "offline"):
-        with rasterio.open(tmp_path / "out" / "maps" / name / "score.tif") as raster:
-            assert raster.res == (100, 100)
-            scores.append(raster.read(1))
-    assert np.nanstd(scores[0]) > 0
-    np.testing.assert_array_equal(*scores)
+        ec.map_area(study, area, 2024, **options)
+    score = tmp_path / "out" / "maps" / "area-2024" / "score.tif"
+    with rasterio.open(score) as raster:
+        assert raster.res == (100, 100) and np.nanstd(raster.read(1)) > 0
+    written = score.stat().st_mtime_ns
+    ec.map_area(study, area, 2024, **options)
+    assert "effis: EFFIS did not answer" in caplog.text and score.stat().st_mtime_ns == written
