@@ -73,7 +73,7 @@ def _moment(text: str) -> datetime:
 
 
 def last_instant(item: Item) -> datetime:
-    """An item for a period counts in the year in which that ends. 1 January at midnight ends the year before."""
+    """An item for a period counts in the year in which that ends. 1 January, 00:00 ends the year before."""
     properties = item["properties"]
     start, end = properties.get("start_datetime"), properties.get("end_datetime")
     if start and end and _moment(start) < _moment(end):
@@ -112,7 +112,7 @@ def search(
     area: BaseGeometry,
     year: int,
 ) -> list[tuple[Item, BaseGeometry]]:
-    """Return the items of a year that pass a query and meet a longitude, latitude area, with their footprints."""
+    """Return a year's items that pass a query and meet a longitude, latitude area, with their footprints."""
     if is_file(catalog):
         location = Location.of(catalog, public)
         items = _file_items(location, file_version(location))
@@ -190,8 +190,8 @@ def entries(listed: Sequence[tuple[Item, BaseGeometry]], names: Sequence[str], c
         item = listed[0][0]
         name = next((name for name in names if not _asset_key(item, name)), names[0])
         raise InputError(
-            f"`assets`: item {item['id']} of {redact(catalog)} has no asset {name!r}, and no other has all that "
-            f"are named. {nearest(name, list(item['assets']))}"
+            f"`assets`: item {item['id']} of {redact(catalog)} has no asset {name!r}, and no other has all "
+            f"that are named. {nearest(name, list(item['assets']))}"
         )
     return found
 

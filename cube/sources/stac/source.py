@@ -139,8 +139,8 @@ class Stac(Source):
             if not any(words in str(error) for words in ("access was refused", "answered 40")):
                 raise
             raise SourceError(
-                f"{str(error).rstrip('.')}. Some collections, such as sentinel-1-rtc, may need an account: put "
-                "its key in PC_SDK_SUBSCRIPTION_KEY, or for a bucket set `anonymous = false`."
+                f"{str(error).rstrip('.')}. Some collections, such as sentinel-1-rtc, may need an account: "
+                "put its key in PC_SDK_SUBSCRIPTION_KEY, or for a bucket set `anonymous = false`."
             ) from None
 
     def _bands(self, entry: Entry) -> list[AssetBand]:
@@ -227,13 +227,10 @@ class Stac(Source):
             reach = window.footprint().buffer(FOOTPRINT_ERROR)
             near = [entry for entry in entries if reach.intersects(shapely.box(*entry.bounds))]
             values = np.full((len(found.layer.bands), *window.shape), np.nan, self._number_type)
-            for band, out in (
-                zip(bands, values.reshape(len(bands), len(self._reductions), *window.shape), strict=True)
-                if near
-                else ()
-            ):
+            reduced = values.reshape(-1, len(self._reductions), *window.shape)
+            for position, band in enumerate(bands if near else ()):
                 with self._explained():
-                    self._reduce(near, band, window, out)
+                    self._reduce(near, band, window, reduced[position])
             yield Tile(window, found.layer.encode(values))
 
     @property

@@ -94,17 +94,17 @@ class Vector(Source):
         features = self._read(location)
         if self.radius_m > WIDEST_RADIUS * window.pixel:
             raise InputError(
-                f"`radius_m` may be {WIDEST_RADIUS} pixels at most, which is {WIDEST_RADIUS * window.pixel:,g} m "
-                "here. Lower it, or choose a coarser resolution."
+                f"`radius_m` may be {WIDEST_RADIUS} pixels at most: {WIDEST_RADIUS * window.pixel:,g} m. "
+                "Lower it, or choose a coarser resolution."
             )
         extent, area = shapely.box(*features.bounds).envelope, window.footprint()
         classes_only_there = self.column and self.background is None
         if not shapely.distance(extent, area) <= (0 if classes_only_there else FARTHEST_DEGREES):
             raise InputError(
-                f"{location} does not reach the study area{f' of {request.fire}' if request.fire else ''} around "
-                f"longitude {area.centroid.x:.2f}, latitude {area.centroid.y:.2f}. It lies around longitude "
-                f"{extent.centroid.x:.2f}, latitude {extent.centroid.y:.2f}. Check its CRS, or point `path` at "
-                "a file of this area."
+                f"{location} does not reach the study area{f' of {request.fire}' if request.fire else ''} "
+                f"around longitude {area.centroid.x:.2f}, latitude {area.centroid.y:.2f}. It lies around "
+                f"longitude {extent.centroid.x:.2f}, latitude {extent.centroid.y:.2f}. Check its CRS, or "
+                "point `path` at a file of this area."
             )
         layer = self._layer(features, location)
         paths = (location.address,) if location.is_local else ()
