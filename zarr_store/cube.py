@@ -244,4 +244,14 @@ class Cube:
             if data := stored.encode(arrays[array], rows, columns):
                 file.write(data)
                 shards[self.path_of(file)] = len(data), checksum(data)
-        self.marker(name, cell).write(to_json({"shards": shards, **(quality or {})}))
+        self.mark_done(name, cell, shards, quality or {})
+
+    def mark_done(
+        self,
+        name: str,
+        cell: tuple[int, int],
+        shards: Mapping[str, tuple[int, str]],
+        quality: Mapping[str, Any],
+    ) -> None:
+        """Write a tile's marker, given the size and checksum of each of its stored shards."""
+        self.marker(name, cell).write(to_json({"shards": shards, **quality}))

@@ -13,6 +13,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from embercube.zarr_store import metadata
@@ -186,7 +187,10 @@ def begin(build: Build, inputs: Mapping[str, list[dict[str, Any]]]) -> None:
             old, new = (f"{metadata.shard_folder(name, array)}/" for name in (tile.origin_name, tile.name))
             for shard in [shard for shard in marker["shards"] if shard.startswith(old)]:
                 shards[renamed := new + shard.removeprefix(old)] = marker["shards"][shard]
-                (target.location / renamed).write((tile.origin / shard).read())
+                if tile.origin.is_local:  # A shard of hundreds of bands need not fit in memory.
+                    (target.location / renamed).upload(Path((tile.origin / shard).address))
+                else:
+                    (target.location / renamed).write((tile.origin / shard).read())
         target.marker(tile.name, tile.cell).write(metadata.to_json(marker | {"shards": shards}))
 
     for tile in build.copies:

@@ -43,6 +43,21 @@ def is_readable(metadata: Mapping[str, Any]) -> bool:
     )
 
 
+class ShardIndex:
+    """The index of a shard whose chunks are written one after another."""
+
+    def __init__(self, per_shard: Index) -> None:
+        self._entries, self.end = np.full((*per_shard, 2), ABSENT, "<u8"), 0
+
+    def add(self, chunk: Index, length: int) -> None:
+        self._entries[tuple(map(operator.mod, chunk, self._entries.shape))] = self.end, length
+        self.end += length
+
+    def tail(self) -> bytes:
+        """Return what follows the last chunk: nothing if there is none."""
+        return self._entries.tobytes() + _crc(self._entries.tobytes()) if self.end else b""
+
+
 class ShardedArray:
     """One array, given its folder and, to save a request, its `zarr.json`.
 
@@ -193,10 +208,21 @@ class ShardedArray:
 
     def encode(self, values: np.ndarray, *box: slice) -> memoryview:
         """Return the shard that holds `values` in a box within it and fill elsewhere; empty if all fill."""
+        index, chunks = ShardIndex(self.per_shard), len(self.chunks_in(self._whole_leading_axes(box)))
+        room = chunks * (math.prod(self.chunk) * self.dtype.itemsize + blosc.MAX_OVERHEAD)
+        content = np.empty(room + 16 * math.prod(self.per_shard) + 4, np.uint8).data
+        for chunk, data in self.encode_chunks(values, *box):
+            content[index.end : index.end + len(data)] = data
+            index.add(chunk, len(data))
+        tail = index.tail()
+        content[index.end : index.end + len(tail)] = tail
+        return content[: index.end + len(tail)]
+
+    def encode_chunks(self, values: np.ndarray, *box: slice) -> Iterator[tuple[Index, bytes]]:
+        """Yield each compressed chunk that a box reaches, unless it is all fill."""
         box = self._whole_leading_axes(box)
         settings = self._codecs["blosc"]
         shuffle = blosc.SHUFFLE if settings["shuffle"] == "shuffle" else blosc.NOSHUFFLE
-        index = np.full((*self.per_shard, 2), ABSENT, "<u8")
         blank = np.full(self.chunk, self.fill, self.dtype)
         blank_bytes, scratch = blank.tobytes(), blank.copy()
         # One block per chunk: Blosc's automatic blocks of 32 KB are a third slower to compress.
@@ -206,19 +232,9 @@ class ShardedArray:
             shuffle,
             settings["blocksize"] or blank.nbytes,
         )
-        meetings, offset = self._meetings(box), 0
-        room = len(meetings) * (blank.nbytes + blosc.MAX_OVERHEAD) + index.nbytes + 4
-        content = np.empty(room, np.uint8).data
-        for chunk, (in_chunk, in_box) in meetings.items():
+        for chunk, (in_chunk, in_box) in self._meetings(box).items():
             if values[in_box].shape != self.chunk:
                 scratch[...] = blank
             scratch[in_chunk] = values[in_box]
-            if blank_bytes.startswith(scratch.data):
-                continue
-            data = blosc.compress(scratch, *options)
-            content[offset : offset + len(data)] = data
-            index[tuple(map(operator.mod, chunk, self.per_shard))] = offset, len(data)
-            offset += len(data)
-        tail = index.tobytes() + _crc(index.tobytes()) if offset else b""
-        content[offset : offset + len(tail)] = tail
-        return content[: offset + len(tail)]
+            if not blank_bytes.startswith(scratch.data):
+                yield chunk, blosc.compress(scratch, *options)

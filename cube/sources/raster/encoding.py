@@ -80,8 +80,9 @@ class Encoding:
     @property
     def undeclared_fills(self) -> list[int]:
         """The usual fill codes that the file does not name. Values packed over a whole int16 use -9999."""
+        codes = (*FILL_CODES, np.iinfo(np.int32).min)
         packed = self.offset != 0 and self.dtype == np.int16
-        return [code for code in FILL_CODES if code not in self.fills and not (packed and code == -9999)]
+        return [code for code in codes if code not in self.fills and not (packed and code == -9999)]
 
     def number_type(self, classes: bool) -> type:
         """The smallest float that holds the values, and class codes exactly."""

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pyproj import CRS
+from pyproj.exceptions import CRSError
 
 from embercube.cube.errors import InputError
-from embercube.cube.io.gdal_file import open_dataset
+from embercube.cube.io.archive import open_zip
+from embercube.cube.io.gdal_file import beside, open_dataset
 from embercube.cube.resample import Box
 from embercube.cube.sources.raster.dates import dates_of_numbers, dates_of_text
 from embercube.cube.sources.raster.encoding import Encoding
@@ -94,7 +97,9 @@ def _describe(
         raise InputError(f"`variable` is for NetCDF and Zarr, but {label} is neither. Use `bands`.")
     if not dataset.count:
         raise InputError(f"{label} holds no band of its own. Export the variable wanted as a GeoTIFF.")
-    crs = settle_crs(CRS.from_wkt(dataset.crs.to_wkt()) if dataset.crs else None, options.crs, label)
+    crs = settle_crs(
+        CRS.from_wkt(dataset.crs.to_wkt()) if dataset.crs else _prj(location, member), options.crs, label
+    )
     if dataset.transform.is_identity or dataset.transform.is_degenerate:
         raise InputError(f"{label} has a CRS but no position. Export it again with georeferencing.")
     if any("complex" in dtype for dtype in dataset.dtypes):
@@ -116,6 +121,19 @@ def _describe(
         has_overviews=bool(dataset.overviews(1)),
         is_tiled_tiff=dataset.driver == "GTiff" and dataset.profile["tiled"],
     )
+
+
+def _prj(location: Location, member: str) -> CRS | None:
+    """Read the .prj file beside a remote raster or a zip's member, which GDAL fails to through an opener."""
+    name = PurePosixPath(member or str(location)).with_suffix(".prj")
+    with suppress(FileNotFoundError, PermissionError, CRSError):
+        if member:
+            with open_zip(location) as archive:
+                text = archive.read(str(name)) if str(name) in archive.namelist() else b""
+        else:
+            text = beside(location, name.name).read()
+        return CRS.from_wkt(text.decode(errors="replace"))
+    return None
 
 
 def _bands(dataset: Any, label: object) -> tuple[Band, ...]:

@@ -79,3 +79,12 @@ def test_a_served_virtual_raster_reads_and_watches_its_sources_with_its_token(tm
         with FileServer(tmp_path, token_seconds=600) as server:
             states.append(state(f"{server.url}/outer.vrt?{server.issue_token()['token']}"))
     assert [value for _, value in states] == [1, 2] and states[0][0] != states[1][0]
+
+
+@pytest.mark.parametrize("source", ["tiles/a.tif", "../a.tif"])
+def test_a_served_virtual_raster_reaches_other_folders(tmp_path, source):
+    (tmp_path / "index/tiles").mkdir(parents=True)
+    write(tmp_path / "index" / source, 3)
+    vrt(tmp_path / "index/a.vrt", source)
+    with FileServer(tmp_path) as server:
+        assert state(f"{server.url}/index/a.vrt")[1] == 3

@@ -81,7 +81,7 @@ def test_yearly_classes_come_from_their_own_year_through_an_api_with_tokens(tmp_
             )
         with stac_api(items, tmp_path) as api:
             settings = {"collection": "cover", "assets": "data", "categorical": True, "nodata": [0, 10]}
-            with pytest.raises(SourceError, match="access was refused.*may need an account"):
+            with pytest.raises(SourceError, match=r"access was refused.*may need an account"):
                 load(api.url, **settings)
             settings["token_url"] = files.url + TOKEN_PATH
             files.fail("503", times=1, match="y2022")
@@ -112,11 +112,11 @@ def test_an_items_own_token_is_used_but_not_recorded_and_a_lost_file_is_no_hole(
 
 def test_bad_input_is_explained(tmp_path):
     item = stac_item(tmp_path, "i", "c", SMALL, {"vv": flat(0.5)}, "2022-06-01T00:00:00Z")
-    with pytest.raises(InputError, match="no asset 'vvv'.*Did you mean 'vv'"):
+    with pytest.raises(InputError, match=r"no asset 'vvv'.*Did you mean 'vv'"):
         load(catalog(tmp_path, [item]), assets="vvv")
     with pytest.raises(InputError, match="no class codes"):
         load(catalog(tmp_path, [item]), assets="vv", categorical=True)
-    with pytest.raises(InputError, match="Item 2 of .* is not a valid STAC item"):
+    with pytest.raises(InputError, match=r"Item 2 of .* is not a valid STAC item"):
         load(catalog(tmp_path, [item, {"id": "x"}]), assets="vv")
 
 

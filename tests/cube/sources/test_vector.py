@@ -19,12 +19,15 @@ def shapes_of(kind, pixel):
     points = rng.uniform(-15, 60, (40, 2))
     shapes = {
         "points": [*shapely.points(points), shapely.MultiPoint([(3.5, 4.2), (3.6, 4.1)])],
-        "lines": [*shapely.linestrings(points[:, None] + rng.normal(0, 6, (40, 3, 2))), shapely.LineString([(2.5, 2), (2.5, 30)])],
+        "lines": [
+            *shapely.linestrings(points[:, None] + rng.normal(0, 6, (40, 3, 2))),
+            shapely.LineString([(2.5, 2), (2.5, 30)]),
+        ],
         "polygons": [
             *shapely.buffer(shapely.points(points), rng.uniform(0.2, 7, 40), quad_segs=2),
             shapely.box(-30, 10, 20, 70) - shapely.box(4, 20, 15, 33),
         ],
-    }[kind]  # fmt: skip
+    }[kind]
     return shapely.transform(np.array(shapes), lambda xy: xy * pixel + (EAST, NORTH))
 
 
