@@ -11,7 +11,7 @@ from shapely.geometry.base import BaseGeometry
 from embercube.cube.area import project
 from embercube.cube.errors import InputError
 from embercube.cube.grid import PIXEL_M, Window
-from embercube.cube.io.spill import SpillBuffer, Ticket
+from embercube.cube.io.spill import Handle, SpillBuffer
 from embercube.cube.resample import Warp, mean_of
 from embercube.cube.sources.base import Tile
 from embercube.cube.sources.footprints import graticule, ground
@@ -146,15 +146,15 @@ def regrid(
             awaited[window][block] += 1
     new_block = _Nearest if windows[0].pixel == PIXEL_M else _Mean
     open_blocks: dict[Window, _Nearest | _Mean] = {}
-    waiting: dict[Window, list[tuple[Window, str, Ticket]]] = defaultdict(list)
+    waiting: dict[Window, list[tuple[Window, str, Handle]]] = defaultdict(list)
     unfinished = {window: Tile(window, {}) for window in windows}
 
     def finished(buffer: SpillBuffer) -> Iterator[Tile]:
         for window in [window for window in unfinished if not awaited[window]]:
             made = unfinished.pop(window)
             made.arrays = layer.empty(window.shape)
-            for block, name, ticket in waiting.pop(window, ()):
-                buffer.take(ticket, made.arrays[name][..., *block.within(window)])
+            for block, name, handle in waiting.pop(window, ()):
+                buffer.take(handle, made.arrays[name][..., *block.within(window)])
             yield made
 
     with closing(SpillBuffer(WAITING_BYTES)) as buffer:
