@@ -86,7 +86,7 @@ def _declared(name: str, module: Any) -> Experiment:
     for required in ("VERSION", "TABLES", "run"):
         if not hasattr(module, required):
             raise ValueError(f"it defines no {required}")
-    declared = {"name": name, "description": (module.__doc__ or "").strip()}
+    declared: dict[str, Any] = {"name": name, "description": (module.__doc__ or "").strip()}
     for field in fields(Experiment):
         attribute = field.name if field.name in ("run", "finish", "figure") else field.name.upper()
         if field.name not in declared and hasattr(module, attribute):

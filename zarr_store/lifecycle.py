@@ -275,7 +275,12 @@ def _tiles(folder: Location, name: str, key: str, files: Mapping[str, int]) -> l
 
 def _move_tiles(origin: Location, target: Location, tiles: list[list[str]]) -> None:
     """Move tile by tile, so that an interruption leaves nearly all done in one place or the other."""
-    origin.each(lambda paths: [(origin / path).move(target / path) for path in paths], tiles)
+
+    def move(paths: list[str]) -> None:
+        for path in paths:
+            (origin / path).move(target / path)
+
+    origin.each(move, tiles)
 
 
 def _is_succeeded(build: Build, name: str, key: str) -> bool:

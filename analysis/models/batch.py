@@ -61,7 +61,7 @@ def solve_batch(
     """
     beta, start = np.empty(penalty.shape), None
     factors = np.empty((*penalty.shape, penalty.shape[1]), dtype=np.float32)
-    edges = _edges(*design.shape, groups)
+    edges = _edges(len(design), design.shape[1], groups)
     for kind in np.unique(kinds):
         own = kinds == kind
         beta[own] = start = _start(design, weight[own], penalty[own].mean(axis=0), start)

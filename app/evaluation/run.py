@@ -167,7 +167,8 @@ def _merge(experiment: Experiment, parts: Sequence[Report]) -> Report:
 
 def _finish(experiment: Experiment, reports: Mapping[str, Report], study: StudyDesign) -> None:
     """Add the tables that an experiment derives from the gathered ones. It fails wherever a need failed."""
-    report, tables = reports[experiment.name], {}
+    report = reports[experiment.name]
+    tables: dict[str, pd.DataFrame] = {}
     for need in experiment.needs:
         tables |= reports[need].tables
         failed = [fire for fire, reason in reports[need].skipped if reason.startswith(FAILED)]

@@ -65,7 +65,7 @@ def _mean(values: pd.Series, form: str = ".2f") -> str:
 def _answer(
     found: StudyResults, section: str, question: str, judge: Callable[[str], Verdict], note: str, missing: str
 ) -> Answer:
-    judged = {name: verdict for name in found.headline if (verdict := judge(name))}
+    judged = {name: judgement for name in found.headline if (judgement := judge(name))}
     if not judged:
         return Answer(section, question, {UNTESTED: []}, missing)
     groups: dict[str, list[str]] = {}

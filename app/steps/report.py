@@ -84,6 +84,7 @@ def _draw(
             records.draft(fire_maps[subject]).write_json(paths[subject], outcome.value)
             records.commit(fire_maps[subject], [paths[subject]])
         elif isinstance(subject, FireMap):
+            assert outcome.error is not None
             failed.add(subject)
             job.report_problem(job.recipes[subject.slug].fire.name, "report", outcome.error)
         elif outcome.error is None:

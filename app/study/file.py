@@ -85,8 +85,10 @@ class Study(BaseModel):
 
         They are then the same after the study's folder has moved.
         """
-        folder, levels = self._anchors.get(table) or self._anchors.get("", (None, 0))
-        if folder is None or (top := Path(os.path.normpath(folder / ("../" * levels)))) == top.parent:
+        if (anchor := self._anchors.get(table) or self._anchors.get("")) is None:
+            return values
+        folder, levels = anchor
+        if (top := Path(os.path.normpath(folder / ("../" * levels)))) == top.parent:
             return values
         prefix = re.escape(json.dumps(str(top))[1:-1])
         return json.loads(re.sub(rf'{prefix}(?=[/\\"])', "." + "/.." * levels, json.dumps(values)))
