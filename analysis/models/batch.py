@@ -7,13 +7,13 @@ there is the sum of the Hessians of its groups of rows, and preconditions a quas
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 from scipy.linalg.blas import strsv
 from scipy.linalg.lapack import spotrf
 
 from embercube.analysis.models import loss
 from embercube.analysis.models.descent import descend
 from embercube.analysis.models.newton import newton
+from embercube.cube.jit import kernel
 
 MAX_STEPS = 60
 
@@ -32,7 +32,7 @@ def moments(design: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndar
     return totals[:, :-1] / totals[:, -1:], squares[:, :-1] / totals[:, -1:]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _run_sums(design: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Return, for each run of rows, a quarter of the sums of the unsigned columns and of their squares."""
     width = design.shape[1]

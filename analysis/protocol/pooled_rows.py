@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from embercube.analysis.protocol.design import StudyDesign
+from embercube.cube.jit import kernel
 
 
 def thin(burned: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
@@ -72,7 +72,7 @@ class PooledRows:
         return self._features.encode(descriptor, values)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _copy(values: np.ndarray, rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(rows)):
         row = values[rows[i]]
