@@ -113,7 +113,7 @@ def with_xarray(factor: int) -> np.ndarray:
     group = FOLDER / "tessera/zarr/v1.1-dclimate/utm34"
     store = xr.open_zarr(group, chunks=None, consolidated=False, mask_and_scale=False)
     part = store.sel(time=YEAR, x=slice(*LAND.x[[0, -1]]), y=slice(*LAND.y[[0, -1]])).chunk(y=300, x=300)
-    return (part["embeddings"] * part["scales"]).coarsen(y=factor, x=factor).mean(skipna=False).to_numpy()
+    return (part["embeddings"] * part["scales"]).coarsen(y=factor, x=factor).reduce(np.mean).to_numpy()
 
 
 def coarser() -> None:

@@ -42,7 +42,7 @@ def find(source: Source, request: Request) -> Found:
     """List a source's inputs for a request on any grid."""
     if _serves(source, request.tiles[0]):
         return source.find(request)
-    from embercube.cube.regrid import utm_tiles
+    from embercube.cube.sources.regrid import utm_tiles
 
     zones = _by_zone(utm_tiles(request.tiles))
     answers, refusals = {}, []
@@ -84,7 +84,7 @@ def read(source: Source, found: Found, windows: Sequence[Window]) -> Iterator[Ti
     if not windows or _serves(source, windows[0]):
         yield from source.read(found, windows)
         return
-    from embercube.cube.regrid import regrid, utm_tiles
+    from embercube.cube.sources.regrid import regrid, utm_tiles
 
     for group in _squares(windows, task_side(source, windows[0])):
         needed = [tile for tile in utm_tiles(group) if tile.crs in found.facts["zones"]]

@@ -6,11 +6,10 @@ import rasterio.warp
 import shapely
 from rasterio.enums import Resampling
 
-from embercube.cube import regrid
 from embercube.cube.area import place_area
 from embercube.cube.errors import InputError
 from embercube.cube.grid import TILE, Window, transformer
-from embercube.cube.sources import any_grid
+from embercube.cube.sources import any_grid, regrid
 from embercube.cube.sources.alphaearth import AlphaEarth
 from embercube.cube.sources.base import Found, Input, NoCoverage, Request, Source, Tile
 from embercube.cube.sources.sentinel2.source import Sentinel2
