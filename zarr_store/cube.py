@@ -131,7 +131,12 @@ class Cube:
     def root_attributes(self) -> dict[str, Any]:
         """Return what `open` reads. Nested values are JSON text, so that the cube also saves as netCDF."""
         layers = {name: layer.to_json() for name, layer in self.layers.items()}
-        own = {"grid": asdict(self.grid), "layers": layers, "keys": self.keys, "shards": self.shards}
+        own: dict[str, Any] = {
+            "grid": asdict(self.grid),
+            "layers": layers,
+            "keys": self.keys,
+            "shards": self.shards,
+        }
         own |= {"padding": self.padding} if self.padding else {}
         nested = {"provenance": self.attrs["provenance"], "embercube": own}
         text = {name: to_json(value).decode() for name, value in nested.items()}

@@ -65,6 +65,7 @@ def call_in_helper(function: Callable[[], T]) -> T:
 def _answer(connection: Connection) -> None:
     import cloudpickle
 
+    outcome: tuple[Any, Exception | None]
     with connection:
         try:
             outcome = connection.recv()(), None

@@ -35,7 +35,7 @@ def write_alphaearth(
     """Write one file per window and year, from north-up codes that `paint` gives, and return `root`."""
     rows = []
     for number, (window, year) in enumerate(areas):
-        zone = f"{window.epsg % 100}{'N' if window.epsg < 32700 else 'S'}"
+        zone = f"{window.epsg % 100}{'N' if int(window.epsg) < 32700 else 'S'}"
         key = f"{year}/{zone}/simulated{number:08d}-0000000000-0000000000.tiff"
         (root / key).parent.mkdir(parents=True, exist_ok=True)
         west, south, _, _ = window.bounds

@@ -30,10 +30,10 @@ def quantise(vectors: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _northern(window: Window) -> Window:
-    if window.epsg < 32700:
+    if int(window.epsg) < 32700:
         return window
     top, bottom = window.top + SOUTH_ROWS, window.bottom + SOUTH_ROWS
-    return window._replace(epsg=window.epsg - 100, top=top, bottom=bottom)
+    return window._replace(epsg=int(window.epsg) - 100, top=top, bottom=bottom)
 
 
 def write_tessera(
@@ -63,7 +63,7 @@ def write_tessera(
                 held.setdefault((year, part.top // shard, part.left // shard), []).append(part)
         for (year, row, column), parts in held.items():
             box, time = Window.hull(*parts), years.index(year)
-            top = extent.top - SOUTH_ROWS * (box.epsg > 32700)
+            top = extent.top - SOUTH_ROWS * (int(box.epsg) > 32700)
             painted = paint(
                 Window(
                     box.epsg, top + box.top, extent.left + box.left, top + box.bottom, extent.left + box.right

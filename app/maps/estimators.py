@@ -18,7 +18,7 @@ from embercube.cube.sampling.sample import feature_columns
 from embercube.runs.statements import RESEARCH_ONLY, SIMULATED
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.dataset import open_cube
-from embercube.zarr_store.metadata import CHUNK, SHARD
+from embercube.zarr_store.metadata import CHUNK, MASK, SHARD
 
 METHODS = ("predict_proba", "decision_function", "predict")
 VALUES_AT_ONCE = 16_000_000
@@ -90,6 +90,7 @@ def map_cube(
     descriptors: str | Sequence[str] | None = None,
     *,
     method: str | None = None,
+    year: int | None = None,
 ) -> xr.DataArray:
     """Return a fitted estimator's answer for every pixel, as a lazy (y, x) array with NaN for no data.
 
@@ -101,6 +102,8 @@ def map_cube(
         Those whose bands, in order, it was fitted on. By default its column names decide, else all.
     method
         By default `predict_proba` (its last class), else `decision_function`, else `predict`.
+    year
+        For an area's cube, the year of its yearly descriptors.
     """
     stored = Cube.open(cube)
     names, order = _features(
@@ -109,6 +112,12 @@ def map_cube(
     method = method or next((name for name in METHODS if hasattr(estimator, name)), "predict")
     if not hasattr(estimator, method):
         raise InputError(f"The estimator has no method {method!r}. Give a fitted scikit-learn estimator.")
+    parts = stored.parts(year)
+    if lacking := [name for name in names if name not in parts]:
+        raise InputError(
+            f"{stored.location} holds {lacking[0]} by year. Give a `year` for which it has data."
+        )
+    names = [parts[name] for name in names]
     bands = sum(len(stored.layers[name].bands) for name in names)
     height, width = stored.grid.height, stored.grid.width
     step = min(SHARD, max(CHUNK, VALUES_AT_ONCE // (bands * SHARD) // CHUNK * CHUNK))
@@ -123,7 +132,8 @@ def map_cube(
             blocks.append(dask.array.from_delayed(read, ((rows.stop - top) * across, len(order)), np.float32))
         stripes.append(parallel.predict(dask.array.concatenate(blocks)).reshape(height, across))
     top, left = stored.corner()
-    scores = open_cube(cube)["label"].copy(data=dask.array.hstack(stripes)[top:, left:]).rename("score")
+    like = open_cube(cube)["label" if "label" in parts else MASK]
+    scores = like.copy(data=dask.array.hstack(stripes)[top:, left:]).rename("score")
     credits = (stored.attrs["provenance"][name].get("credit") for name in names)
     scores.attrs = {"STATEMENT": RESEARCH_ONLY, "CREDITS": "; ".join(filter(None, credits)), "method": method}
     scores.attrs["DATA"] = SIMULATED if stored.attrs.get("data") == "simulated" else "as given"

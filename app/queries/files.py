@@ -48,7 +48,7 @@ def destination(
         raise InputError(f"{target} is an input of this query and would be overwritten. Name another file.")
     if out is not None and target.exists():
         root = Output.of(getattr(out, "out", out)).root
-        for output in map(Output.of, [root, re.sub(r"/(cubes|areas)/[^/]+$", "", root.address)]):
+        for output in (Output(root), Output.of(re.sub(r"/(cubes|areas)/[^/]+$", "", root.address))):
             if (output / MANIFEST).exists() and output.is_input(target):
                 raise InputError(
                     f"{target} is an input of the study and would be overwritten. Name another file."

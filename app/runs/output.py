@@ -30,7 +30,7 @@ AREA_INPUTS = "state/area-inputs"
 INPUT_FILES = "state/inputs.txt"
 """The local files that the last run read, one on each line."""
 OUR_NAMES = (
-    *("cubes", "areas", "pixels.parquet", "nodata.parquet", "fires.parquet", "results", "maps", "figures"),
+    *("cubes", "pixels.parquet", "nodata.parquet", "fires.parquet", "results", "maps", "figures"),
     *("stac", "state", "report.html"),
 )
 Out = str | Path | None
@@ -140,7 +140,7 @@ class Output:
     def _sweep(self) -> None:
         """Remove the temporary files of local writes that a killed process never finished."""
         if self.root.is_local:
-            for name in OUR_NAMES:
+            for name in (*OUR_NAMES, "areas"):
                 for file in Path((self / name).address).rglob(TEMPORARY):
                     file.unlink(missing_ok=True)
 

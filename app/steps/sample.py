@@ -145,7 +145,7 @@ def sample(job: Job) -> None:
     upgrades = {}
     for fire in job.fires:
         recipe = job.recipes[fire.slug]
-        target, epsg = sample_target(job, recipe), fire.area.window.epsg
+        target, epsg = sample_target(job, recipe), int(fire.area.window.epsg)
         names = tuple(recipe.found)
         table = _Table(
             target, records.draft(target), fire.name, fire.slug, epsg, job.layers, names, job.study.labels

@@ -165,7 +165,8 @@ class Cubes:
         identities: dict[str, str] = {}
         forms: dict[str, tuple[object, ...]] = {}
         for cube in cubes:
-            window, years = Reader(cube, {}).window, cube.years or [cube.attrs.get("year")]
+            window = Reader(cube, {}).window
+            years: list[Any] = cube.years or [cube.attrs.get("year")]
             entries += [Entry(cube.attrs[kind], year, cube.location, window) for year in years]
             for name, layer in cube.descriptors.items():
                 record = cube.provenance(name)

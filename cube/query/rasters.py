@@ -48,7 +48,9 @@ class _YearReader:
             return replace(self.whole, window=window)
         near = (self._edges[:, :2] < window[3:5]).all(axis=1) & (self._edges[:, 2:] > window[1:3]).all(axis=1)
         return replace(
-            self.whole, window=window, outlines=[self.whole.outlines[n] for n in near.nonzero()[0]]
+            self.whole,
+            window=window,
+            outlines=[self.whole.outlines[n] for n in np.flatnonzero(near).tolist()],
         )
 
     def read(self, wanted: Sequence[tuple[str, str]], window: Window) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -32,7 +32,7 @@ def _mix(state: np.ndarray) -> np.ndarray:
     return state ^ (state >> np.uint64(31))
 
 
-def tickets(rows: np.ndarray, columns: np.ndarray, epsg: int, seed: int) -> np.ndarray:
+def tickets(rows: np.ndarray, columns: np.ndarray, epsg: int | str, seed: int) -> np.ndarray:
     """Return the tickets of pixels, given by their rows and columns in the zone."""
     salt = _mix(_mix(np.array([seed], np.uint64)) ^ np.uint64(epsg))
     return _mix(((rows.astype(np.int64) << 32) + columns).view(np.uint64) ^ salt)

@@ -26,7 +26,7 @@ def missing_year(name: str, year: int, years: Iterable[int]) -> InputError:
     """Return the error for a descriptor year that a source lacks."""
     return InputError(
         f"{name} has no data for {year} here; it has {', '.join(map(str, sorted(years))) or 'no year'}. "
-        "Descriptors come from the year before the fire. Leave out this fire or this descriptor."
+        "A fire's descriptors come from the year before it. Leave out that fire or year, or this descriptor."
     )
 
 

@@ -125,7 +125,7 @@ def _for_pixel(image: Image, pixel: float) -> Image:
 
 def _pieces(images: Sequence[Image], windows: Sequence[Window]) -> dict[Window, list[Piece]]:
     """Return what the files hold for each part of the windows."""
-    pieces = {}
+    pieces: dict[Window, list[Piece]] = {}
     for window in windows:
         near = [
             _for_pixel(own.image, window.pixel) for own in mosaic.pieces_of(images, window, _method(window))

@@ -167,7 +167,11 @@ class Raster(Source):
                 if listing := list_files(template, name, any_case, options):
                     return listing, options
         tried = " or ".join(dict.fromkeys(str(Location(template.replace("{fire}", name))) for name in names))
-        year = f" {{year}} is the year before the fire, {request.year}." if "{year}" in self.path else ""
+        year = (
+            f" {{year}} is the year before the fire, {request.year}."
+            if "{year}" in self.path and fire
+            else ""
+        )
         raise InputError(f"There is no raster at {tried}. Check `path`, or add the file.{year}")
 
     def _layer(self, selections: Sequence[Selection]) -> Layer:

@@ -83,7 +83,7 @@ class SceneSelection:
         self.skipped: dict[str, str] = {}
         self.notes: dict[str, str] = {}
         self._bands, self._locate, self._spill, self._offset = bands, locate, spill, offset
-        self._epsg = windows[0].epsg
+        self._epsg = int(windows[0].epsg)
         self._images: dict[str, Image] = {}
         scenes = [scene for overpass in overpasses for scene in overpass]
         self._remote = any("://" in address for scene in scenes for address, _ in scene.assets.values())

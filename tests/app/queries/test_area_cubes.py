@@ -100,8 +100,8 @@ def test_netcdf_and_zarr_hold_what_the_clip_does(out, tmp_path, suffix):
 
 def test_a_zarr_that_no_query_wrote_is_not_replaced(out, tmp_path):
     xr.Dataset({"mine": ("x", [1])}).to_zarr(tmp_path / "a.zarr", zarr_format=2)
-    for target in (tmp_path / "a.zarr", out / "areas/land.zarr", out / "areas/new.zarr"):
-        with pytest.raises(ec.InputError, match=r"no query wrote|that a run writes"):
+    for target in (tmp_path / "a.zarr", out / "areas/land.zarr"):
+        with pytest.raises(ec.InputError, match="no query wrote"):
             ec.clip(out, to=target)
 
 

@@ -9,6 +9,7 @@ import rioxarray
 import shapely
 import tomli_w
 import xarray as xr
+from sklearn.linear_model import LinearRegression
 from typer.testing import CliRunner
 
 import embercube as ec
@@ -171,6 +172,15 @@ def test_someone_elses_folder_is_not_replaced_and_fires_are_asked_for_where_need
 )
 def test_years_as_users_write_them(given):
     assert years_text(parse_years(given)) == "2019-2021,2024"
+
+
+def test_an_estimator_scores_one_year_of_an_area(tmp_path):
+    path, rows = build(tmp_path, [2019, 2020]), np.random.default_rng(0).normal(size=(20, 3))
+    model = LinearRegression().fit(rows, rows[:, 0] + rows[:, 2])
+    scores = ec.map_cube(path, model, "climate", year=2020)
+    np.testing.assert_allclose(scores.isel(y=0), scores["x"] - X + 2020, atol=0.01)
+    with pytest.raises(ec.InputError, match="Give a `year`"):
+        ec.map_cube(path, model, "climate")
 
 
 def test_plan_counts_only_what_is_not_built_and_writes_nothing(tmp_path):
