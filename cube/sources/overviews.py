@@ -15,8 +15,9 @@ from embercube.cube.resample import Warp
 
 PROBE_PIXELS = 512
 """The most pixels along a side of the finer of the two overviews that are compared."""
-CELLS_PER_PIXEL = 2
-"""Overview cells along a pixel's side. With fewer, the cells on its edge would blur it."""
+LEAST_FACTOR, GOOD_FACTOR, GOOD_CELLS = 3.5, 8.1, 4
+"""Cells that do not nest in the pixels blur them a little. So an overview must save much, and once it saves
+all but 1/64 of the bytes, a coarser one is taken only if it still has four cells along a pixel's side."""
 
 
 def overview_level(
@@ -33,14 +34,12 @@ def overview_level(
     """
     if ratio < 1.99:
         return None
-    usable = []
+    usable, most = [], min(1.01 * ratio, max(GOOD_FACTOR, ratio / GOOD_CELLS))
     for level, overview in enumerate(image.overviews):
         factors = np.divide(image.shape, overview.shape)
-        cells = ratio / factors.max()
         is_whole = not (factors % 1).any()
-        if (is_whole or not whole) and (
-            cells > 0.99 * CELLS_PER_PIXEL or (is_whole and abs(cells - 1) < 1e-6)
-        ):
+        is_pixel = is_whole and np.allclose(factors, ratio)
+        if is_pixel or ((is_whole or not whole) and LEAST_FACTOR <= factors.max() <= most):
             usable.append(level)
     return usable[-1] if usable and _are_summaries(image, classes, nodata) else None
 

@@ -13,7 +13,7 @@ from embercube.cube.io.cog import Image
 from embercube.cube.resample import Method, is_coarser, mean_of
 from embercube.cube.sources import mosaic
 from embercube.cube.sources.base import Address, Found, Request, Source, Tile
-from embercube.cube.sources.overviews import overview_level
+from embercube.cube.sources.overviews import GOOD_CELLS, overview_level
 from embercube.cube.sources.services import service
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
@@ -147,7 +147,8 @@ def _pieces(images: Sequence[Image], windows: Sequence[Window]) -> list[tuple[Wi
     """Return each part of the windows, with what the files or their overviews hold for it."""
     levels = []
     for image in images:
-        level = overview_level(image, windows[0].pixel / GLO_M) if windows else None
+        # Cells of nearly a pixel's size would show as ripples in the slope.
+        level = overview_level(image, windows[0].pixel / GLO_M / GOOD_CELLS) if windows else None
         levels.append(image if level is None else image.overviews[level])
     return [
         (part, mosaic.pieces_of(levels, part, _method(part))) for window in windows for part in _parts(window)

@@ -126,9 +126,14 @@ class Painter:
 
     def _method(self, level: Level, pixel: float) -> Method:
         classes = self.layer.encoding == "class"
-        if is_coarser(pixel, level.selection.file.pixel_sides):
-            return "commonest" if classes else "average"
-        return "nearest" if classes or self.embedding else "bilinear"
+        file = level.selection.file
+        if not is_coarser(pixel, file.pixel_sides):
+            return "nearest" if classes or self.embedding else "bilinear"
+        if classes:
+            return "commonest"
+        # An overview's cells are means already. Where they are nearly as large, a second mean would blur.
+        factor = file.shape[1] / level.shape[1]
+        return "bilinear" if factor > 1 and pixel < 2 * factor * max(file.pixel_sides) else "average"
 
     def _plan(self, window: Window, level: Level) -> Iterator[Piece]:
         crs, method = level.selection.file.crs, self._method(level, window.pixel)
@@ -165,7 +170,7 @@ class Painter:
     def _paint(self, tile: Tile, filled: np.ndarray, piece: Piece, arrays: list[np.ndarray]) -> None:
         """Fill the pixels of a piece that are still missing."""
         warp, method, reads = piece
-        if self.embedding and method == "average":
+        if self.embedding and method != "nearest":
             arrays = [np.where(data.any(axis=0), data, np.nan) for data in arrays]
         data, origin = _joined(reads, arrays)
         values = getattr(warp, method)(data, np.nan if method in ("nearest", "commonest") else None, origin)

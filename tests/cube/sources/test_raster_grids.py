@@ -5,6 +5,7 @@ import pytest
 from rasterio.warp import Resampling, reproject
 
 from embercube.cube.errors import InputError
+from embercube.cube.io.file_bytes import HEAD_BYTES
 from embercube.cube.sources.raster import Raster
 from embercube.cube.sources.terrain import Terrain
 from tests.support.coded_layers import coordinates, coordinates_in, square, write_tiff
@@ -98,9 +99,9 @@ def test_overviews_are_used_only_where_they_mean_the_same(tmp_path, how, categor
     exact = load(path, window, categorical=categorical, overviews=False)
     with FileServer(tmp_path) as server:
         ours = load(f"{server.url}/a.tif", window, categorical=categorical)
-        share = sum(server.bytes.values()) / path.stat().st_size
-    assert share < (0.15 if categorical else 0.1) if used else share > 0.7
-    assert np.abs(ours - exact).mean() <= (0.5 if used else 0)
+        share = (sum(server.bytes.values()) - 4 * HEAD_BYTES) / path.stat().st_size
+    assert share < 0.1 if used else share > 0.7
+    assert np.abs(ours - exact).mean() <= (1 if used else 0)
 
 
 @pytest.mark.parametrize("settings", [{}, {"nodata": -5}])
@@ -142,3 +143,12 @@ def test_the_pixel_size_is_that_on_the_ground(tmp_path):
         assert read(Raster(source="raster", path=str(path)), square(100))[0].pixel_m == pytest.approx(
             metres, abs=1
         )
+
+
+@pytest.mark.parametrize("pixel", [40, 100, 1000])
+def test_coordinates_come_back_from_overviews(tmp_path, pixel):
+    fine, window = square(3000).grown(50), square(3000, pixel)
+    path = write_tiff(tmp_path / "a.tif", coordinates(fine), fine.transform, overviews="average")
+    found, arrays, _ = read(Raster(source="raster", path=str(path)), window, side=7)
+    assert "overview" in found.inputs[0].detail
+    np.testing.assert_allclose(arrays["values"], coordinates(window), atol=0.004 * pixel)
