@@ -20,7 +20,7 @@ def run(fire: TargetFire) -> None:
         if descriptor in fire.descriptors:
             _add(fire, baseline, descriptor)
         else:
-            fire.skip(f"{baseline}: it has no such descriptor")
+            fire.skip(f"it has no {baseline.replace(' ', '-')} descriptor")
 
 
 def _add(fire: TargetFire, baseline: str, descriptor: str) -> None:

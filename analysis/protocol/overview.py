@@ -17,6 +17,14 @@ SUMMARY_COLUMNS = [
     *("placebo_real_auc", "placebo_auc", "p_value"),
     *(*COUNTS, "notes"),
 ]
+SCORES = {
+    "within_auc": ("within-fire score", "within", ()),
+    "held_out_auc": ("held-out score", "transfer", ("held out",)),
+    "neighbour_auc": ("neighbours' score", "transfer", ("neighbours",)),
+    "forecast_auc": ("forecast", "forecast", ("pooled", "remote")),
+    "p_value": ("placebo", "placebo", ()),
+}
+"""For each column whose absence the notes explain: its name, its experiment, and the parts that give it."""
 
 
 def overview(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> dict[str, pd.DataFrame]:
@@ -45,23 +53,48 @@ def _summary(tables: Mapping[str, pd.DataFrame], study: StudyDesign) -> pd.DataF
     fold_auc = lookup("transfer", "fold_auc", kind="held_out")
     unconverged = {key for name in ("within", "transfer") for key in lookup(name, "auc", converged=False)}
 
+    skipped: dict[tuple[str, str], list[str]] = {}
+    for experiment, name, reason in tables["skipped"].itertuples(index=False):
+        skipped.setdefault((experiment, name), []).append(reason)
+    # A score that no fire has needs no note on each, unless it is one of the two that are always shown.
+    explained = [column for column in SCORES if columns[column] or column in ("within_auc", "held_out_auc")]
+
     rows = []
     for index, fire in enumerate(study.fires):
-        notes = [f"no within-fire score: {fire.no_folds}"] if fire.no_folds else []
-        alone = not study.remote(index).any()
         for descriptor in fire.descriptors:
             key = (fire.name, descriptor)
             row = {name: values.get(key, np.nan) for name, values in columns.items()}
-            more = []
-            if np.isnan(row["held_out_auc"]):
-                why = "see the skipped table" if "transfer" in tables else "transfer was not run"
-                more.append(f"no held-out score: {ONE_REGION if alone else why}")
+            notes = []
+            for column in (column for column in explained if np.isnan(row[column])):
+                score, experiment, part = SCORES[column]
+                reasons = skipped.get((experiment, fire.name), [])
+                why = _by_design(study, index, descriptor, column) or _first(reasons, part)
+                otherwise = "a model gave no score" if experiment in tables else f"{experiment} was not run"
+                notes.append(f"no {score}: {why or otherwise}")
             if key in unconverged:
-                more.append("a fit did not converge")
+                notes.append("a fit did not converge")
             row["held_out_loss"] = row["within_auc"] - fold_auc.get(key, np.nan)
             row |= {name: getattr(fire, name) for name in COUNTS}
-            rows.append(row | {"fire": fire.name, "descriptor": descriptor, "notes": "; ".join(notes + more)})
+            rows.append(row | {"fire": fire.name, "descriptor": descriptor, "notes": "; ".join(notes)})
     return pd.DataFrame(rows, columns=SUMMARY_COLUMNS)
+
+
+def _by_design(study: StudyDesign, index: int, descriptor: str, column: str) -> str:
+    """Return the reason for a missing score that lies in the fire's size or place, if there is one."""
+    if column == "within_auc":
+        return study.fires[index].no_folds
+    if column == "held_out_auc" and not study.remote(index).any():
+        return ONE_REGION
+    if column == "neighbour_auc" and not len(study.neighbours(index, study.having(descriptor))):
+        return "no other fire of its region can train for it"
+    return ""
+
+
+def _first(reasons: list[str], parts: tuple[str, ...]) -> str:
+    """Return the first reason that concerns one of these parts of an experiment, or else the whole of it."""
+    led = [reason.partition(": ")[2] for reason in reasons if reason.partition(": ")[0] in parts]
+    whole = [reason for reason in reasons if ": " not in reason or reason.startswith("failed: ")]
+    return next(iter(led + whole[::-1]), "").replace("; ", ", ")
 
 
 def _limits(study: StudyDesign) -> pd.DataFrame:

@@ -65,7 +65,7 @@ def _mean(values: pd.Series, form: str = ".2f") -> str:
 def _answer(
     found: StudyResults, section: str, question: str, judge: Callable[[str], Verdict], note: str, missing: str
 ) -> Answer:
-    judged = {name: judgement for name in found.headline if (judgement := judge(name))}
+    judged = {name: judgement for name in found.descriptors if (judgement := judge(name))}
     if not judged:
         return Answer(section, question, {UNTESTED: []}, missing)
     groups: dict[str, list[str]] = {}
@@ -216,7 +216,7 @@ def _elsewhere(found: StudyResults) -> Answer:
     missing = found.why_skipped("transfer")
     if found.has("summary") and found.rows("summary")["notes"].str.contains("no other region").all():
         missing = "No other region was available, so nothing here shows that a model works elsewhere."
-        for name in found.headline:
+        for name in found.descriptors:
             if len(near := found.by_fire("summary", "neighbour_auc", descriptor=name)):
                 missing += f" Trained on neighbouring fires, {name} scores {near.mean():.2f}."
     note = "Trained on other regions only: the fire and all its neighbours are withheld."
@@ -296,7 +296,7 @@ def _forecast(found: StudyResults) -> Answer:
         "Trained on fires of earlier years only. It ranks land around a fire that did happen, and says "
         "nothing of whether or when one starts."
     )
-    if set(found.headline) & set(found.rasters):
+    if set(found.descriptors) & set(found.undated):
         note += " A raster forecasts only if it was made before the fire, which is not checked."
     tested = ""
     if found.has("backtest"):

@@ -11,6 +11,7 @@ import pandas as pd
 from embercube.cube.grid import PIXEL_M
 from embercube.cube.reasons import too_small_note
 from embercube.reporting import quality
+from embercube.reporting.about import About
 from embercube.reporting.answers import answers
 from embercube.reporting.charts import Section
 from embercube.reporting.markup import render
@@ -53,6 +54,6 @@ def page(
         quality=quality.tables(job, found, drawn),
         provenance=quality.provenance(job),
         settings=json.dumps(public(job.study), indent=1, ensure_ascii=False),
-        versions=quality.versions(),
-        credits=quality.credits(job),
+        versions=About.of(job, found, drawn).versions,
+        credits=About.of(job, found, drawn).credits,
     )

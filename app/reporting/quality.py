@@ -1,27 +1,15 @@
-"""The tables on data quality and provenance, and the credits."""
+"""The tables on data quality and provenance."""
 
 from collections.abc import Mapping
-from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
 
+from embercube.reporting.reasons import skipped_work
 from embercube.reporting.results import StudyResults
 from embercube.runs.job import Job
-from embercube.runs.statements import perimeter_credits
 
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-LIBRARIES = (
-    "embercube",
-    "numpy",
-    "pandas",
-    "dask",
-    "dask-ml",
-    "zarr",
-    "rasterio",
-    "scikit-learn",
-    "lightgbm",
-)
 LEFT_OUT = {
     "edge": "too near the perimeter",
     "water": "water",
@@ -70,12 +58,27 @@ def tables(job: Job, found: StudyResults, drawn: Mapping[str, Mapping[str, Any]]
         "Scenes per month": pd.DataFrame(scenes),
         "Clear observations per sampled pixel": pd.DataFrame(clear),
         "Inputs skipped, missing or flagged": pd.DataFrame(notes),
-        "Skipped work": _skipped(found),
     }
+    return _with_gaps(made, found)
+
+
+def of_table(found: StudyResults) -> dict[str, pd.DataFrame]:
+    """Return the tables for a labelled table, by caption."""
+    fires = found.rows("summary").drop_duplicates("fire")
+    fires = fires.assign(controls=fires["rows"] - fires["burned"])
+    sizes = fires[["fire", "burned", "controls", "blocks", "burned_blocks"]]
+    return _with_gaps({"Fires and their samples": sizes}, found)
+
+
+def _with_gaps(made: dict[str, pd.DataFrame], found: StudyResults) -> dict[str, pd.DataFrame]:
+    """Add the tables on work that was not done, and leave out those that are empty."""
+    if found.has("skipped"):
+        made["Skipped work"] = skipped_work(found.rows("skipped"))
     if found.has("backtest_skipped"):
         made["Skipped backtests"] = found.rows("backtest_skipped")
     if found.has("limits"):
-        made["Limits reached"] = found.rows("limits", reached=True).drop(columns="reached")
+        reached = found.rows("limits", reached=True).rename(columns={"counts": "what"})
+        made["Limits reached"] = reached[["what", "used", "available", "setting", "value"]]
     return {caption: table for caption, table in made.items() if len(table)}
 
 
@@ -91,15 +94,6 @@ def _notes(layer: Mapping[str, Any]) -> list[str]:
     notes += [f"{number:,} pixels: {cause}" for cause, number in layer.get("counts", {}).items() if number]
     notes += [f"skipped {item}: {why}" for item, why in layer.get("skipped", {}).items()]
     return notes + [f"{item}: {note}" for item, note in layer.get("notes", {}).items()]
-
-
-def _skipped(found: StudyResults) -> pd.DataFrame:
-    """Gather the fires that were skipped for the same reason."""
-    if not found.has("skipped"):
-        return pd.DataFrame()
-    groups = found.rows("skipped").groupby(["experiment", "reason"], sort=False)["fire"].unique()
-    names = groups.map(lambda own: ", ".join(own[:4]) + f" and {len(own) - 4:,} more" * (len(own) > 4))
-    return names.rename("fires").reset_index()
 
 
 def provenance(job: Job) -> pd.DataFrame:
@@ -120,14 +114,3 @@ def provenance(job: Job) -> pd.DataFrame:
             }
         )
     return pd.DataFrame(rows)
-
-
-def versions() -> str:
-    return ", ".join(f"{name} {version(name)}" for name in LIBRARIES)
-
-
-def credits(job: Job) -> list[str]:
-    """Return the wording that each provider asks for, the water mask's included."""
-    layers = (layer for fire in job.fires for layer in job.samples[fire.slug].facts["provenance"].values())
-    lines = sorted({layer.get("credit", "") for layer in layers} - {""})
-    return lines + perimeter_credits(job)

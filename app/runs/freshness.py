@@ -32,7 +32,7 @@ class Rule:
         The names of all else that shapes the values, which the step supplies.
     upstream
         Patterns for the names of the outputs that it is made from. `fires` stands for the study's fires with
-        their data, and `credits` for the publishers of their perimeters.
+        their data, and `credits` for the publishers of their perimeters and descriptors.
     costly
         It may have cost a download, so a new release redoes it only if `version` has risen.
     by_value
@@ -76,7 +76,7 @@ RULES = {
     "labels": Rule(2, _DISTANCES, ("tiles", "burns", "water"), costly=True),
     "area mask": Rule(1, inputs=("tiles", "outline"), costly=True),
     "sample": Rule(1, _SIZES, ("fire", "layers", "columns"), costly=True),
-    "overview": Rule(1, ("seed", *_EVALUATE), ("samples", "options"), ("fires", "results/*")),
+    "overview": Rule(2, ("seed", "simulated", *_EVALUATE), ("samples", "options"), ("fires", "results/*")),
     "fire map": Rule(1, ("simulated", *_PROBES), ("cube", "models", "tags"), _FIRE_MAP, by_value=True),
     "list of maps": Rule(1, inputs=("rows",), upstream=("fires", "maps/*"), by_value=True),
     "area input": Rule(1, inputs=("layer", "pixels"), costly=True),
@@ -98,6 +98,7 @@ RULES = {
         ("fires", "credits", "results/*"),
         by_value=True,
     ),
+    "table report": Rule(1, inputs=("run",), upstream=("results/*",)),
     "catalogue": Rule(1, inputs=("documents",), upstream=("fires", "maps/*"), by_value=True),
 }
 """Each experiment is a further kind, whose row comes from what the experiment declares."""

@@ -15,6 +15,7 @@ from embercube.analysis.protocol.settings import Settings
 from embercube.evaluation import saved
 from embercube.evaluation.run import Evaluation, run_protocol
 from embercube.evaluation.tasks import FAILED, Report
+from embercube.reporting.paper_tables import paper_files
 from embercube.runs.estimator_key import estimator_key
 from embercube.runs.freshness import RULES, Target
 from embercube.runs.job import Job, Problem
@@ -91,7 +92,7 @@ def evaluate(
             name: targets[name] for name, report in evaluation.reports.items() if report is not done.get(name)
         }
         asked = {"in_study": job.study.evaluate.experiments, "lightgbm": settings.lightgbm}
-        save(records, evaluation, new, overview, kept, asked)
+        save(records, evaluation, new, overview, kept, asked | model_facts(estimator))
     return evaluation.tables
 
 
@@ -123,6 +124,11 @@ def _targets(job: Job, settings: Settings, estimator: Any) -> dict[str, Target]:
             name, f"results/{name}", study, upstream, samples=sorted(job.samples), options=options
         )
     return targets
+
+
+def model_facts(estimator: Any) -> dict[str, str]:
+    """Return what the records keep of an estimator, so that the report can name it."""
+    return {} if estimator is None else {"estimator": type(estimator).__name__}
 
 
 def load_probes(output: Output, slug: str) -> dict[str, Probes]:
@@ -167,6 +173,11 @@ def save(
         draft = records.draft(target)
         files = [path for name, table in report.tables.items() for path in draft.write_result(name, table)]
         kept.each(partial(_move, kept, draft), report.files)
+        if target is overview:
+            simulated = records.study is not None and records.study.simulated
+            for path, text in paper_files(evaluation.tables, simulated).items():
+                draft.write(path, text.encode())
+                files.append(path)
         own = {"tables": list(report.tables), "skipped": report.skipped, **facts}
         ready.append((target, [*report.files, *files], own, whole))
     if not all(records.may_replace(target.name, whole) for target, *_, whole in ready[:-1]):

@@ -110,9 +110,10 @@ def expect_samples(job: Job) -> None:
     keys = {fire.slug: sample_target(job, job.recipes[fire.slug]).key for fire in job.fires}
     fires = [(fire.slug, keys[fire.slug], fire.when, fire.region, fire.role) for fire in job.fires]
     kinds = [(name, source.source, source.embedding) for name, source in job.study.descriptors.items()]
+    credits = [getattr(source, "credit", "") for source in job.study.descriptors.values()]
     job.records.expected |= {f"samples/{slug}": key for slug, key in keys.items()} | {
         "fires": fingerprint(sorted(fires), kinds, list(parts_of(job.study).items())),
-        "credits": fingerprint(perimeter_credits(job)),
+        "credits": fingerprint(perimeter_credits(job), credits),
     }
 
 

@@ -5,8 +5,18 @@ from collections.abc import Mapping
 from embercube.analysis.protocol.sample import Features
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.sampling.sample import feature_columns
+from embercube.cube.sources.base import Source
 from embercube.study.file import Study
 from embercube.zarr_store.layer import Layer
+from embercube.zarr_store.location import redact
+
+MEANINGS = {
+    "sentinel2": "Sentinel-2 indices of greenness and moisture over the year before the fire",
+    "tessera": "the TESSERA embedding, a learned summary of a year's satellite images",
+    "alphaearth": "the AlphaEarth embedding, a learned summary of a year's satellite images",
+    "worldcover": "land-cover classes from ESA WorldCover",
+    "terrain": "the height, slope and aspect of the ground",
+}
 
 
 def parts_of(study: Study) -> dict[str, list[str]]:
@@ -37,6 +47,26 @@ def features_of(study: Study, layers: Mapping[str, Layer]) -> Features:
         sources={name: source.source for name, source in sources.items()},
         embeddings=[name for name, source in sources.items() if source.embedding],
     )
+
+
+def file_name(source: Source) -> str:
+    """Return the name of a source's file, without its folders or token; else the kind of source."""
+    path = redact(str(getattr(source, "path", None) or source.source))
+    *folders, name = path.partition("?")[0].replace("\\", "/").rstrip("/").split("/")
+    return f"{folders[-1]}/{name}" if folders and name.startswith(("{", "*")) else name
+
+
+def meanings_of(study: Study, layers: Mapping[str, Layer]) -> dict[str, str]:
+    """Say in plain words what each descriptor and combination is."""
+    meanings = {}
+    for name, parts in parts_of(study).items():
+        if len(parts) > 1 and layers.keys() >= set(parts):
+            meanings[name] = f"{', '.join(parts[:-1])} and {parts[-1]} together"
+        elif name in layers:
+            source, bands = study.descriptors[name], len(layers[name].bands)
+            values = "classes" if layers[name].encoding == "class" else f"{bands:,} band{'s' * (bands > 1)}"
+            meanings[name] = MEANINGS.get(source.source) or f"{values} from {file_name(source)}"
+    return meanings
 
 
 def main_descriptor(study: Study, asked: str | None = None) -> str:
