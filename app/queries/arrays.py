@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pyproj import CRS
+
 from embercube.cube.errors import InputError
 from embercube.queries.drafts import draft_of, scratch_path
 from embercube.zarr_store.location import Location
@@ -18,8 +20,8 @@ CONSOLIDATED = ".zmetadata"
 
 def _for_files(dataset: "xr.Dataset") -> "xr.Dataset":
     """Give a dataset the attributes that the CF conventions ask for, each one text."""
-    grid_mapping = dataset.rio.write_crs(dataset.rio.crs)["spatial_ref"].variable
-    dataset = dataset.assign_coords(spatial_ref=grid_mapping).copy()
+    dataset = dataset.copy()
+    dataset["spatial_ref"].attrs |= CRS(dataset["spatial_ref"].attrs["crs_wkt"]).to_cf()
     for name, variable in dataset.data_vars.items():
         if isinstance(variable.attrs["long_name"], tuple):
             variable.attrs["long_name"] = name
