@@ -159,6 +159,25 @@ def _positions(steps: Steps, box: Box) -> dict[Any, Any]:
     return chosen
 
 
+def _read_together(dataset: xr.Dataset, wanted: Sequence[Steps], box: Box) -> Iterator[np.ndarray]:
+    """Yield the same steps of some of one variable's bands, from one read of the range that holds them."""
+    slab, chosen = wanted[0][0].key, _positions(wanted[0], box)
+    others = [dim for dim, _ in slab.fixed]
+    places = np.array([[position for _, position in band.key.fixed] for band, _ in wanted], int)
+    first, last = places.min(axis=0), places.max(axis=0)
+    if len(wanted) > 1 and np.prod(last + 1 - first) > 2 * len(wanted):  # A few bands, far apart.
+        for steps in wanted:
+            yield from _read_together(dataset, [steps], box)
+        return
+    for dim, start, end in zip(others, first.tolist(), last.tolist(), strict=True):
+        chosen[dim] = slice(start, end + 1)
+    data = dataset.variables[slab.variable].isel(chosen).load()
+    values = data.transpose(*others, ..., slab.y, slab.x).to_numpy()
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    for place in places - first:
+        yield values[tuple(place)].reshape(-1, *values.shape[-2:])
+
+
 @dataclass(eq=False)
 class ArrayFile(RasterFile):
     """A band's key is a `cf.Slab`."""
@@ -171,23 +190,11 @@ class ArrayFile(RasterFile):
     def paths(self) -> tuple[str, ...]:
         return (self.location.address,) if self.location.is_local else ()
 
-    def stored(self, wanted: Sequence[Steps], box: Box) -> list[np.ndarray]:
-        arrays: list[np.ndarray] = []
+    def stored(self, wanted: Sequence[Steps], box: Box) -> Iterator[np.ndarray]:
         with self.container.opened() as dataset:
             # The bands of one variable often share chunks, so they are read together.
-            for _, run in itertools.groupby(wanted, lambda steps: (steps[0].variable, steps[1].tobytes())):
-                group = list(run)
-                slab, chosen = group[0][0].key, _positions(group[0], box)
-                fixed = np.array([[position for _, position in band.key.fixed] for band, _ in group], int)
-                others, first = [dim for dim, _ in slab.fixed], fixed.min(axis=0)
-                chosen |= dict(
-                    zip(others, map(slice, first.tolist(), (fixed.max(axis=0) + 1).tolist()), strict=True)
-                )
-                data = dataset.variables[slab.variable].isel(chosen).load()
-                values = data.transpose(*others, ..., slab.y, slab.x).to_numpy()
-                values = values.astype(values.dtype.newbyteorder("="), copy=False)
-                arrays += [values[tuple(at)].reshape(-1, *values.shape[-2:]) for at in fixed - first]
-        return arrays
+            for _, group in itertools.groupby(wanted, lambda steps: (steps[0].variable, steps[1].tobytes())):
+                yield from _read_together(dataset, list(group), box)
 
     def version(self, wanted: Sequence[Steps], box: Box) -> str:
         """A Zarr store is watched by the chunks that are read, since it may have millions."""

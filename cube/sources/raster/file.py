@@ -1,6 +1,7 @@
 """One file of the `raster` source, whatever its format: its grid, its bands and their stored values."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ from embercube.zarr_store.location import Location
 if TYPE_CHECKING:
     from embercube.cube.io.image import Image
 
+MOST_VALUES = 8_000_000
+"""Source values held at once. A window that needs more is read in parts."""
 ONLY_STEP = np.zeros(1, int)
 SAMPLES_PER_SIDE, SAMPLE_PIXELS = 4, 128
 
@@ -56,6 +59,10 @@ class Band:
 
 Steps = tuple[Band, np.ndarray]
 """A band, and positions on its time axis."""
+
+
+def pixels_in(box: Box) -> int:
+    return math.prod(side.stop - side.start for side in box)
 
 
 @contextmanager
@@ -109,8 +116,8 @@ class RasterFile(ABC):
         return f"{self.location}/{self.member}" if self.member else str(self.location)
 
     @abstractmethod
-    def stored(self, wanted: Sequence[Steps], box: Box) -> list[np.ndarray]:
-        """Read a box of each band's steps as (step, y, x), as the file stores it."""
+    def stored(self, wanted: Sequence[Steps], box: Box) -> Iterator[np.ndarray]:
+        """Yield a box of each band's steps as (step, y, x), as the file stores it."""
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -168,7 +175,9 @@ class RasterFile(ABC):
                 [slice(0, size)] if few else [slice(start, start + SAMPLE_PIXELS) for start in starts]
             )
         boxes = itertools.product(*sides)
-        return np.concatenate([self.stored([(band, ONLY_STEP)], (y, x))[0].ravel() for y, x in boxes])
+        return np.concatenate(
+            [values.ravel() for y, x in boxes for values in self.stored([(band, ONLY_STEP)], (y, x))]
+        )
 
     def decode(self, band: Band, stored: np.ndarray, nodata: float | None, classes: bool) -> np.ndarray:
         """Return a band's stored values as floats, NaN where missing."""

@@ -8,9 +8,10 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+import affine
 import numpy as np
 from pyproj import CRS
-from pyproj.exceptions import CRSError
+from pyproj.crs import is_wkt
 
 from embercube.cube.errors import InputError
 from embercube.cube.io.archive import open_zip
@@ -18,7 +19,16 @@ from embercube.cube.io.gdal_file import beside, open_dataset
 from embercube.cube.resample import Box
 from embercube.cube.sources.raster.dates import dates_of_numbers, dates_of_text
 from embercube.cube.sources.raster.encoding import Encoding
-from embercube.cube.sources.raster.file import Band, OpenOptions, RasterFile, Steps, reading, settle_crs
+from embercube.cube.sources.raster.file import (
+    MOST_VALUES,
+    Band,
+    OpenOptions,
+    RasterFile,
+    Steps,
+    pixels_in,
+    reading,
+    settle_crs,
+)
 from embercube.cube.sources.raster.parts import parts_of
 from embercube.zarr_store.location import Location
 
@@ -50,12 +60,16 @@ class GdalFile(RasterFile):
     has_overviews: bool
     is_tiled_tiff: bool
 
-    def stored(self, wanted: Sequence[Steps], box: Box) -> list[np.ndarray]:
-        numbers = [band.key + 1 for band, _ in wanted]
-        with _opened(self.location, self.member, self.sidecars) as dataset:
-            if len(set(dataset.dtypes)) == 1:
-                return list(dataset.read(numbers, window=_window(box))[:, None])
-            return [dataset.read([number], window=_window(box)) for number in numbers]
+    def stored(self, wanted: Sequence[Steps], box: Box) -> Iterator[np.ndarray]:
+        count = max(MOST_VALUES // pixels_in(box), 1)
+        for first in range(0, len(wanted), count):
+            numbers = [band.key + 1 for band, _ in wanted[first : first + count]]
+            with _opened(self.location, self.member, self.sidecars) as dataset:
+                if len(set(dataset.dtypes)) == 1:
+                    images = list(dataset.read(numbers, window=_window(box))[:, None])
+                else:
+                    images = [dataset.read([number], window=_window(box)) for number in numbers]
+            yield from images
 
     def mask(self, box: Box) -> np.ndarray | None:
         if not self.has_mask:
@@ -97,10 +111,12 @@ def _describe(
         raise InputError(f"`variable` is for NetCDF and Zarr, but {label} is neither. Use `bands`.")
     if not dataset.count:
         raise InputError(f"{label} holds no band of its own. Export the variable wanted as a GeoTIFF.")
-    crs = settle_crs(
-        CRS.from_wkt(dataset.crs.to_wkt()) if dataset.crs else _prj(location, member), options.crs, label
-    )
-    if dataset.transform.is_identity or dataset.transform.is_degenerate:
+    stated = dataset.crs.to_wkt() if dataset.crs else _sidecar(location, member, ".prj")
+    crs = settle_crs(CRS.from_wkt(stated) if is_wkt(stated) else None, options.crs, label)
+    transform = dataset.transform
+    if transform.is_identity and (world := _sidecar(location, member, ".tfw")):
+        transform = affine.loadsw(world)
+    if transform.is_identity or transform.is_degenerate:
         raise InputError(f"{label} has a CRS but no position. Export it again with georeferencing.")
     if any("complex" in dtype for dtype in dataset.dtypes):
         raise InputError(f"{label} holds complex numbers. Export their amplitude or phase.")
@@ -112,7 +128,7 @@ def _describe(
         member,
         (location,) if member else parts_of(location, dataset),
         crs,
-        dataset.transform,
+        transform,
         dataset.shape,
         bands,
         sidecars=sidecars,
@@ -123,17 +139,15 @@ def _describe(
     )
 
 
-def _prj(location: Location, member: str) -> CRS | None:
-    """Read the .prj file beside a remote raster or a zip's member, which GDAL fails to through an opener."""
-    name = PurePosixPath(member or str(location)).with_suffix(".prj")
-    with suppress(FileNotFoundError, PermissionError, CRSError):
-        if member:
-            with open_zip(location) as archive:
-                text = archive.read(str(name)) if str(name) in archive.namelist() else b""
-        else:
-            text = beside(location, name.name).read()
-        return CRS.from_wkt(text.decode(errors="replace"))
-    return None
+def _sidecar(location: Location, member: str, suffix: str) -> str:
+    """Return a text file beside a raster, if there is one. GDAL reads none to its end through an opener."""
+    name = PurePosixPath(member or str(location)).with_suffix(suffix)
+    if member:
+        with open_zip(location) as archive:
+            return archive.read(str(name)).decode("latin-1") if str(name) in archive.namelist() else ""
+    with suppress(FileNotFoundError, PermissionError):
+        return beside(location, name.name).read().decode("latin-1")
+    return ""
 
 
 def _bands(dataset: Any, label: object) -> tuple[Band, ...]:

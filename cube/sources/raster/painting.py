@@ -13,8 +13,7 @@ from affine import Affine
 from embercube.cube.grid import Window
 from embercube.cube.resample import Box, Method, Warp, is_coarser
 from embercube.cube.sources.base import Tile
-from embercube.cube.sources.raster import selection as limits
-from embercube.cube.sources.raster.file import reading
+from embercube.cube.sources.raster.file import MOST_VALUES, pixels_in, reading
 from embercube.cube.sources.raster.selection import Selection
 from embercube.zarr_store.layer import VALUES, Layer
 
@@ -71,10 +70,6 @@ class Piece(NamedTuple):
     warp: Warp
     method: Method
     reads: list[Read]
-
-
-def _area(box: Box) -> int:
-    return math.prod(side.stop - side.start for side in box)
 
 
 def _hull(boxes: Sequence[Box]) -> Box:
@@ -144,8 +139,8 @@ class Painter:
         box = warp.needs(method)
         if not (part and box):
             return
-        size = max(level.selection.depth * _area(box), len(self.layer.bands) * part.size)
-        if size > limits.MOST_VALUES and part.size > 1:
+        size = max(level.selection.depth * pixels_in(box), len(self.layer.bands) * part.size)
+        if size > MOST_VALUES and part.size > 1:
             for half in halves(part):
                 yield from self._plan(half, level)
             return
@@ -248,9 +243,9 @@ def _shared_boxes(reads: Sequence[Read]) -> dict[Level, Box]:
     boxes: dict[Level, list[Box]] = {}
     for level, box, _ in reads:
         boxes.setdefault(level, []).append(box)
-    hulls, room = {}, limits.MOST_VALUES
+    hulls, room = {}, MOST_VALUES
     for level, own in boxes.items():
-        size = level.selection.depth * _area(hull := _hull(own))
+        size = level.selection.depth * pixels_in(hull := _hull(own))
         if len(own) > 1 and size <= room:
             hulls[level], room = hull, room - size
     return hulls

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,17 @@ from embercube.cube.errors import InputError, nearest
 from embercube.cube.reduce import OF_ALL_STEPS, Reduction, reduce_steps
 from embercube.cube.resample import Box
 from embercube.cube.sources.raster.dates import MONTH, YEAR
-from embercube.cube.sources.raster.file import ONLY_STEP, Band, RasterFile, Steps, reading
+from embercube.cube.sources.raster.file import (
+    MOST_VALUES,
+    ONLY_STEP,
+    Band,
+    RasterFile,
+    Steps,
+    pixels_in,
+    reading,
+)
 from embercube.cube.sources.raster.gdal import GdalFile
 from embercube.cube.sources.raster.listing import Placed
-
-MOST_VALUES = 8_000_000
-"""Source values held at once. A window that needs more is read in parts."""
 
 
 class Choice(NamedTuple):
@@ -54,7 +60,7 @@ class Selection:
     choice: Choice
     notes: dict[str, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(name for variable in self.variables for name in self._names(variable))
 
@@ -74,7 +80,7 @@ class Selection:
     def has_series(self) -> bool:
         return any(variable.is_series for variable in self.variables)
 
-    @property
+    @cached_property
     def depth(self) -> int:
         """The values per source pixel that a read holds at once."""
         steps = max(sum(len(steps) for _, (_, steps) in variable.pieces) for variable in self.variables)
@@ -86,7 +92,7 @@ class Selection:
             wanted.setdefault(file, []).append(steps)
         return wanted
 
-    @property
+    @cached_property
     def static_bands(self) -> list[Band]:
         """What to read of a single file without a series: the chosen bands, and last any alpha band."""
         bands = [variable.pieces[0][1][0] for variable in self.variables]
@@ -103,7 +109,7 @@ class Selection:
             np.copyto(values, np.nan, where=stored[count] == 0)
         return values
 
-    @property
+    @cached_property
     def is_one_image(self) -> bool:
         return not self.has_series and len(self.by_file()) == 1
 
@@ -126,7 +132,9 @@ class Selection:
     def read(self, box: Box) -> np.ndarray:
         """Return a box as (band, y, x) floats with NaN where missing."""
         if self.is_one_image:
-            values = self.decode(self.file.stored([(band, ONLY_STEP) for band in self.static_bands], box))
+            values = self.decode(
+                list(self.file.stored([(band, ONLY_STEP) for band in self.static_bands], box))
+            )
         else:
             images = []
             for variable in self.variables:
@@ -134,7 +142,7 @@ class Selection:
                 images += (
                     reduce_steps(batches, self.choice.reductions)
                     if variable.is_series
-                    else [next(batches)[0]]
+                    else [batch[0] for batch in batches]
                 )
             values = np.stack(images)
         if (hidden := self.file.mask(box)) is not None:
@@ -142,17 +150,15 @@ class Selection:
         return values
 
     def _batches(self, variable: Variable, box: Box) -> Iterator[np.ndarray]:
-        count = max(MOST_VALUES // math.prod(side.stop - side.start for side in box), 1)
+        count = max(MOST_VALUES // pixels_in(box), 1)
         by_file: dict[RasterFile, list[Steps]] = {}
         for file, (band, steps) in variable.pieces:
             by_file.setdefault(file, []).extend(
                 (band, steps[at : at + count]) for at in range(0, len(steps), count)
             )
         for file, runs in by_file.items():
-            together = max(count // len(runs[0][1]), 1)
-            for wanted in (runs[at : at + together] for at in range(0, len(runs), together)):
-                for (band, _), stored in zip(wanted, file.stored(wanted, box), strict=True):
-                    yield file.decode(band, stored, self.choice.nodata, self.choice.classes)
+            for (band, _), stored in zip(runs, file.stored(runs, box), strict=True):
+                yield file.decode(band, stored, self.choice.nodata, self.choice.classes)
 
 
 def select(placed: Sequence[Placed], choice: Choice) -> list[Selection]:

@@ -10,9 +10,8 @@ from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import transformer
 from embercube.cube.names import slug
 from embercube.cube.sources.base import Request
-from embercube.cube.sources.raster import Raster
+from embercube.cube.sources.raster import Raster, painting, selection
 from embercube.cube.sources.raster import listing as raster_listing
-from embercube.cube.sources.raster import selection as module
 from embercube.cube.sources.versions import begin_run
 from tests.support.servers.files import FileServer
 from tests.support.stand_ins import CHILE, GREECE, around, read
@@ -93,9 +92,11 @@ def test_a_finer_raster_is_averaged_in_bounded_pieces(tmp_path, monkeypatch):
     height, width = GREECE.shape
     fine = np.random.default_rng(0).random((1, height * 5, width * 5), "float32")
     path = write(tmp_path / "a.tif", fine, GREECE.transform @ Affine.scale(0.2))
-    sizes, original = [], module.Selection.read
-    monkeypatch.setattr(module, "MOST_VALUES", 20_000)
-    monkeypatch.setattr(module.Selection, "read", lambda *a: sizes.append((got := original(*a)).size) or got)
+    sizes, original = [], selection.Selection.read
+    monkeypatch.setattr(painting, "MOST_VALUES", 20_000)
+    monkeypatch.setattr(
+        selection.Selection, "read", lambda *a: sizes.append((got := original(*a)).size) or got
+    )
     np.testing.assert_allclose(values_of(path)[0], fine.reshape(height, 5, width, 5).mean((1, 3)), rtol=1e-5)
     assert max(sizes) <= 20_000
 

@@ -123,3 +123,12 @@ def test_the_shared_cases_read_rightly(shared_data, case, settings, expected):
         return read(source, Window.around(32634, (620_000, 4_271_400, 623_800, 4_275_200)), 2021)[1]["values"]
 
     np.testing.assert_array_equal(values(case), values(expected) if isinstance(expected, str) else expected)
+
+
+def test_a_zipped_picture_is_placed_by_its_world_file_and_the_crs_given(tmp_path):
+    values = coordinates(WINDOW)[:1]
+    write_tiff(tmp_path / "a.tif", values, WINDOW.transform, None, profile="BASELINE", tfw="YES")
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name in ("a.tif", "a.tfw"):
+            archive.write(tmp_path / name, name)
+    np.testing.assert_array_equal(load(tmp_path / "a.zip", crs=32634)[1], values)
