@@ -13,7 +13,6 @@ from embercube.cube.resample import Method
 from embercube.cube.sources import mosaic
 from embercube.cube.sources.base import Address, Found, NotPublished, Request, Source, Tile
 from embercube.cube.sources.mosaic import Piece
-from embercube.cube.sources.overviews import CELLS_PER_PIXEL
 from embercube.cube.sources.services import service
 from embercube.zarr_store.layer import VALUES, Layer
 from embercube.zarr_store.location import Location
@@ -43,6 +42,8 @@ CLASSES = {
     100: "moss and lichen",
 }
 LAYER = Layer(("class",), "uint8", "class", nodata=0, classes=CLASSES)
+CELLS_PER_PIXEL = 2
+"""Overview cells along a pixel's side. With fewer, the cells on its edge would blur it."""
 PART_M = 25_600
 """Side of the ground that is resampled at once."""
 
