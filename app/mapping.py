@@ -12,6 +12,7 @@ from shapely.geometry.base import BaseGeometry
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.names import slug
 from embercube.result import Result
+from embercube.runs.estimator_key import require_classifier
 from embercube.runs.freshness import fingerprint
 from embercube.runs.job import Problem, default_output, log, new_job, new_runner, open_job
 from embercube.runs.output import Out, Output
@@ -184,10 +185,5 @@ def _choices(
             raise InputError(f"learner: there is no {learner!r}. {nearest(learner, LEARNERS)}")
         learner = learner.lower()
     elif learner is not None:
-        can_score = hasattr(learner, "predict_proba") or hasattr(learner, "decision_function")
-        if isinstance(learner, type) or not (can_score and hasattr(learner, "get_params")):
-            raise InputError(
-                'learner: give "linear", "lightgbm" or a scikit-learn classifier with predict_proba or '
-                "decision_function, such as RandomForestClassifier()."
-            )
+        require_classifier(learner, "learner")
     return Choices.of(study, descriptor, learner, [train] if isinstance(train, str) else list(train or ()))

@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import xxhash
 from shapely.geometry.base import BaseGeometry
 
 from embercube.analysis.stats.advice import expected_auc
@@ -14,6 +15,7 @@ from embercube.cube.maps.parts import Parts
 from embercube.maps import backtest, inputs
 from embercube.maps.facts import as_rows, model_facts
 from embercube.maps.fires import burns_in
+from embercube.maps.model_file import model_bytes
 from embercube.maps.models import Model
 from embercube.maps.plan import AreaPlan, Choices
 from embercube.maps.publish import FILES, publish
@@ -74,11 +76,7 @@ def map_with_model(name: str, outline: BaseGeometry, plan: AreaPlan, model: Mode
         inputs.store(plan.runner, plan.static_inputs, [])
         return model
 
-    import joblib
-
-    return _map(
-        name, outline, plan, ready, joblib.hash([model.stages, model.density, model.facts]), is_own=False
-    )
+    return _map(name, outline, plan, ready, xxhash.xxh3_128_hexdigest(model_bytes(model)), is_own=False)
 
 
 def _expected_auc(plan: AreaPlan, choices: Choices) -> list[dict[str, Any]]:

@@ -50,7 +50,10 @@ class PastFire:
 
 
 def first_map_year(date: datetime.date) -> int:
-    """A fire of the last 60 days of a year belongs to the next one's season, and does not train its map."""
+    """A fire of the last 60 days of a year belongs to the next one's season, and does not train its map.
+
+    One that is known only by its year is dated 1 January, and so trains the next year's.
+    """
     return (date + datetime.timedelta(SEASON_DAYS)).year + 1
 
 

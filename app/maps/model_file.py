@@ -35,8 +35,8 @@ def _built(kind: type[T], prefix: str, arrays: Arrays) -> T:
     return kind(*(arrays[f"{prefix}{field.name}"] for field in fields(kind)))  # type: ignore[arg-type]
 
 
-def save_model(model: Model, target: Location) -> None:
-    """Write a model that `can_be_saved`."""
+def model_bytes(model: Model) -> bytes:
+    """Return the file of a model that `can_be_saved`."""
     arrays, stages = _named("", model.applicability), []
     if model.density:
         arrays |= _named("density/", model.density)
@@ -57,9 +57,9 @@ def save_model(model: Model, target: Location) -> None:
     with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(zipfile.ZipInfo("model.json"), json.dumps(document, indent=1))
         for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w") as file:
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as file:
                 np.save(file, array, allow_pickle=False)
-    target.write(buffer.getbuffer())
+    return buffer.getvalue()
 
 
 def load_model(path: str | Path | Location) -> Model:

@@ -21,6 +21,7 @@ from embercube.maps.fires import PastFire, background_of, past_fires, require_tr
 from embercube.maps.inputs import StaticInput, YearlyInput, find_static, find_yearly
 from embercube.maps.models import Model
 from embercube.maps.points import LAND, PointSampler
+from embercube.runs.estimator_key import estimator_key
 from embercube.runs.freshness import fingerprint, key_of
 from embercube.runs.job import Job
 from embercube.study.descriptors import main_descriptor, parts_of
@@ -56,12 +57,7 @@ class Choices:
 
     @cached_property
     def learner_key(self) -> str:
-        if isinstance(self.learner, str):
-            return self.learner
-        import joblib
-        from sklearn.base import clone
-
-        return joblib.hash(clone(self.learner))
+        return self.learner if isinstance(self.learner, str) else estimator_key(self.learner)
 
 
 @dataclass(frozen=True, eq=False)

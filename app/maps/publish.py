@@ -15,7 +15,7 @@ from embercube.cube.maps.parts import Parts
 from embercube.cube.maps.styles import CLASSES, FIXED_CLASSES, LAYERS, Style
 from embercube.maps import backtest
 from embercube.maps.fires import projected_near
-from embercube.maps.model_file import save_model
+from embercube.maps.model_file import model_bytes
 from embercube.maps.models import Model
 from embercube.maps.plan import AreaPlan
 from embercube.maps.record import describe, notes, readme
@@ -82,7 +82,7 @@ def publish(name: str, plan: AreaPlan, model: Model, is_own: bool, parts: Parts,
     title = f"Wildfire susceptibility in {plan.year}: {label}"
     (folder / "preview.png").write(preview(area.window, written, styles, fires, title, notes(record)))
     if model.can_be_saved:
-        save_model(model, folder / "model.zip")
+        (folder / "model.zip").write(model_bytes(model))
         files.append("model.zip")
     (folder / "README.txt").write(readme(record, styles, files).encode())
     folder.write_json("map.json", record)

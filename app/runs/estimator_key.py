@@ -12,11 +12,11 @@ import cloudpickle
 from embercube.cube.errors import InputError
 
 
-def require_classifier(estimator: Any) -> None:
+def require_classifier(estimator: Any, argument: str = "estimator") -> None:
     scores = hasattr(estimator, "decision_function") or hasattr(estimator, "predict_proba")
     if not (scores and hasattr(estimator, "get_params")) or isinstance(estimator, type):
         raise InputError(
-            f"estimator is {estimator!r}; give a scikit-learn classifier, such as LogisticRegression()."
+            f"{argument} is {estimator!r}; give a scikit-learn classifier, such as LogisticRegression()."
         )
 
 

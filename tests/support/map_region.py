@@ -2,7 +2,6 @@
 
 import geopandas as gpd
 import numpy as np
-import rasterio
 import shapely
 from scipy.ndimage import gaussian_filter
 
@@ -67,18 +66,6 @@ def write_region(folder, fires=FIRES):
     write_raster(folder / "cover.tif", rng.choice([2, 5], (1, *GROUND.shape)).astype("u1"), ["c"], GROUND)
     write_raster(folder / "water.tif", shapely.contains_xy(LAKE, x, y)[None].astype("u1"), ["w"], GROUND)
     write_fires(folder, fires)
-    frame(AREA).to_file(folder / "county.gpkg")
+    frame(AREA).to_file(folder / "region.gpkg")
     (folder / "study.toml").write_text(STUDY)
     return folder / "study.toml"
-
-
-def read(folder, name):
-    """Return a layer, and the eastings and northings of its pixels."""
-    with rasterio.open(f"{folder}/{name}.tif") as file:
-        rows, columns = np.indices(file.shape)
-        return file.read(1), *(file.transform @ (columns + 0.5, rows + 0.5))
-
-
-def values_at(path, x, y):
-    with rasterio.open(path) as file:
-        return file.read(1)[*rasterio.transform.rowcol(file.transform, x, y)]

@@ -57,18 +57,19 @@ def test_trees_give_lightgbms_own_scores_also_on_their_thresholds():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((3000, 5)).astype(np.float32)
     x[:, 4] = x[:, 4] > 0
-    trees = Trees.fit(x, x[:, 0] * x[:, 1] + x[:, 4] + rng.standard_normal(3000) > 1, 0)
+    trees = Trees.fit(x, x[:, 0] * x[:, 1] + x[:, 4] + rng.standard_normal(3000) > 1, np.ones(3000), 0)
     cuts = trees.booster.trees_to_dataframe()["threshold"].dropna().to_numpy(np.float32)
     x = np.vstack([x, cuts[:, None].repeat(5, axis=1)])
-    np.testing.assert_allclose(trees.score_columns(x.T.copy()), trees.score(x), atol=1e-12)
+    expected = trees.booster.predict(x, raw_score=True) - trees.log_odds
+    np.testing.assert_allclose(trees.score_columns(x.T.copy()), expected, atol=1e-12)
 
 
 def test_the_prediction_rate_counts_ties_in_proportion():
     land = np.arange(100.0)
     np.testing.assert_allclose(
-        prediction_rate(land, land[[99, 95, 85, 10]], [0, 0.1, 0.2, 1]), [0, 0.5, 0.75, 1]
+        prediction_rate(land, land[[99, 85, 10]], np.array([2, 1, 1]), [0, 0.1, 0.2, 1]), [0, 0.5, 0.75, 1]
     )
-    np.testing.assert_allclose(prediction_rate(np.ones(50), np.ones(5), [0.1, 0.5]), [0.1, 0.5])
+    np.testing.assert_allclose(prediction_rate(np.ones(50), np.ones(5), np.ones(5), [0.1, 0.5]), [0.1, 0.5])
 
 
 def test_the_boyce_index_is_the_rank_correlation_of_moving_window_ratios():
@@ -79,15 +80,20 @@ def test_the_boyce_index_is_the_rank_correlation_of_moving_window_ratios():
     windows = [(low - 1e-12, low + width + 1e-12) for low in np.linspace(land.min(), land.max() - width, 100)]
     ratios = [np.mean((burned >= a) & (burned <= b)) / np.mean((land >= a) & (land <= b)) for a, b in windows]
     ratios = [ratio for ratio, _ in groupby(ratios)]
-    assert boyce(land, burned) == pytest.approx(spearmanr(ratios, range(len(ratios))).statistic)
-    assert np.isnan(boyce(np.ones(9), np.ones(3)))
+    assert boyce(land, burned, np.ones(len(burned))) == pytest.approx(
+        spearmanr(ratios, range(len(ratios))).statistic
+    )
+    assert np.isnan(boyce(np.ones(9), np.ones(3), np.ones(3)))
 
 
 def test_true_log_odds_are_reliable_whatever_their_offset_and_inflated_ones_are_not():
     rng = np.random.default_rng(0)
     land = rng.standard_normal(200_000)
     burned = land[rng.random(len(land)) < expit(land - 2)]
-    good, inflated = (reliability(k * land + 7, k * burned + 7, len(burned) / len(land)) for k in (1, 3))
+    good, inflated = (
+        reliability(k * land + 7, k * burned + 7, np.ones(len(burned)), len(burned) / len(land))
+        for k in (1, 3)
+    )
     np.testing.assert_allclose(good["expected"], good["observed"], atol=0.01)
     assert inflated["expected"].iloc[-1] > inflated["observed"].iloc[-1] + 0.2
 

@@ -143,12 +143,12 @@ def test_an_area_map_is_kept_with_a_note_while_the_study_differs(study):
     folder = study.parent / "out/maps/a"
     map_area()
     before = times(folder)
-    edit(study, "burned = 300", "burned = 250")
+    edit(study, "margin_m = 900", "margin_m = 800")
     step("build", study)
     assert times(folder).items() - before.items() == {("OUTDATED.txt", times(folder)["OUTDATED.txt"])}
-    edit(study, "burned = 250", "burned = 300")
+    edit(study, "margin_m = 800", "margin_m = 900")
     step("build", study)
     assert times(folder) == before
-    edit(study, "burned = 300", "burned = 250")
+    edit(study, "margin_m = 900", "margin_m = 800")
     map_area()
     assert times(folder).keys() == before.keys() and times(folder) != before

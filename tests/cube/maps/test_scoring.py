@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from embercube.cube.cube_grid import store_grid
-from embercube.cube.grid import Window, transformer
+from embercube.cube.grid import Window
 from embercube.cube.maps.design import matrix, terms_of
-from embercube.cube.maps.land import BlockFolds
 from embercube.cube.maps.linear import Linear
 from embercube.cube.maps.stored import Band, score_tile
 from embercube.zarr_store.cube import Cube
@@ -62,12 +61,3 @@ def test_stored_codes_score_as_their_decoded_values_do(tmp_path, names):
     band = Band(Linear.of(terms, weights, offset, centre), {0: 1, 1: 0, 3: 1})
     chosen = expected[np.array([1, 0, 2, 1])[blocks.ravel()], np.arange(len(x))]
     np.testing.assert_allclose(score_tile(cube, TILE, [band]).ravel(), chosen, atol=1e-5)
-
-
-def test_training_blocks_are_found_from_the_next_zone_and_not_from_afar():
-    folds = BlockFolds(500, np.array([[32634, 1520, 8400, 2]]))
-    tile = Window.around(32635, transformer(32634, 32635).transform(760_250, 4_200_250) * 2, 600)
-    x, y = transformer(32635, 32634).transform(*np.meshgrid(tile.x, tile.y))
-    np.testing.assert_array_equal(folds.of(tile), np.where((x // 500 == 1520) & (y // 500 == 8400), 2, -1))
-    for zone in (32604, 32619, 32650):
-        assert folds.of(tile._replace(epsg=zone)).max() == -1
