@@ -1,34 +1,26 @@
-"""Map 10,000 km² of simulated TESSERA with every layer, and time the area of applicability."""
+"""Map 10,000 km² of simulated TESSERA with every layer, from one fire and from an archive."""
 
-import json
 import os
 import shutil
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
 import shapely
-from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import report, scratch, timed
+from benchmarks.harness import report, scratch
 from benchmarks.scoring import embedding
 from benchmarks.watch import embercube
 from embercube.cube.grid import TILE, Window
-from embercube.cube.sources.base import Request
 from embercube.demo.degree_files import write_worldcover
 from embercube.demo.tessera_files import quantise, write_tessera
-from embercube.maps.models import load_model
-from embercube.study.file import load_study
 
 AREA = Window.around(32634, (450_000, 4_150_000, 550_000, 4_250_000))
 STUDY = """
 simulated = true
 [[fires]]
 path = "fire.gpkg"
-name = "simulated"
-date = 2022-07-01
 [labels]
 margin_m = 1500
 block_m = 1000
@@ -66,53 +58,46 @@ def write_inputs(folder: Path) -> None:
     write_worldcover(
         folder / "cover",
         AREA.tiles(),
-        lambda lon, lat: np.where(np.sin(9 * lon) * np.sin(11 * lat) > 0.9, 80, 30),
+        lambda lon, lat: np.where(
+            np.sin(9 * lon) * np.sin(11 * lat) > 0.9, 80, 10 * (1 + (lon // 0.003 * 3 + lat // 0.002) % 7)
+        ),
     )
     scar = shapely.box(*whole.bounds).centroid.buffer(2000)
     zones = [shapely.box(*tile.bounds) for tile in AREA.tiles(700)]
-    for name, shapes in {"fire": [scar], "area": [shapely.box(*AREA.bounds)], "zones": zones}.items():
+    middles = np.random.default_rng(0).uniform(AREA.bounds[:2], AREA.bounds[2:], (60, 2))
+    archive = shapely.buffer(shapely.points(middles), 400), [f"{2020 + n % 3}-07-01" for n in range(60)]
+    for name, (shapes, dates) in {"fire": ([scar], ["2022-07-01"]), "archive": archive}.items():
+        table = {"name": [f"simulated-{n}" for n in range(len(dates))], "date": dates}
+        gpd.GeoDataFrame(table, geometry=shapes, crs=AREA.epsg).to_file(folder / f"{name}.gpkg")
+        (folder / f"{name}.toml").write_text(STUDY.replace("fire.gpkg", f"{name}.gpkg"))
+    for name, shapes in {"area": [shapely.box(*AREA.bounds)], "zones": zones}.items():
         gpd.GeoDataFrame(geometry=shapes, crs=AREA.epsg).to_file(folder / f"{name}.gpkg")
-    (folder / "study.toml").write_text(STUDY)
-
-
-def weigh_applicability(folder: Path, made: Path) -> None:
-    model, source = load_model(made), load_study(folder / "study.toml").descriptors["tessera"]
-    tile = next(tile for tile in AREA.tiles() if tile.size == TILE**2)
-    found, everywhere = source.find(Request([tile], 2022)), np.ones(tile.shape, bool)
-    plain = replace(model, applicability=None)
-    with threadpool_limits(1):
-        reading, (read,) = timed(lambda: list(source.read(found, [tile])), 3)
-        scoring, _ = timed(lambda: plain.score_tile(tile, {"tessera": read.arrays}, everywhere), 3)
-        both, _ = timed(lambda: model.score_tile(tile, {"tessera": read.arrays}, everywhere), 3)
-    error = json.loads((made / "map.json").read_text())["applicability"]
-    detail = (
-        f"a tile: reading {reading:.2f} s, score and spread {scoring:.2f} s, "
-        f"applicability {both - scoring:.2f} s; "
-        f"{error['inside_share']:.0%} inside; against an exact search {error['wrongly_inside']:.1%} wrongly "
-        f"inside and {error['wrongly_outside']:.1%} wrongly outside"
-    )
-    report(
-        "Cost of the applicability layer over scoring from disk",
-        (both - scoring) / (reading + scoring),
-        "×",
-        detail=detail,
-        at_most=3,
-    )
-    report("The same, with the tile already in memory", (both - scoring) / scoring, "×", at_most=3)
 
 
 def main() -> None:
-    folder = scratch("area-map")
-    if not (folder / "study.toml").exists():
+    folder = scratch("area-maps")
+    if not (folder / "zones.gpkg").exists():
         write_inputs(folder)
-    shutil.rmtree(folder / "out", ignore_errors=True)
-    options = ("--area", "area.gpkg", "--year", 2023, "--zones", "zones.gpkg", "--out", "out")
-    run = embercube("map", "study.toml", *options, cwd=folder)
-    what = "A 10,000 km² map of 128 bands with every layer"
-    report(what, run.seconds, "s", detail="from a local mirror, with sampling and training")
-    report(f"{what}: largest worker", run.worker_gb, "GB", at_most=1.5)
-    report(f"{what}: client", run.client_gb, "GB", at_most=1.5)
-    weigh_applicability(folder, folder / "out/maps/area-2023")
+    cases = {"fire": "from one fire", "archive": "from 60 fires, with surroundings"}
+    for name, label in cases.items():
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        options = (
+            "--area",
+            "area.gpkg",
+            "--year",
+            2023,
+            "--zones",
+            "zones.gpkg",
+            "--no-backtest",
+            "--out",
+            "out",
+        )
+        run = embercube("map", f"{name}.toml", *options, cwd=folder)
+        what = f"10,000 km² of 128 bands and WorldCover with every layer, {label}"
+        report(what, run.seconds, "s", detail="from a local mirror, with training and zones")
+        report(
+            "Its largest worker", run.worker_gb, "GB", detail=f"client {run.client_gb:.2f} GB", at_most=1.5
+        )
 
 
 if __name__ == "__main__":

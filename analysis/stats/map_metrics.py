@@ -8,12 +8,12 @@ import pandas as pd
 from scipy.special import expit
 
 
-def _share_below(
+def _weight_below(
     scores: np.ndarray, weight: np.ndarray, cuts: np.ndarray, inclusive: bool = False
 ) -> np.ndarray:
     order = np.argsort(scores)
     totals = np.append(0, weight[order].cumsum())
-    return totals[scores[order].searchsorted(cuts, "right" if inclusive else "left")] / totals[-1]
+    return totals[scores[order].searchsorted(cuts, "right" if inclusive else "left")]
 
 
 def prediction_rate(
@@ -22,7 +22,7 @@ def prediction_rate(
     """Return the share of the burned area in each top share of the land. Tied scores count in proportion."""
     cuts = np.unique(land)[::-1]
     land_above = 1 - np.sort(land).searchsorted(cuts) / len(land)
-    burned_above = 1 - _share_below(burned, weight, cuts)
+    burned_above = 1 - _weight_below(burned, weight, cuts) / weight.sum()
     burned_above[-1] = 1
     return np.interp(shares, np.append(0, land_above), np.append(0, burned_above))
 
@@ -37,7 +37,7 @@ def boyce(land: np.ndarray, burned: np.ndarray, weight: np.ndarray) -> float:
     width = (high - low) / 10
     starts, ends = np.linspace(low, high - width, 100), np.linspace(low + width, high, 100)
     expected, observed = (
-        _share_below(*own, ends, inclusive=True) - _share_below(*own, starts)
+        (_weight_below(*own, ends, inclusive=True) - _weight_below(*own, starts)) / own[1].sum()
         for own in ((land, np.ones(len(land))), (burned, weight))
     )
     ratios = observed[expected > 0] / expected[expected > 0]

@@ -59,6 +59,7 @@ def test_trees_give_lightgbms_own_scores_also_on_their_thresholds():
     x[:, 4] = x[:, 4] > 0
     trees = Trees.fit(x, x[:, 0] * x[:, 1] + x[:, 4] + rng.standard_normal(3000) > 1, np.ones(3000), 0)
     cuts = trees.booster.trees_to_dataframe()["threshold"].dropna().to_numpy(np.float32)
+    cuts = cuts[abs(cuts) > 1e-30]  # LightGBM takes smaller values for zero.
     x = np.vstack([x, cuts[:, None].repeat(5, axis=1)])
     expected = trees.booster.predict(x, raw_score=True) - trees.log_odds
     np.testing.assert_allclose(trees.score_columns(x.T.copy()), expected, atol=1e-12)

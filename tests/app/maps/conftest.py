@@ -1,6 +1,7 @@
 import pytest
 
 from embercube.analysis.regional import forest
+from embercube.analysis.stats import applicability
 from embercube.cube.maps import drivers_picture, preview
 from embercube.maps import points
 
@@ -13,6 +14,8 @@ def quick(request):
             patch.setattr(forest, "TREES", 20)
             patch.setattr(forest, "PIXELS", 2000)
             patch.setattr(points, "LAND_PIXELS", 4000)
+            patch.setattr(points, "WINDOWS", 128)
+            patch.setattr(applicability, "MOST_ROWS", 2000)
             patch.setattr(preview, "preview", lambda *_: b"")
             patch.setattr(drivers_picture, "drivers_picture", lambda *_: b"")
         yield

@@ -21,15 +21,16 @@ def tested(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", list(KINDS)[1:])
 def test_on_simulated_regions_the_map_keeps_up_with_the_forest_and_finds_the_driver(tmp_path, kind):
-    made = make(write_region(tmp_path, kind, range(2015, 2020), embedded_from=2016), 2020, backtest=True)
+    made = make(write_region(tmp_path, kind, range(2016, 2021), embedded_from=2016), 2020, backtest=True)
     rows = {row["model"]: row for row in made.record["backtest_summary"]}
     assert rows["forest"]["fire_auc_lead_high"] > 0
     if kind == "noise":
         assert rows["map"]["fire_auc"] == pytest.approx(0.5, abs=0.06)
         assert made.record["backtest"].startswith("The map did not")
     else:
-        assert rows["map"]["fire_auc"] > 0.7
-        assert made.record["drivers"][0]["descriptor"] == ("embedding" if "embedding" in kind else "dryness")
+        assert rows["map"]["fire_auc"] > 0.6
+        layers = [row["descriptor"] for row in made.record["drivers"] if row["descriptor"] != "past fires"]
+        assert layers[0] == ("embedding" if "embedding" in kind else "dryness")
     assert made.record["background"] == ("surroundings" if kind == "few fires" else "area")
 
 

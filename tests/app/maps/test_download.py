@@ -22,6 +22,10 @@ from tests.support.servers.files import FileServer
 GROUND = Window.around(32634, (500_000, 4_200_000, 506_400, 4_206_400))
 
 
+def sent(server):
+    return sum(server.bytes.values())
+
+
 def test_a_backtest_fetches_under_a_fifth_of_the_embeddings_and_the_plan_foretells_it(tmp_path):
     rng = np.random.default_rng(0)
     patch = quantise(rng.standard_normal((128, 64, 64), np.float32))
@@ -45,13 +49,13 @@ def test_a_backtest_fetches_under_a_fifth_of_the_embeddings_and_the_plan_foretel
         )
         words = ["plan", study, "--area", area, "--year", "2021", "--out", tmp_path / "out", "--json"]
         planned = json.loads(CliRunner().invoke(application(), list(map(os.fspath, words))).stdout)
-        assert not (tmp_path / "out").exists() and server.bytes_sent < 0.01 * stored
+        assert not (tmp_path / "out").exists() and sent(server) < 0.01 * stored
         result = ec.backtest(study, tmp_path / "tested", area=area, runner=InlineRunner())
         assert result["backtest_summary"]["fires"][0] == 4
-        assert server.bytes_sent < stored / 5
-        before = server.bytes_sent
+        assert sent(server) < stored / 5
+        before = sent(server)
         ec.map_area(study, area, 2021, tmp_path / "out", runner=InlineRunner())
-        assert planned["download_bytes"] == pytest.approx(server.bytes_sent - before, rel=0.1)
+        assert planned["download_bytes"] == pytest.approx(sent(server) - before, rel=0.1)
 
 
 def test_the_windows_touch_at_most_a_fifth_of_large_source_blocks():

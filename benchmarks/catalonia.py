@@ -1,0 +1,68 @@
+"""Map Catalonia from its real archive, against the usual forest as a plain script.
+
+It needs the folder of real test files that EMBERCUBE_TEST_DATA names.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import rasterio
+
+from benchmarks.harness import report, scratch, timed
+from benchmarks.watch import embercube
+
+
+def main() -> None:
+    if "EMBERCUBE_TEST_DATA" not in os.environ:
+        raise SystemExit("Set EMBERCUBE_TEST_DATA to the folder that holds catalonia/.")
+    data, folder = Path(os.environ["EMBERCUBE_TEST_DATA"], "catalonia"), scratch("catalonia")
+
+    def ours(*options: str) -> float:
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        place = "--area", data / "outline.geojson", "--year", 2019, "--out", folder / "out"
+        return embercube("map", data / "study.toml", *place, *options).seconds
+
+    script = [
+        sys.executable,
+        Path(__file__).with_name("forest_script.py"),
+        data,
+        "2019",
+        folder / "forest.tif",
+    ]
+    peer, _ = timed(lambda: subprocess.run(script, check=True))
+    seconds, made = min(ours("--no-backtest") for _ in range(2)), folder / "out/maps/outline-2019"
+    with rasterio.open(made / "score.tif") as score, rasterio.open(folder / "forest.tif") as forest:
+        theirs = forest.read(1, window=forest.window(*score.bounds).round_offsets().round_lengths())
+        likeness = pd.Series(score.read(1).ravel()[::50]).corr(pd.Series(theirs.ravel()[::50]), "spearman")
+    detail = f"{seconds:.1f} s against {peer:.1f} s; the two maps' rank correlation is {likeness:.2f}"
+    report(
+        "Catalonia with every layer, against the forest as a script",
+        peer / seconds,
+        "×",
+        detail=detail,
+        at_least=2,
+    )
+    report("The same with the backtest of 2011–2018", ours(), "s", at_most=90)
+    size = sum(file.stat().st_size for file in (folder / "out").rglob("*") if file.is_file())
+    report("The whole output", size / 1e6, "MB", detail="with the stored static layers", at_most=100)
+
+    rows = pd.read_csv(made / "backtest_summary.csv", index_col="model")
+    for column, label, least in (("fire_auc", "Fire AUC", 0.04), ("auc", "Area AUC", 0)):
+        own, lead = rows[column], rows.loc["forest"].filter(like=f"{column}_lead").filter(regex=f"^{column}")
+        detail = f"map {own['map']:.3f}, forest {own['forest']:.3f}, fire density {own['history']:.3f}"
+        detail += f"; the lead's interval is {lead.iloc[1]:+.3f} to {lead.iloc[2]:+.3f}"
+        report(
+            f"{label} on {rows['fires']['map']} later fires, less the forest's",
+            lead.iloc[0],
+            "",
+            detail=detail,
+            at_least=least,
+        )
+
+
+if __name__ == "__main__":
+    main()
