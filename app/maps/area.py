@@ -65,7 +65,12 @@ def map_with_training(
                     raise InputError(f"descriptors.{own}: {reason} Name other fires or descriptors.")
             return training.model(model_facts(training, choices, tables) | {"expected_auc": advice})
 
-    said = [fire.name for fire in plan.fires], choices.descriptor, plan.descriptors.left_out, advice
+    said = (
+        [(fire.name, fire.when) for fire in plan.fires],
+        choices.descriptor,
+        plan.descriptors.left_out,
+        advice,
+    )
     return _map(name, outline, plan, train, [plan.model_key(plan.year, choices), tested, said], is_own=True)
 
 

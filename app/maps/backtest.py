@@ -16,7 +16,8 @@ from embercube.cube.grid import reproject, utm_epsg
 from embercube.maps.plan import AreaPlan, Choices, plan_backtest
 from embercube.maps.sample import AreaSample, take_sample
 from embercube.maps.tasks import run_all
-from embercube.maps.year_scores import Rows, score_year
+from embercube.maps.year_scores import score_year
+from embercube.maps.year_tables import Rows, skipped
 from embercube.runs import archive
 from embercube.runs.freshness import fingerprint
 from embercube.runs.job import Job
@@ -34,10 +35,6 @@ TABLES = {
 }
 NAMES = [*TABLES, "backtest_summary"]
 Tables = dict[str, pd.DataFrame]
-
-
-def _skipped(reason: str) -> Rows:
-    return {"backtest_skipped": [{"reason": reason}]}
 
 
 def _labelled(rows: Rows, **labels: object) -> Rows:
@@ -68,9 +65,9 @@ def tested_years(
     newest = max(used.values(), key=lambda own: own.as_of)
     for year in {fire.date.year for fire in plan.fires if fire.inside is not None} - found.keys():
         if year <= newest.as_of:
-            found[year] = _skipped(f"{newest.name} shows {newest.as_of}, so it may show this year's fires")
+            found[year] = skipped(f"{newest.name} shows {newest.as_of}, so it may show this year's fires")
         elif all(fire.first_map > year for fire in plan.fires):
-            found[year] = _skipped("no fire of an earlier year can train a map")
+            found[year] = skipped("no fire of an earlier year can train a map")
     labels = {
         "region": region,
         "descriptor": choices.descriptor or "+".join(used),
@@ -128,19 +125,19 @@ def backtest(job: Job, choices: Choices, area: tuple[str, BaseGeometry] | None =
             "learner": choices.learner_name,
         }
         if len(burned) < 2 and area is None:
-            years.append(_labelled(_skipped("no fire of an earlier year can train a map"), **labels))
+            years.append(_labelled(skipped("no fire of an earlier year can train a map"), **labels))
             continue
         try:
             plans.append(plan := plan_backtest(job, outline, burned[-1], choices))
             job.records.inputs |= plan.local_files
             years += tested_years(plan, choices, name, partial(take_sample, plan))
             reasons = (f"{own} is left out: {why}" for own, why in plan.descriptors.left_out.items())
-            years += [_labelled(_skipped(reason), **labels) for reason in reasons]
+            years += [_labelled(skipped(reason), **labels) for reason in reasons]
         except (InputError, OSError) as error:
             if area is not None:
                 raise
             job.report_problem(name, "backtest", error)
-            years.append(_labelled(_skipped(f"failed: {job.problems[-1].cause}"), **labels))
+            years.append(_labelled(skipped(f"failed: {job.problems[-1].cause}"), **labels))
     return _save(job, tables_of(years), plans)
 
 

@@ -36,10 +36,6 @@ def downloads(plan: AreaPlan) -> dict[str, Any]:
         }
         for name, own in (found.stored | found.yearly).items()
     }
-    background = plan.background(plan.year)
-    fires = [
-        f for f in plan.fires if f.first_map <= plan.year and (f.inside is not None or background != "area")
-    ]
     return {
         "name": plan.job.study.name,
         "out": str(plan.job.output.root),
@@ -49,8 +45,8 @@ def downloads(plan: AreaPlan) -> dict[str, Any]:
         "resolution_m": area.window.pixel,
         "area_km2": round(area.outline.area / 1e6, 1),
         "pixels": round(area.outline.area / area.window.pixel**2),
-        "training_fires": len(fires),
-        "background": background,
+        "training_fires": len(plan.training_fires),
+        "background": plan.background(plan.year),
         "backtest_years": list(plan.tested),
         "descriptors": descriptors,
         "left_out": found.left_out,

@@ -22,18 +22,12 @@ def as_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     return json.loads(table.to_json(orient="records", double_precision=10))
 
 
-def _fires_of(rows: pd.DataFrame) -> list[int]:
-    return sorted(set(rows["fire"][rows["burned"]]))
-
-
 def model_facts(
     training: Training, choices: Choices, backtest: Mapping[str, pd.DataFrame] | None
 ) -> dict[str, Any]:
     plan, last = training.sample.plan, training.stages[-1].fit
     static = [term.name for term in training.terms]
-    numbers = _fires_of(pd.concat([stage.fit.rows for stage in training.stages]))
-    offered = [fire for fire in plan.fires if fire.first_map <= plan.year]
-    offered = [fire for fire in offered if fire.inside is not None or training.background != "area"]
+    numbers = training.fire_numbers
     used, aucs = plan.descriptors.static | plan.descriptors.yearly, last.fire_aucs()
     credits = {used[name].found.credit for name in (*static, *training.yearly)} - {""}
     facts: dict[str, Any] = {
@@ -43,13 +37,13 @@ def model_facts(
         "simulated": plan.job.study.simulated,
         "credits": sorted(credits) + perimeter_credits(plan.job),
         "fires": [
-            {"name": f.name, "date": str(f.date), "area_ha": round(f.area_ha, 1), "bounds": f.geometry.bounds}
+            {"name": f.name, "date": f.when, "area_ha": round(f.area_ha, 1), "bounds": f.geometry.bounds}
             for f in (plan.fires[number] for number in numbers)
         ],
-        "unused_fires": len(offered) - len(numbers),
+        "unused_fires": len(plan.training_fires) - len(numbers),
         "is_forced": plan.job.study.map.background is not None,
         "yearly": [
-            {"descriptors": list(stage.yearly), "fires": len(_fires_of(stage.fit.rows))}
+            {"descriptors": list(stage.yearly), "fires": stage.fit.rows.query("burned")["fire"].nunique()}
             | {"years": sorted(set(stage.fit.rows["year"].tolist()))}
             for stage in training.stages
             if stage.yearly

@@ -29,6 +29,8 @@ class PastFire:
 
     Attributes
     ----------
+    when
+        Its date as text, or its year if no more is known.
     first_map
         The first year whose map it may train.
     geometry, shape, inside
@@ -39,6 +41,7 @@ class PastFire:
 
     name: str
     date: datetime.date
+    when: str
     area_ha: float
     first_map: int
     geometry: BaseGeometry
@@ -91,9 +94,10 @@ def past_fires(job: Job, area: Area, year: int, named: Sequence[str] = ()) -> li
         if shape is None:
             epsg = utm_epsg(*row.geometry.representative_point().coords[0])
             shape = reproject(row.geometry, 4326, epsg)
+        when = str(date.year if row.year_only else date)
         digest = xxhash.xxh3_64_hexdigest(str(date).encode() + row.geometry.wkb)
         placed = row.geometry, epsg, shape, inside, bool(is_near[number])
-        fires.append(PastFire(row.name, date, row.area_ha, first_map, *placed, digest))
+        fires.append(PastFire(row.name, date, when, row.area_ha, first_map, *placed, digest))
     return sorted(fires, key=lambda fire: (fire.date, fire.digest))
 
 

@@ -20,7 +20,7 @@ from embercube.maps.descriptors import Descriptors, find_descriptors, why_unusab
 from embercube.maps.fires import PastFire, background_of, past_fires, require_training
 from embercube.maps.inputs import StaticInput, YearlyInput, find_static, find_yearly
 from embercube.maps.models import Model
-from embercube.maps.points import LAND, PointSampler
+from embercube.maps.points import LAND, RANKED, PointSampler
 from embercube.runs.estimator_key import estimator_key
 from embercube.runs.freshness import fingerprint, key_of
 from embercube.runs.job import Job
@@ -87,6 +87,12 @@ class AreaPlan:
 
     def background(self, year: int) -> str:
         return background_of(self.fires, year, self.job.study.map.background)
+
+    @property
+    def training_fires(self) -> list[PastFire]:
+        """Those that may train the map. Against the area's land, only fires in the area do."""
+        anywhere = self.background(self.year) != "area"
+        return [f for f in self.fires if f.first_map <= self.year and (anywhere or f.inside is not None)]
 
     @property
     def static_inputs(self) -> list[StaticInput]:
@@ -213,7 +219,8 @@ def _with_samples(
     sampler = PointSampler(job, area, fires)
     windowed, yearly = _in_windows(plan, sampler, years)
     tables = [*windowed, sampler.land(), *(sampler.of_fires(kind, own) for kind, own in years.items())]
-    points = pd.concat([*tables, sampler.ever_burned()] if tested else tables, ignore_index=True)
+    tables += [sampler.ever_burned(), sampler.land(RANKED)] if tested else []
+    points = pd.concat(tables, ignore_index=True)
     if tested:
         land = points[points["role"] == LAND]
         points["first_fire"] = pd.Series(sampler.first_fire(land), land.index)

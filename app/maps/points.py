@@ -27,10 +27,11 @@ from embercube.cube.maps.outlines import centres, draw_pixels
 from embercube.maps.fires import PastFire, burns_in, polygons_of
 from embercube.runs.job import Job
 
-BURNED, LAND, SCAR, CONTROL, EVER_BURNED = range(5)
-"""Roles: a fire's pixels in the area, and the area's; a whole fire's, and those around it; the forest's."""
+BURNED, LAND, SCAR, CONTROL, EVER_BURNED, RANKED = range(6)
+"""Roles: a fire's pixels in the area, and the area's; a whole fire's, and those around it; the forest's burned
+pixels; and the land that a backtest ranks, which is drawn apart from the training's, as trees remember theirs."""
 ROLES = {"area": (BURNED, LAND), "surroundings": (SCAR, CONTROL)}
-LAND_PIXELS = 40_000
+LAND_PIXELS = 30_000
 PIXELS_A_YEAR, LEAST_PIXELS, MOST_PIXELS = 4000, 8, 2000
 """A year's fires share the first by the roots of their areas, each within the two limits."""
 FOREST_PIXELS = 1.3 * forest.PIXELS
@@ -106,9 +107,9 @@ class PointSampler:
             windowed=np.array([draw.clusters is not None for draw in draws], bool).repeat(sizes),
         )
 
-    def land(self) -> pd.DataFrame:
-        pixels = draw_pixels(self.area.outline, self.pixel, LAND_PIXELS, self._rng("land"))
-        return self._table([_Draw(LAND, -1, 0, self.area.outline, pixels)])
+    def land(self, role: int = LAND) -> pd.DataFrame:
+        pixels = draw_pixels(self.area.outline, self.pixel, LAND_PIXELS, self._rng("land", role))
+        return self._table([_Draw(role, -1, 0, self.area.outline, pixels)])
 
     def of_fires(self, background: str, years: Sequence[int]) -> pd.DataFrame:
         """Draw burned pixels of some years' fires and, for their surroundings, twice as many controls."""

@@ -50,6 +50,11 @@ class AreaSample:
         every = {name: n for n, name in enumerate(name for term in self.terms for name in term.features)}
         return self.static[rows].take([every[name] for name in features], axis=1)
 
+    def forest_columns(self, rows: pd.DataFrame) -> np.ndarray:
+        """Return the usual forest's features."""
+        own = [name for term in self.terms if term.layer.encoding != "class" for name in term.own]
+        return np.hstack([self.static_columns(own, rows.index.to_numpy()), self.forest[rows.index]])
+
     def has_yearly(self, names: Sequence[str], rows: pd.DataFrame) -> pd.DataFrame:
         """Keep the windowed rows that have some yearly descriptors."""
         rows = rows[rows["windowed"]]

@@ -48,6 +48,13 @@ def _first_rows(rows: pd.DataFrame, total: int) -> pd.DataFrame:
     return rows.groupby("fire").head(max(LEAST_ROWS_A_FIRE, total // max(rows["fire"].nunique(), 1)))
 
 
+def standing_for(some: pd.DataFrame, every: pd.DataFrame) -> pd.DataFrame:
+    """Let some of each fire's rows stand for the burnable hectares that `every` row of the fire does."""
+    own = some.groupby("fire")["hectares"]
+    each = every.groupby("fire")["hectares"].sum().combine_first(own.sum()) / own.size()
+    return some.assign(hectares=each[some["fire"]].to_numpy())
+
+
 class Training:
     """The stages of one year's model, fitted on the fires that may train it.
 
@@ -95,9 +102,7 @@ class Training:
 
     def _static_rows(self, rows: pd.DataFrame) -> pd.DataFrame:
         burned = rows[rows["burned"]]
-        kept = _first_rows(burned, BURNED_ROWS)
-        sizes = burned.groupby("fire")["hectares"].sum() / kept.groupby("fire").size()
-        kept = kept.assign(hectares=sizes[kept["fire"]].to_numpy())
+        kept = standing_for(_first_rows(burned, BURNED_ROWS), burned)
         rows = comparable(pd.concat([kept, _first_rows(rows[~rows["burned"]], BACKGROUND_ROWS)]))
         if self.background == "area" and len(rows):
             # The background takes years as the fires have them, so that both lose the same to `by_year`.
@@ -180,6 +185,11 @@ class Training:
     def yearly(self) -> list[str]:
         """The yearly descriptors that have a stage."""
         return [name for stage in self.stages for name in stage.yearly]
+
+    @property
+    def fire_numbers(self) -> list[int]:
+        """The fires that some stage was fitted on."""
+        return sorted({number for stage in self.stages for number in stage.fit.rows["fire"].tolist()} - {-1})
 
     def design(
         self,

@@ -4,18 +4,23 @@ It holds `full/` and `table/` with their studies, whose water mask crosses both 
 not studied, began three days after `west`, in the next year.
 """
 
+import json
 import os
 import shutil
 import zipfile
 from pathlib import Path
 
+import geopandas as gpd
+import numpy as np
 import pandas as pd
 import pytest
+import shapely
 import zarr
 
 import embercube as ec
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.sources.registry import source_class
+from tests.support.maps import read, values_at
 from tests.support.outputs import NORTH, WEST, differences, visible
 from tests.support.raster_study import EPSG, pixels, times
 from tests.support.servers.files import FileServer
@@ -99,3 +104,23 @@ def test_a_table_only_sample_loses_its_masked_rows_and_no_descriptor_is_read(fol
     before = times(out)
     ec.sample(folder / "table.toml", out, runner=InlineRunner())
     assert times(out) == before
+
+
+def test_its_model_draws_a_map_with_its_fit_on_all_pixels(folder):
+    old = folder / "full/maps/area"
+    bounds = json.loads((old / "map.json").read_text())["bounds"]
+    area = gpd.GeoSeries([shapely.box(*bounds)], crs=EPSG)
+    year = json.loads((old / "map.json").read_text())["year"]
+    new = ec.map_area(
+        folder / "full.toml", area, year, folder / "new", model=old, runner=InlineRunner()
+    ).folder
+    scored = np.isfinite(read(old, "score")[0])
+    for name in ("spread", "applicability"):
+        np.testing.assert_allclose(
+            read(new, name)[0][scored], read(old, name)[0][scored], rtol=0.01, atol=1e-4
+        )
+    rows = pixels(folder / "full")
+    found = values_at(f"{new}/score.tif", rows["x"], rows["y"])
+    saved = json.loads(zipfile.ZipFile(old / "model.zip").read("model.json"))["members"][-1]
+    expected = rows[saved["features"]] @ saved["weights"] + saved["intercept"] - saved["log_odds"]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
