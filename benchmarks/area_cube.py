@@ -68,12 +68,14 @@ def catalonia(folder: Path) -> None:
 
     def ours() -> str:
         study, outline = {"descriptors": descriptors}, folder / "outline.geojson"
-        return ec.build_area(study, outline, None, next(outs), crs=25831, progress=False)
+        return ec.build_area(study, outline, None, next(outs), resolution_m=100, crs=25831, progress=False)
 
+    seconds = peer = float("inf")
     with Client(n_workers=CORES, threads_per_worker=1, dashboard_address=None):
-        ours()
-        seconds, path = timed(ours, 5)
-    peer, _ = timed(lambda: with_rioxarray(folder, work / "peer.zarr"), 3)
+        for _ in range(6):  # in turns, so that a slow spell of the machine meets both
+            own, path = timed(ours)
+            seconds = min(seconds, own)
+            peer = min(peer, timed(partial(with_rioxarray, folder, work / "peer.zarr"))[0])
     cube, theirs = ec.open_cube(path).load(), xr.open_zarr(work / "peer.zarr", consolidated=False)
     for name in CATALONIA:
         both = (cube["inside"] == 1) & cube[name].notnull()
@@ -120,11 +122,11 @@ def coarser() -> None:
     for pixel in (30, 100):
         shutil.rmtree(out := FOLDER / "coarser", ignore_errors=True)
         build = partial(
-            ec.build_area, STUDY, LAND.bounds, YEAR, out, crs=LAND.epsg, resolution_m=pixel, progress=False
+            ec.build_area, STUDY, years=YEAR, out=out, crs=LAND.epsg, resolution_m=pixel, progress=False
         )
         with Client(n_workers=CORES, threads_per_worker=1, dashboard_address=None) as client:
-            build(name="first")
-            seconds, path = timed(partial(build, name="second"))
+            build(LAND.tiles(256)[0].bounds, name="warm-up")
+            seconds, path = timed(partial(build, LAND.bounds))
             peak = max(client.run(peak_gigabytes).values())
         peer, means = timed(partial(with_xarray, pixel // 10))
         cube = ec.open_cube(path).isel(year=0)
@@ -141,10 +143,11 @@ def patches(path: str) -> None:
             patch = array[0, :, row : row + PATCH, column : column + PATCH].to_numpy()
         return patch
 
-    plain = xr.open_zarr(path, chunks=None)
+    cube = ec.open_cube(path, chunks=None)
+    study_area = {"y": slice(-cube.sizes["y"], None), "x": slice(-cube.sizes["x"], None)}
+    plain = xr.open_zarr(path, chunks=None).isel(study_area)
     peer, codes = timed(lambda: each(plain["embedding"]), 3)
     scale = plain["embedding_scale"][0, *(slice(start, start + PATCH) for start in corners[-1])].to_numpy()
-    cube = ec.open_cube(path, chunks=None)
     seconds, values = timed(lambda: each(cube["embedding"]), 3)
     assert np.array_equal(values, codes * scale)
     detail = (
@@ -158,7 +161,7 @@ def patches(path: str) -> None:
         at_least=1,
     )
 
-    chunked, raw = ec.open_cube(path)["embedding"], xr.open_zarr(path)["embedding"]
+    chunked, raw = ec.open_cube(path)["embedding"], xr.open_zarr(path)["embedding"].isel(study_area)
     (seconds, _), (peer, _) = timed(lambda: each(chunked, 20), 2), timed(lambda: each(raw, 20), 2)
     detail = f"{seconds / 20 * 1000:.1f} ms against {peer / 20 * 1000:.1f} ms"
     report("The same with each one's default Dask chunks", peer / seconds, "×", detail=detail)

@@ -19,7 +19,8 @@ from embercube.zarr_store.layer import VALUES, Arrays, Layer
 
 BLOCK = 64
 """Side of the squares of the new grid that are summed. Only those on the edge of a 10 m tile stay open."""
-DECODED_VALUES = 2 << 20
+DECODED_VALUES = 1 << 18
+"""Decoded at once, which is few enough to stay in the processor's cache."""
 WAITING_BYTES = 160 << 20
 """Memory for the finished squares of unfinished windows. More go to a scratch file."""
 
@@ -90,7 +91,7 @@ class _Mean:
         self.layer, self.block = layer, block
         self.quality = [name for name in layer.extras if name not in layer.value_arrays]
         self.totals = np.zeros((len(layer.bands) + len(self.quality), *block.shape))
-        self.shares = np.zeros_like(self.totals)
+        self.shares = np.zeros_like(self.totals, np.float32)
 
     def _planes(self, arrays: Arrays) -> Iterator[np.ndarray]:
         """Yield the decoded bands a few at a time, then the quality arrays."""
@@ -109,11 +110,13 @@ class _Mean:
         for planes in self._planes({name: values[..., *box] for name, values in tile.arrays.items()}):
             totals, shares = warp.sums(planes)
             bands = slice(first, first := first + len(planes))
-            self.totals[bands] += totals * own
-            self.shares[bands] += shares * own
+            if not own.all():
+                totals, shares = totals * own, shares * own
+            self.totals[bands] += totals
+            self.shares[bands] += shares
 
     def result(self) -> Arrays:
-        means, count = mean_of(self.totals, self.shares).astype(np.float32), len(self.layer.bands)
+        means, count = mean_of(self.totals.astype(np.float32), self.shares), len(self.layer.bands)
         arrays = self.layer.encode(means[:count])
         for name, mean in zip(self.quality, means[count:], strict=True):
             dtype = np.dtype(self.layer.extras[name])
