@@ -115,6 +115,7 @@ def map_area(
     from embercube.maps.models import Model
     from embercube.maps.plan import plan_area_map, plan_saved_model
     from embercube.maps.zones import sum_zones
+    from embercube.steps.map_page import write_map_page
 
     study, year, (stem, outline) = load_study(study), _year(year), _named_outline(area)
     polygons = None if zones is None else read_areas(zones, label="zones")
@@ -137,6 +138,7 @@ def map_area(
         else:
             record = step.map_with_model(folder, outline, plan, saved)
         table = None if polygons is None else sum_zones(folder, plan, polygons)
+        write_map_page(job, folder, plan.area)
         _warn(job.problems)
         return AreaMap(str(job.output / f"maps/{folder}"), record, table, job.problems)
 

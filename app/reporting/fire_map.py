@@ -1,20 +1,30 @@
-"""The layers of one fire's map on the page, made on a worker. Lengths are in the cube's pixels."""
+"""The layers of one fire's map on the page, made on a worker."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import shapely
-from PIL import ImageColor
 
 from embercube.cube.grid import PIXEL_M, StudyArea, Window
-from embercube.reporting.pictures import Lattice, as_data_uri, component_colours, thinned
+from embercube.cube.maps.geotiff import open_cog
+from embercube.reporting.map_layers import (
+    POINT_BYTES,
+    Json,
+    class_layer,
+    frame,
+    overlay,
+    paths,
+    place,
+    read_pixels,
+    score_layer,
+)
+from embercube.reporting.pictures import Lattice, affordable_side, as_data_uri, component_colours, thinned
 from embercube.reporting.results import COLOURS
 from embercube.runs.output import Output
 from embercube.zarr_store.cube import Cube
-from embercube.zarr_store.layer import VALUES
+from embercube.zarr_store.layer import VALUES, Arrays, Layer
 
 RAMP = ("#10092d", "#4a0c6b", "#8a226a", "#c73e4c", "#f1731d", "#fbb61a", "#fcf6a0")
 FOLDS = ("#77AADD", "#EE8866", "#EEDD88", "#FFAABB", "#99DDFF", "#44BB99", "#BBCC33", "#AAAA00", "#DDDDDD")
@@ -31,8 +41,7 @@ LAND = {
     "mangroves": "#5ccf9a",
     "moss and lichen": "#f6d7b0",
 }
-MOST_KEYS = 16
-POINT_BYTES = 14
+OTHER_LAND = (*COLOURS, *FOLDS[:-1], "#882255", "#332288", "#117733", "#8C510A", "#AA4499", "#004949")
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +54,8 @@ class FireMap:
         The pixel table's path, and its columns that count observations.
     colours, cover
         The cube's descriptors to show as components and as classes.
-    score
-        The map's path, and the descriptor and a note for its first band.
+    scores
+        For each band of the fire's GeoTIFF: the path, its number, its descriptor and what scored it.
     side, most_bytes
         Limits on a picture's longer side, and on the size of all layers together.
     """
@@ -60,7 +69,7 @@ class FireMap:
     fold_of_block: dict[int, int]
     colours: str | None
     cover: str | None
-    score: tuple[str, str, str] | None
+    scores: tuple[tuple[str, int, str, str], ...]
     side: int
     most_bytes: int
 
@@ -71,80 +80,70 @@ class FireMap:
     def share(self, part: float) -> int:
         return int(part * self.most_bytes)
 
-    def draw(self) -> dict[str, Any]:
-        """Return the layers as JSON values, for the page's script."""
+    def draw(self) -> Json:
+        """Return the map for the viewer, and the `counts` of observations for the table of data quality."""
         pixels = self.output.read_parquet(self.sample, ["x", "y", "block", "burned", *self.counts])
-        layers = {"colours": self._colours(), "score": self._score(), "cover": self._cover()}
-        layers["folds"] = self._folds(pixels)
-        counts = {name: pixels[name].quantile([0, 0.5, 1]).tolist() for name in self.counts}
-        drawn = {
-            "size": self.window.shape[::-1],
-            "perimeter": self._perimeter(),
-            "samples": self._samples(pixels),
-        }
-        drawn["layers"] = {name: layer for name, layer in layers.items() if layer}
-        return drawn | {"counts": counts}
-
-    def _place(self, x: Any, y: Any) -> np.ndarray:
-        return np.column_stack([x / PIXEL_M - self.window.left, -y / PIXEL_M - self.window.top])
-
-    def _perimeter(self) -> str:
-        """Return an SVG path, simplified until it fits. Rings smaller than the tolerance are left out."""
-        rings = shapely.get_rings(shapely.get_parts(self.area.perimeter))
-        tolerance = PIXEL_M / 4
+        lattice = Lattice.over(self.window, self.side)
         while True:
-            large = rings[shapely.length(rings) >= min(4 * tolerance, shapely.length(rings).max())]
-            simple = shapely.simplify(large, tolerance, preserve_topology=False)
-            if shapely.get_num_coordinates(simple).sum() * POINT_BYTES <= max(self.share(0.1), 1000):
+            layers = [*self._scores(lattice), self._cover(lattice), self._folds(lattice, pixels)]
+            excess = sum(len(layer["codes"]) for layer in layers if layer) / self.share(0.58)
+            if excess <= 1 or max(lattice.shape) <= 16:
                 break
-            tolerance *= 2
-        outlines = (self._place(*shapely.get_coordinates(ring).T) for ring in simple if not ring.is_empty)
-        return "".join("M" + " ".join(f"{x:.1f} {y:.1f}" for x, y in ring) + "Z" for ring in outlines)
+            lattice = Lattice(self.window, math.ceil(lattice.step * excess**0.5))
+        colours, (height, width) = self._colours(), self.window.shape
+        (outline,) = paths(lattice, [self.area.perimeter], self.share(0.1))
+        return frame(lattice) | {
+            "ground": f"M0 0H{width}V{height}H0Z",
+            "outline": outline,
+            "layers": [layer for layer in (colours, *layers) if layer],
+            "overlays": [
+                *self._samples(pixels, on=not colours),
+                overlay("Perimeter", "perimeter", [outline]),
+            ],
+            "counts": {name: pixels[name].quantile([0, 0.5, 1]).tolist() for name in self.counts},
+        }
 
-    def _samples(self, pixels: pd.DataFrame) -> dict[str, Any]:
-        shown = pixels.sample(min(len(pixels), self.share(0.15) // POINT_BYTES), random_state=0)
-        paths = {}
-        for kind, rows in (
-            ("burned", shown[shown["burned"] == 1]),
-            ("controls", shown[shown["burned"] == 0]),
-        ):
-            paths[kind] = "".join(
-                f"M{x} {y}h0" for x, y in self._place(rows["x"], rows["y"]).astype(int).tolist()
-            )
-        return paths | {"shown": len(shown), "of": len(pixels)}
+    def _samples(self, pixels: pd.DataFrame, on: bool) -> Iterator[Json]:
+        shown = pixels.sample(min(len(pixels), self.share(0.1) // POINT_BYTES), random_state=0)
+        for burned, title, style in ((0, "Controls", "unburned"), (1, "Burned samples", "burned")):
+            xy = place(self.window, shown.loc[shown["burned"] == burned, ["x", "y"]].to_numpy())
+            if len(shown) < len(pixels):
+                title += f" ({len(xy):,} of {(pixels['burned'] == burned).sum():,})"
+            yield overlay(title, style, ["".join(f"M{x} {y}h0" for x, y in xy.round(1).tolist())], on=on)
 
-    def _read(self, name: str) -> tuple[Cube, dict[str, np.ndarray]]:
+    def _read(self, name: str, lattice: Lattice) -> tuple[Layer, Arrays]:
         cube = Cube.open(self.output.cube(self.slug))
-        return cube, thinned(cube, name, self.area.grid, self.area.tiles, self.side)
+        return cube.layers[name], thinned(cube, name, self.area.grid, self.area.tiles, lattice)
 
-    def _colours(self) -> dict[str, Any] | None:
+    def _colours(self) -> Json | None:
         if self.colours is None:
             return None
-        cube, arrays = self._read(self.colours)
-        if (colours := component_colours(cube.layers[self.colours], arrays)) is None:
+        layer = Cube.open(self.output.cube(self.slug)).layers[self.colours]
+        lattice = Lattice.over(self.window, min(self.side, affordable_side(layer)))
+        if (colours := component_colours(*self._read(self.colours, lattice))) is None:
             return None
-        note = "The first principal components as red, green and blue. Colours compare within this map only."
         return {
             "title": f"Colours of {self.colours}",
-            "image": as_data_uri(colours, self.share(0.33)),
-            "note": note,
+            "note": "The first principal components as red, green and blue: like land has like colours. "
+            "They compare within this map only.",
+            "picture": as_data_uri(colours, self.share(0.22)),
+            "size": [lattice.step * side for side in lattice.shape[::-1]],
         }
 
-    def _cover(self) -> dict[str, Any] | None:
+    def _cover(self, lattice: Lattice) -> Json | None:
         if self.cover is None:
             return None
-        cube, arrays = self._read(self.cover)
-        layer, codes = cube.layers[self.cover], arrays[VALUES][0]
-        key = {}
+        layer, arrays = self._read(self.cover, lattice)
+        codes, key = arrays[VALUES][0], {}
         for code in np.unique(codes[codes != layer.nodata]).tolist():
             name = layer.classes.get(code, f"class {code}")
-            key[code] = name, LAND.get(name, (COLOURS + FOLDS)[code % (len(COLOURS) + len(FOLDS))])
-        return {"title": f"Land cover ({self.cover})", **_classes(codes, key, self.share(0.12))}
+            key[code] = name, LAND.get(name, OTHER_LAND[code % len(OTHER_LAND)])
+        return class_layer(f"Land cover ({self.cover})", "", codes, key)
 
-    def _folds(self, pixels: pd.DataFrame) -> dict[str, Any] | None:
+    def _folds(self, lattice: Lattice, pixels: pd.DataFrame) -> Json | None:
         if not self.fold_of_block:
             return None
-        blocks, lattice = pixels.drop_duplicates("block"), Lattice.over(self.window, self.side)
+        blocks = pixels.drop_duplicates("block")
         squares = blocks.assign(
             fold=blocks["block"].map(self.fold_of_block), **(blocks[["x", "y"]] // self.block_m)
         )
@@ -156,40 +155,11 @@ class FireMap:
             for fold in sorted({*self.fold_of_block.values()})
         }
         note = f"Blocks of {self.block_m:,g} m in the first allocation."
-        return {"title": "Folds", "note": note, **_classes(folds.to_numpy(int), key, self.share(0.05))}
+        return class_layer("Folds", note, folds.to_numpy(int), key)
 
-    def _score(self) -> dict[str, Any] | None:
-        if self.score is None:
-            return None
-        from rasterio.windows import Window as Box
-
-        from embercube.cube.maps.geotiff import open_cog
-
-        path, descriptor, note = self.score
-        with open_cog(self.output / path) as file:
-            box = Box.from_slices(*self.window.within(self.area.grid))
-            values = file.read(1, window=box, out_shape=Lattice.over(self.window, self.side).shape)
-        if not (known := np.isfinite(values)).any():
-            return None
-        low, high = np.percentile(values[known], [2, 98]).tolist()
-        steps = np.linspace(low, high, len(RAMP))
-        channels = [np.interp(np.where(known, values, low), steps, own) for own in _rgb(RAMP).T]
-        colours = np.dstack([*channels, 255 * known]).astype(np.uint8)
-        return {
-            "title": f"Score from {descriptor}",
-            "image": as_data_uri(colours, self.share(0.25)),
-            "ramp": {"colours": RAMP, "low": f"{low:+.1f}", "high": f"{high:+.1f}"},
-            "note": f"A relative score, not a probability. {note[0].upper()}{note[1:]}.",
-        }
-
-
-def _rgb(colours: Sequence[str]) -> np.ndarray:
-    return np.array([ImageColor.getrgb(colour) for colour in colours], np.uint8).reshape(-1, 3)
-
-
-def _classes(codes: np.ndarray, key: Mapping[int, tuple[str, str]], most_bytes: int) -> dict[str, Any]:
-    """Colour codes by a key of (name, colour). Other codes are left clear."""
-    palette = np.zeros((len(key) + 1, 4), np.uint8)
-    palette[:-1, :3], palette[:-1, 3] = _rgb([colour for _, colour in key.values()]), 255
-    colours = palette[pd.Index(list(key)).get_indexer(codes.ravel())].reshape(*codes.shape, 4)
-    return {"image": as_data_uri(colours, most_bytes, exact=True), "key": list(key.values())[:MOST_KEYS]}
+    def _scores(self, lattice: Lattice) -> Iterator[Json | None]:
+        for path, band, descriptor, source in self.scores:
+            with open_cog(self.output / path) as file:
+                values, ends = read_pixels(file, band, self.area.grid, lattice)
+            note = f"A relative score, not a probability. {source[0].upper()}{source[1:]}."
+            yield score_layer(f"Score from {descriptor}", note, values, ends, RAMP)

@@ -54,7 +54,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"grid": grid, "cell": cell}
+    templates.filters |= {"grid": grid, "cell": cell, "percent": "{:.0%}".format}
     return templates
 
 

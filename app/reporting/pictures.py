@@ -17,42 +17,60 @@ MOST_BYTES = 192 << 20
 FITTED_PIXELS = 10_000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Lattice:
-    """Evenly spaced pixels of a window, by their rows and columns in the zone."""
+    """The middle pixel of each square of `step` by `step` pixels of a window."""
 
-    rows: np.ndarray
-    columns: np.ndarray
+    window: Window
+    step: int
 
     @classmethod
     def over(cls, window: Window, side: int) -> "Lattice":
-        def spaced(start: int, length: int) -> np.ndarray:
-            count = max(1, round(length * min(1, side / max(window.shape))))
-            return start + ((np.arange(count) + 0.5) * length / count).astype(int)
+        """Return the finest lattice with at most so many pixels along a side."""
+        return cls(window, -(-max(window.shape) // side))
 
-        return cls(spaced(window.top, window.shape[0]), spaced(window.left, window.shape[1]))
+    def _spaced(self, start: int, stop: int) -> np.ndarray:
+        return np.minimum(np.arange(start, stop, self.step) + self.step // 2, stop - 1)
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self._spaced(self.window.top, self.window.bottom)
+
+    @property
+    def columns(self) -> np.ndarray:
+        return self._spaced(self.window.left, self.window.right)
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.rows), len(self.columns)
 
+    def copy(self, part: Window, values: np.ndarray, target: np.ndarray) -> None:
+        """Copy the lattice's pixels from the values of a part of the window to an array of its shape."""
+        rows = slice(*np.searchsorted(self.rows, (part.top, part.bottom)))
+        columns = slice(*np.searchsorted(self.columns, (part.left, part.right)))
+        values = values.take(self.rows[rows] - part.top, axis=-2)
+        target[..., rows, columns] = values.take(self.columns[columns] - part.left, axis=-1)
 
-def thinned(cube: Cube, name: str, grid: Window, tiles: list[Window], side: int) -> Arrays:
-    """Read at most `side` by `side` evenly spaced pixels of a layer's tiles, as they are stored."""
+
+def _pixel_bytes(layer: Layer) -> int:
+    return len(layer.bands) * np.dtype(layer.dtype).itemsize
+
+
+def affordable_side(layer: Layer) -> int:
+    """Return the side of the largest square of a layer that may be held at once."""
+    return int((MOST_BYTES / _pixel_bytes(layer)) ** 0.5)
+
+
+def thinned(cube: Cube, name: str, grid: Window, tiles: list[Window], lattice: Lattice) -> Arrays:
+    """Read a lattice's pixels of a layer's tiles, as they are stored."""
     layer = cube.layers[name]
-    pixel = len(layer.bands) * np.dtype(layer.dtype).itemsize
-    lattice = Lattice.over(Window.hull(*tiles), min(side, int((MOST_BYTES / pixel) ** 0.5)))
     kept = {
         array: values for array, values in layer.empty(lattice.shape).items() if array in (VALUES, "scale")
     }
     stored = {array: cube.array(name, array) for array in kept}
-    for part in (part for tile in tiles for part in tile.tiles(1024 if pixel <= 128 else 256)):
-        rows = slice(*np.searchsorted(lattice.rows, (part.top, part.bottom)))
-        columns = slice(*np.searchsorted(lattice.columns, (part.left, part.right)))
+    for part in (part for tile in tiles for part in tile.tiles(1024 if _pixel_bytes(layer) <= 128 else 256)):
         for array, values in kept.items():
-            box = stored[array].read(*part.within(grid))
-            box = box.take(lattice.rows[rows] - part.top, axis=-2)
-            values[..., rows, columns] = box.take(lattice.columns[columns] - part.left, axis=-1)
+            lattice.copy(part, stored[array].read(*part.within(grid)), values)
     return kept
 
 
@@ -80,15 +98,15 @@ def component_colours(layer: Layer, arrays: Arrays) -> np.ndarray | None:
     return colours.reshape(*valid.shape, 4)
 
 
-def as_data_uri(colours: np.ndarray, most_bytes: int, exact: bool = False) -> str:
-    """Encode RGBA as WebP, shrinking it until it fits. `exact` keeps every colour, as classes need."""
+def as_data_uri(colours: np.ndarray, most_bytes: int) -> str:
+    """Encode RGBA as WebP, shrinking it until it fits."""
     image = Image.fromarray(colours)
     while True:
         buffer = io.BytesIO()
-        image.save(buffer, "WEBP", lossless=exact, quality=30 if exact else 80, method=1)
+        image.save(buffer, "WEBP", quality=80, method=1)
         text = base64.b64encode(buffer.getvalue()).decode()
         if len(text) <= most_bytes or max(image.size) <= 16:
             return f"data:image/webp;base64,{text}"
         scale = 0.9 * (most_bytes / len(text)) ** 0.5
         size = max(1, int(image.width * scale)), max(1, int(image.height * scale))
-        image = image.resize(size, Image.Resampling.NEAREST if exact else Image.Resampling.BOX)
+        image = image.resize(size, Image.Resampling.BOX)

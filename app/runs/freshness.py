@@ -90,9 +90,10 @@ RULES = {
     "area map": Rule(2, ("simulated", "map", *_TRAINING), ("plan",), _ARCHIVE, by_value=True, named=True),
     "area map of a saved model": Rule(1, inputs=("plan",), by_value=True, named=True),
     "zones": Rule(1, inputs=("map", "zones"), named=True),
-    "map on the page": Rule(1, inputs=("plan",), upstream=("samples/*", "maps/*")),
+    "map page": Rule(1, inputs=("files", "fires"), named=True),
+    "map on the page": Rule(2, inputs=("plan",), upstream=("samples/*", "maps/*")),
     "report": Rule(
-        1,
+        2,
         tuple(Study.model_fields),
         ("shown", "tables", "problems", "maps"),
         ("fires", "credits", "results/*"),

@@ -40,6 +40,13 @@ class Problem:
     cause: str
     bad_input: bool = False
 
+    @classmethod
+    def of(cls, what: str, step: str, error: BaseException) -> "Problem":
+        expected = isinstance(error, InputError | OSError | MemoryError)
+        cause = redact(str(error) if expected else f"{type(error).__name__}: {error}")
+        log.debug("%s failed for %s", step, what, exc_info=error)
+        return cls(what, step, cause, isinstance(error, InputError))
+
     def __str__(self) -> str:
         return f"{self.fire} ({self.step}): {self.cause}"
 
@@ -96,10 +103,7 @@ class Job:
 
     def report_problem(self, what: str, step: str, error: BaseException) -> None:
         """Record a failure that leaves the fires in the run."""
-        expected = isinstance(error, InputError | OSError | MemoryError)
-        cause = redact(str(error) if expected else f"{type(error).__name__}: {error}")
-        log.debug("%s failed for %s", step, what, exc_info=error)
-        self.problems.append(Problem(what, step, cause, isinstance(error, InputError)))
+        self.problems.append(Problem.of(what, step, error))
 
     def fail(self, fire: Fire, step: str, error: BaseException) -> None:
         """Record a fire's first failure, and leave it out of the later steps."""

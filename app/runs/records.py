@@ -17,7 +17,7 @@ from embercube.runs.output import VERSIONS, Output
 from embercube.study.file import Study
 
 RECORD = "record.json"
-GROUPS = ("samples", "results", "maps", "atlas", "areas", "zones", "backtests")
+GROUPS = ("samples", "results", "maps", "atlas", "areas", "zones", "pages", "backtests")
 """The folders of records under `state/`. Beside them lie those of `report` and `stac`."""
 FIRE_GROUPS = ("samples", "maps", "atlas")
 """Those whose records are named after a fire's slug."""

@@ -2,21 +2,26 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 import pandas as pd
 
-from embercube.reporting.charts import AnyChart
+from embercube.cluster.runner import Runner
+from embercube.reporting.about import About
+from embercube.reporting.charts import AnyChart, Section
 from embercube.reporting.fire_map import FireMap
 from embercube.reporting.page import page
 from embercube.reporting.quality import count_columns
 from embercube.reporting.results import StudyResults, Style
 from embercube.reporting.sections import chapters
 from embercube.runs.freshness import Target, fingerprint, setting
-from embercube.runs.job import Job
-from embercube.runs.output import Output
+from embercube.runs.job import Job, Problem
+from embercube.runs.records import Records
+from embercube.steps.map_page import link_map_pages
 from embercube.study.descriptors import main_descriptor, parts_of
 from embercube.zarr_store.location import Location
 
@@ -26,6 +31,7 @@ MOST_MAPS = 200
 """In a larger study, the largest fires get a map on the page."""
 MAP_BYTES = 16_000_000
 """Shared by all the maps."""
+Failed = Callable[[str, BaseException], None]
 
 
 def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
@@ -46,56 +52,90 @@ def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
         problems=sorted(map(str, job.problems)),
         maps=[own.key for own in fire_maps.values()],
     )
-    if records.reuse(target):
-        return
-    earlier_problems = len(job.problems)
-    parts = chapters(found, lambda name, error: job.report_problem(f"section {name}", "report", error))
+    if not records.reuse(target):
+        earlier_problems = len(job.problems)
+
+        def failed(subject: str, error: BaseException) -> None:
+            job.report_problem(subject, "report", error)
+
+        parts, figures = _draw_figures(records, job.runner, target, found, job.study.simulated, failed)
+        drawn = _draw_maps(job, fire_maps, failed)
+        maps = [
+            drawn[fire.slug] | {"name": fire.name, "about": f"{fire.when}, {fire.area_ha:,.0f} ha"}
+            for fire in job.fires
+            if fire.slug in drawn
+        ]
+        text = page(About.of(job, found, drawn), found, parts, figures, maps, _maps_note(job, len(maps)))
+        _commit(records, target, text, figures, whole=len(job.problems) == earlier_problems)
+    link_map_pages(records)
+
+
+def write_table_report(records: Records, runner: Runner, about: About, found: StudyResults) -> list[Problem]:
+    """Write the page of a labelled table's results, and return what could not be drawn."""
+    target = records.target("table report", "report", records.names("results"), run=uuid4().hex)
+    problems: list[Problem] = []
+
+    def failed(subject: str, error: BaseException) -> None:
+        problems.append(Problem.of(subject, "report", error))
+
+    parts, figures = _draw_figures(records, runner, target, found, about.simulated, failed)
+    text = page(replace(about, problems=[*about.problems, *problems]), found, parts, figures)
+    _commit(records, target, text, figures, whole=not problems)
+    return problems
+
+
+def _files(figures: Iterable[str]) -> list[str]:
+    return [PAGE, *(f"figures/{name}.{suffix}" for name in figures for suffix in SUFFIXES)]
+
+
+def _commit(records: Records, target: Target, text: str, figures: Iterable[str], whole: bool) -> None:
+    (records.draft(target) / PAGE).write(text.encode())
+    records.commit(target, _files(figures), whole=whole)
+
+
+def _draw_figures(
+    records: Records, runner: Runner, target: Target, found: StudyResults, simulated: bool, failed: Failed
+) -> tuple[dict[str, list[Section]], dict[str, bytes]]:
+    """Write the figures into the draft. Return the chapters, and each figure's PNG by section."""
+    parts = chapters(found, lambda name, error: failed(f"section {name}", error))
     charts = {section.name: section.chart for own in parts.values() for section in own if section.chart}
-    files = [PAGE, *(f"figures/{name}.{suffix}" for name in charts for suffix in SUFFIXES)]
-    records.require_free(target.name, files)
-    draft = records.draft(target)
-    figures, drawn = _draw(job, found, charts, fire_maps, draft)
-    (draft / PAGE).write(page(job, found, parts, figures, drawn).encode())
-    files = [PAGE, *(f"figures/{name}.{suffix}" for name in figures for suffix in SUFFIXES)]
-    records.commit(target, files, whole=len(job.problems) == earlier_problems)
+    records.require_free(target.name, _files(charts))
+    tasks, figures = {}, {}
+    for name, chart in charts.items():
+        files = {suffix: records.draft(target) / f"figures/{name}.{suffix}" for suffix in SUFFIXES}
+        tasks[partial(_write_figure, chart, files, found.styles, simulated)] = name
+    for outcome in runner.map(operator.call, tasks, label="Drawing figures"):
+        if outcome.error is None:
+            figures[tasks[outcome.item]] = outcome.value
+        else:
+            failed(f"figure {tasks[outcome.item]}", outcome.error)
+    return parts, figures
 
 
-def _draw(
-    job: Job,
-    found: StudyResults,
-    charts: Mapping[str, AnyChart],
-    fire_maps: Mapping[FireMap, Target],
-    draft: Output,
-) -> tuple[dict[str, bytes], dict[str, Any]]:
-    """Return each figure's PNG by section, and each map's layers by slug. Unchanged maps are not redrawn."""
+def _draw_maps(job: Job, fire_maps: Mapping[FireMap, Target], failed: Failed) -> dict[str, Any]:
+    """Return each map for the viewer, by slug. Unchanged maps are not redrawn."""
     records = job.records
     paths = {fire_map: f"state/report-maps/{fire_map.slug}.json" for fire_map in fire_maps}
     records.release(set(records.names("atlas")) - {target.name for target in fire_maps.values()})
     stale = [fire_map for fire_map, target in fire_maps.items() if not records.reuse(target)]
-    tasks: dict[Callable[[], Any], FireMap | str] = {fire_map.draw: fire_map for fire_map in stale}
-    for name, chart in charts.items():
-        files = {suffix: draft / f"figures/{name}.{suffix}" for suffix in SUFFIXES}
-        tasks[partial(_write_figure, chart, files, found.styles, job.study.simulated)] = name
-
-    figures, failed = {}, set()
-    for outcome in job.runner.map(operator.call, tasks, label="Drawing the report"):
-        subject = tasks[outcome.item]
-        if isinstance(subject, FireMap) and outcome.error is None:
-            records.draft(fire_maps[subject]).write_json(paths[subject], outcome.value)
-            records.commit(fire_maps[subject], [paths[subject]])
-        elif isinstance(subject, FireMap):
-            assert outcome.error is not None
-            failed.add(subject)
-            job.report_problem(job.recipes[subject.slug].fire.name, "report", outcome.error)
-        elif outcome.error is None:
-            figures[subject] = outcome.value
+    for outcome in job.runner.map(FireMap.draw, stale, label="Drawing maps"):
+        fire_map = outcome.item
+        if outcome.error is None:
+            records.draft(fire_maps[fire_map]).write_json(paths[fire_map], outcome.value)
+            records.commit(fire_maps[fire_map], [paths[fire_map]])
         else:
-            job.report_problem(f"figure {subject}", "report", outcome.error)
-    return figures, {
-        fire_map.slug: job.output.read_json(paths[fire_map])
-        for fire_map in fire_maps
-        if fire_map not in failed
-    }
+            del paths[fire_map]
+            failed(job.recipes[fire_map.slug].fire.name, outcome.error)
+    return {fire_map.slug: job.output.read_json(path) for fire_map, path in paths.items()}
+
+
+def _maps_note(job: Job, shown: int) -> str:
+    note = "The scores of every pixel are in the folder maps."
+    if job.study.table_only:
+        note = "A table-only run keeps no cubes, so there are no pictures of the land."
+    if shown < len(job.fires):
+        note += f" Shown are {shown:,} of {len(job.fires):,} fires, chosen by size."
+    return note
 
 
 def _write_figure(
@@ -121,17 +161,18 @@ def _fire_maps(job: Job, found: StudyResults) -> dict[FireMap, Target]:
     """Return what each map is made from, and the record that it is to have."""
     fires = sorted(job.fires, key=lambda fire: -fire.area_ha)[:MOST_MAPS]
     # Sizes change in steps, so that one more fire seldom redraws the others.
-    shares = min(MOST_MAPS, 2 ** math.ceil(math.log2(max(len(fires), 16))))
-    side, most_bytes = round(4096 / shares**0.5 / 32) * 32, MAP_BYTES // shares
-    folds, scores = {}, {}
+    shares = min(MOST_MAPS, 2 ** math.ceil(math.log2(max(len(fires), 8))))
+    side, most_bytes = min(1024, round(4096 / shares**0.5 / 32) * 32), MAP_BYTES // shares
+    folds = {}
+    scores: dict[str, list[tuple[str, int, str, str]]] = {}
     if found.has("folds"):
         first = found.rows("folds", allocation=0).groupby("fire")
         folds = {
             name: dict(zip(own["block"].tolist(), own["fold"].tolist(), strict=True)) for name, own in first
         }
     if found.has("maps"):
-        bands = found.rows("maps", band=1).itertuples()
-        scores = {row.fire: (row.path, row.descriptor, row.note) for row in bands}
+        for row in found.rows("maps").dropna(subset="band").sort_values("band").itertuples():
+            scores.setdefault(row.fire, []).append((row.path, int(row.band), row.descriptor, row.note))
     favourites = [*parts_of(job.study)[main_descriptor(job.study)], *found.embeddings, *found.descriptors]
 
     fire_maps = {}
@@ -147,11 +188,11 @@ def _fire_maps(job: Job, found: StudyResults) -> dict[FireMap, Target]:
             folds.get(fire.name, {}),
             next((name for name in favourites if name in stored and name not in found.classes), None),
             next((name for name in found.classes if name in stored), None),
-            scores.get(fire.name),
+            tuple(scores.get(fire.name, ())),
             side,
             most_bytes,
         )
-        upstream = [f"samples/{fire.slug}", *([f"maps/{fire.slug}"] if fire_map.score else [])]
+        upstream = [f"samples/{fire.slug}", *([f"maps/{fire.slug}"] if fire_map.scores else [])]
         settings = vars(fire_map) | {"output": None, "area": None}
         fire_maps[fire_map] = job.records.target(
             "map on the page", f"atlas/{fire.slug}", upstream, plan=settings
