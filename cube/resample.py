@@ -131,7 +131,7 @@ class Warp:
         start = np.subtract(self._shift, place[3:])
         low = np.maximum(start, 0)
         high = np.maximum(np.minimum(start + self.window.shape, data.shape[1:]), low)
-        out[..., *map(slice, low - start, high - start)] = data[:, *map(slice, low, high)]
+        out[:, *map(slice, low - start, high - start)] = data[:, *map(slice, low, high)]
         return True
 
     def nearest(self, data: np.ndarray, fill: float = 0, origin: tuple[int, int] | None = None) -> np.ndarray:

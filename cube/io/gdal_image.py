@@ -1,5 +1,7 @@
 """Raster files other than plain tiled GeoTIFFs, through rasterio."""
 
+from typing import Any
+
 import numpy as np
 
 from embercube.cube.io.gdal_file import open_dataset
@@ -12,7 +14,7 @@ class GdalImage(Image):
 
     def __init__(self, location: Location, overview: int | None = None) -> None:
         self.location = location
-        self._options = {} if overview is None else {"overview_level": overview}
+        self._options: dict[str, Any] = {} if overview is None else {"overview_level": overview}
         self._describe(sidecars=False)
         if self.crs is None and not location.is_local:
             self._describe(sidecars=True)

@@ -55,13 +55,17 @@ def _are_summaries(image: Image, classes: bool, undeclared: float | None) -> boo
     low, high = np.ceil(start / scale).astype(int), np.floor(stop / scale + 1e-9).astype(int)
     if (low >= high).any():
         return False
-    parts = [Part(fine, *map(slice, start, stop), [0]), Part(coarse, *map(slice, low, high), [0])]
+    (top, left), (bottom, right) = low.tolist(), high.tolist()
+    parts = [
+        Part(fine, slice(start[0], stop[0]), slice(start[1], stop[1]), [0]),
+        Part(coarse, slice(top, bottom), slice(left, right), [0]),
+    ]
     cells, stated = (np.where(values == image.nodata, np.nan, values)[0] for values in read_parts(parts))
     if np.isin(cells, [*FILL_CODES, np.nan if undeclared is None else undeclared]).any():
         return False
     if (np.abs(cells) > LARGEST_VALUE).any():
         return False
-    window = Window(0, *low.tolist(), *high.tolist(), 1)
+    window = Window(0, top, left, bottom, right, pixel=1)
     warp = Warp(window, 0, Affine.scale(1 / scale[1], -1 / scale[0]), fine.shape)
     origin = (start[0], start[1])
     return (_are_commonest if classes else _are_means)(warp, cells.astype(np.float64), origin, stated)

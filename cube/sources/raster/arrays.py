@@ -255,7 +255,7 @@ def describe_arrays(location: Location, member: str, engine: str, options: OpenO
         names = cf.choose_variables(dataset, container.variables, container)
         grid = cf.grid_of(dataset, names[0], options.crs, container)
         bands = cf.bands_of(dataset, names, engine != "zarr", container)
-        parts, layouts = [location], {}
+        parts, layouts = [location], dict[str, Any]()
         if engine == "zarr" and not member:
             parts, layouts = _zarr_parts(container, dataset, names)
     return ArrayFile(location, member, tuple(parts), *grid, bands, container, layouts)

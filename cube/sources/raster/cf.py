@@ -59,7 +59,8 @@ def _in_degrees(axis: xr.DataArray, role: str) -> bool:
 
 def _axes(dataset: xr.Dataset, name: Hashable) -> tuple[Hashable, Hashable] | None:
     """Return the names of a variable's y and x coordinates, or None if it lies on no grid."""
-    dims, found = dataset.variables[name].dims, {}
+    dims = dataset.variables[name].dims
+    found: dict[str, Hashable] = {}
     lines = [key for key, line in dataset.variables.items() if line.ndim == 1 and line.dims[0] in dims]
     for key in sorted(lines, key=lambda key: key not in dims):
         axis = dataset[key]

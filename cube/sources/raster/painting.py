@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -204,7 +204,7 @@ def _own_pixels(piece: Piece, data: np.ndarray) -> np.ndarray:
     return piece.warp.sums(valid, None, piece.reads[0].origin)[0] > 1e-6
 
 
-def _values(reads: Sequence[Read]) -> Iterator[np.ndarray]:
+def _values(reads: Sequence[Read]) -> Generator[np.ndarray, None, None]:
     """Yield each read as (band, y, x) floats. A tiled GeoTIFF's blocks are fetched ahead, and once."""
     hulls = _shared_boxes([read for read in reads if not read.level.image])
     left, kept = Counter(read.level for read in reads), {}

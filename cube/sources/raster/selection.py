@@ -46,7 +46,7 @@ class Variable(NamedTuple):
     """One static band, or the steps of a series in each file that has some."""
 
     name: str
-    pieces: list[tuple[RasterFile, Steps, reading]]
+    pieces: list[tuple[RasterFile, Steps]]
     is_series: bool
 
 
@@ -136,7 +136,7 @@ class Selection:
                 list(self.file.stored([(band, ONLY_STEP) for band in self.static_bands], box))
             )
         else:
-            images = []
+            images: list[np.ndarray] = []
             for variable in self.variables:
                 batches = self._batches(variable, box)
                 images += (

@@ -150,9 +150,9 @@ def _asset_key(item: Item, name: str) -> str | None:
     assets = item["assets"]
     if name in assets:
         return name
-    aliases = {}
+    aliases: dict[str | None, str] = {}
     for key, asset in assets.items():
-        if len(bands := asset.get("eo:bands") or asset.get("bands") or ()) == 1:
+        if len(bands := asset.get("eo:bands") or asset.get("bands") or []) == 1:
             aliases.setdefault(bands[0].get("common_name") or bands[0].get("eo:common_name"), key)
     return (aliases | {key.lower(): key for key in assets}).get(name.lower())
 

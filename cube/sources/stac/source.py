@@ -226,7 +226,7 @@ class Stac(Source):
         for window in windows:
             reach = window.footprint().buffer(FOOTPRINT_ERROR)
             near = [entry for entry in entries if reach.intersects(shapely.box(*entry.bounds))]
-            values = np.full((len(found.layer.bands), *window.shape), np.nan, self._number_type)
+            values: np.ndarray = np.full((len(found.layer.bands), *window.shape), np.nan, self._number_type)
             reduced = values.reshape(-1, len(self._reductions), *window.shape)
             for position, band in enumerate(bands if near else ()):
                 with self._explained():
