@@ -1,10 +1,11 @@
 """What a step returns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from embercube.runs.job import Job, Problem
+from embercube.study.descriptors import meanings_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +28,8 @@ class Result(Mapping[str, "pd.DataFrame"]):
         The names of the outputs that no longer held, and were moved to `state/versions/`.
     too_small
         The fires that hold no pixel to sample. They count as burned land, and are no failures.
+    meanings
+        What each descriptor is, in plain words.
     """
 
     out: str
@@ -37,13 +40,15 @@ class Result(Mapping[str, "pd.DataFrame"]):
     tables: Mapping[str, "pd.DataFrame"]
     set_aside: Sequence[str] = ()
     too_small: Sequence[str] = ()
+    meanings: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, job: Job, tables: Mapping[str, "pd.DataFrame"], set_aside: Sequence[str]) -> "Result":
         cubes = {fire.name: str(job.output.cube(fire.slug)) for fire in job.fires}
         fires, stored = list(cubes), {} if job.study.table_only else cubes
         out, small = str(job.output.root), list(job.too_small)
-        return cls(out, fires, stored, job.problems, job.study.simulated, tables, set_aside, small)
+        meanings = meanings_of(job.study, job.layers)
+        return cls(out, fires, stored, job.problems, job.study.simulated, tables, set_aside, small, meanings)
 
     def __getitem__(self, name: str) -> "pd.DataFrame":
         return self.tables[name]

@@ -1,6 +1,6 @@
 """How often the placebo test rejects on simulated landscapes, and what it costs on a large cube.
 
-Run `python -m benchmarks.placebo [size] [sharp] [smooth] [cost]`; by default all four.
+Run `python -m benchmarks.placebo [size] [sharp] [smooth] [small] [cost]`; by default all five.
 """
 
 import sys
@@ -16,6 +16,7 @@ from embercube.cube.sampling.placements import draw_placements
 from embercube.cube.sampling.sample import draw_tiles, feature_columns, final_tables
 from embercube.cube.sampling.settings import LabelSettings
 from embercube.zarr_store.layer import Layer
+from tests.support import small_fires
 from tests.support.samples import evaluate
 from tests.support.scars import EPSG, blob, rejection_rates, smooth, write_cube
 
@@ -47,6 +48,23 @@ def rates(what: str, signal: str | None, trials: int, target: dict[str, float]) 
         report(
             f"Placebo test rejects with {what}: {METHODS[method]}", 100 * rate, "%", detail=detail, **target
         )
+
+
+def small() -> None:
+    """Measure the test of fires without folds: each fire's alone, and that of a study's fires together."""
+    for what, signal, trials, target in RATES.values():
+        trials //= 2 if signal is None else 4
+        for method, label in (("cube", "moved scars"), ("sample", "patches")):
+            found = [small_fires.p_values(seed, method, signal) for seed in range(trials)]
+            passed = sum(combined <= 0.05 for combined, _ in found)
+            singly = (np.concatenate([own for _, own in found]) <= 0.05).mean()
+            low, high = binomtest(passed, trials).proportion_ci()
+            detail = (
+                f"{trials} simulated studies of {small_fires.FIRES} neighbouring fires, 19 placebos; 95 % "
+                f"interval {100 * low:.1f} to {100 * high:.1f}; each fire alone {100 * singly:.1f} %"
+            )
+            name = f"Placebo test of small fires rejects with {what}: {label}"
+            report(name, 100 * passed / trials, "%", detail=detail, **target)
 
 
 def paint(tile):
@@ -82,5 +100,5 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or [*RATES, "cost"]:
-        cost() if part == "cost" else rates(*RATES[part])
+    for part in sys.argv[1:] or [*RATES, "small", "cost"]:
+        rates(*RATES[part]) if part in RATES else {"small": small, "cost": cost}[part]()

@@ -5,8 +5,7 @@ design is the AUC of a made-up scar, which may be far above 0.5.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,16 +13,17 @@ import pandas as pd
 
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.protocol.design import StudyDesign
-from embercube.analysis.protocol.settings import DETAILED
+from embercube.analysis.protocol.scar_samples import ScarSample, scar_samples
+from embercube.analysis.protocol.settings import DETAILED, HELD_OUT
 from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.folds import Folds, fewest_blocks
-from embercube.analysis.stats.metrics import aucs
-from embercube.analysis.stats.patches import draw_patches, evenly_dense
+from embercube.analysis.stats.metrics import auc, aucs
+from embercube.analysis.stats.seeds import stream
 
-VERSION = 1
-SETTINGS = (*DETAILED, "c", "placebos", "placebo_rows", "reference")
+VERSION = 2
+SETTINGS = (*DETAILED, *HELD_OUT, "c", "max_neighbours", "placebos", "placebo_rows", "reference")
 SLOW = True
-_TEST = ("p_value", "placebo_low", "placebo_high", "placebos", "method")
+_TEST = ("p_value", "placebo_low", "placebo_high", "placebos", "method", "model")
 TABLES = {
     "placebo": ["fire", "descriptor", "auc", "placebo_auc", *_TEST, "burned", "controls", "verdict"],
     "placebo_differences": [
@@ -35,102 +35,98 @@ TABLES = {
     "placebo_combined": ["descriptor", "reference", "fires", "mean_rank", "p_value", "verdict", "names"],
 }
 MOVED, PATCHES = "moved scar", "patches"
+OWN, NEAREST = "own blocks", "nearest fires"
 LEVEL = 0.05
 FEWEST_PLACEBOS = 19
 """With fewer, no p-value could reach `LEVEL`."""
 FEWEST_FOLDS = 3
-
-
-@dataclass(frozen=True, eq=False)
-class ScarSample:
-    """A scar, real or made up: its rows as in `Sample`, and its metres east and north of the real one."""
-
-    offset: np.ndarray
-    values: np.ndarray
-    burned: np.ndarray
-    block: np.ndarray
+Scored = tuple[ScarSample, dict[str, float], dict[str, Any]]
+"""A scar, its AUC by descriptor, and its other columns of `placebo_placements`."""
 
 
 def run(fire: TargetFire) -> None:
-    fire.require_folds()
     fire.require_detailed()
     wanted = fire.settings.placebos
     method = PATCHES if fire.data.placements is None else MOVED
-    found: list[list[float]] = []
-    for placement, folds in islice(_with_folds(fire, method), wanted + 1):
-        found.append(_score(fire, placement, folds, len(found)))
-        sizes = {"burned": placement.burned.sum(), "controls": (~placement.burned).sum()}
+    scored = _by_own_blocks(fire) if fire.has_folds else _by_nearest_fires(fire)
+    found: list[dict[str, float]] = []
+    for scar, own, facts in islice(scored, wanted + 1):
+        east, north = scar.offset
+        place = {"placement": len(found), "east_m": east, "north_m": north}
+        fire.add("placebo_placements", **place, descriptor=list(own), auc=list(own.values()), **facts)
+        found.append(own)
+        sizes = {"burned": scar.burned.sum(), "controls": (~scar.burned).sum()}
     if len(found) <= wanted:
         reason = f"only {len(found) - 1} of {wanted} made-up scars found enough burned and control pixels"
         if len(found) <= FEWEST_PLACEBOS:
             raise Unsupported(reason)
         fire.skip(reason)
 
-    scores = dict(zip(fire.descriptors, np.transpose(found), strict=True))
+    scores = {descriptor: np.array([own[descriptor] for own in found]) for descriptor in found[0]}
     reference = fire.study.features.reference(fire.settings.reference)
-    for descriptor, own in scores.items():
-        labels = {"descriptor": descriptor, "method": method}
-        fire.add("placebo", **labels, **sizes, **_compare(own, "auc"))
+    for descriptor, values in scores.items():
+        labels = {"descriptor": descriptor, "method": method, "model": OWN if fire.has_folds else NEAREST}
+        fire.add("placebo", **labels, **sizes, **_compare(values, "auc"))
         if descriptor != reference and reference in scores:
-            gain = _compare(own - scores[reference], "difference")
+            gain = _compare(values - scores[reference], "difference")
             fire.add("placebo_differences", **labels, reference=reference, **gain)
 
 
-def _with_folds(fire: TargetFire, method: str) -> Iterator[tuple[ScarSample, Folds]]:
-    """Yield the real placement, then made-up ones, each with fresh folds: fewer if it has few blocks."""
-    ones = fire.settings.placebo_rows // 4
-    sizes = ones, fire.settings.placebo_rows - ones
-    for number, placement in enumerate((_moved if method == MOVED else _patches)(fire, sizes)):
-        blocks = fewest_blocks(placement.block, placement.burned)
-        count = min(fire.settings.folds, max(blocks, FEWEST_FOLDS))
+def _by_own_blocks(fire: TargetFire) -> Iterator[Scored]:
+    """Cross-validate the real scar, then made-up ones, each on fresh folds: fewer if it has few blocks."""
+    for number, scar in enumerate(scar_samples(fire, fire.settings.placebos)):
+        count = min(fire.settings.folds, max(fewest_blocks(scar.block, scar.burned), FEWEST_FOLDS))
         try:
-            folds = Folds.draw(placement.block, placement.burned, count, 1, fire.rng("placebo folds", number))
+            folds = Folds.draw(scar.block, scar.burned, count, 1, fire.rng("placebo folds", number))
         except Unsupported as reason:
             if not number:
                 raise Unsupported(f"in the test's smaller sample, {reason}") from None
-        else:
-            yield placement, folds
+            continue
+        scores, converged = {}, []
+        for descriptor in fire.descriptors:
+            x = scar.x(fire.study.features, descriptor)
+            fits = fire.fit(x, scar.burned, folds.train, scar.block)
+            scores[descriptor] = float(aucs(scar.burned, fits.scores(x), folds.test).mean())
+            converged.append(bool(fits.converged.all()))
+        yield scar, scores, {"folds": folds.count, "converged": converged}
 
 
-def _moved(fire: TargetFire, sizes: tuple[int, int]) -> Iterator[ScarSample]:
-    assert fire.data.placements is not None
-    for drawn in fire.data.placements(sizes, fire.settings.placebos, fire.rng("placebo")):
-        # A column that the cube lacks belongs to a descriptor that the fire goes without, and is never used.
-        place = {name: index for index, name in enumerate(drawn.names)}
-        columns = [place.get(name, 0) for name in fire.study.features.used]
-        rows = np.argsort(drawn.block, kind="stable")
-        values = drawn.values.take(rows, axis=0).take(columns, axis=1)
-        block = np.unique(drawn.block[rows], return_inverse=True)[1]
-        yield ScarSample(np.array([drawn.east_m, drawn.north_m]), values, drawn.burned[rows], block)
-
-
-def _patches(fire: TargetFire, sizes: tuple[int, int]) -> Iterator[ScarSample]:
-    kept = evenly_dense(fire.sample.xy, fire.burned, fire.rng("placebo thinning"))
-    xy, labels, blocks = fire.sample.xy[kept], fire.burned[kept], fire.block[kept]
-    real = xy[labels].mean(axis=0)
-    fewest = min(fire.settings.folds, fewest_blocks(blocks, labels))
-
-    def fills_folds(rows: np.ndarray) -> bool:
-        return bool(np.count_nonzero(np.bincount(blocks[rows])) >= fewest)
-
-    patches = draw_patches(xy, labels, sizes, fire.settings.placebos, fire.rng("placebo"), fills_folds)
-    for centre, rows, burned in patches:
-        block = np.unique(blocks[rows], return_inverse=True)[1]
-        yield ScarSample(centre - real, fire.sample.values[kept[rows]], burned, block)
-
-
-def _score(fire: TargetFire, placement: ScarSample, folds: Folds, number: int) -> list[float]:
-    """Record and return each descriptor's mean test AUC."""
-    features, scores, converged = fire.study.features, [], []
+def _by_nearest_fires(fire: TargetFire) -> Iterator[Scored]:
+    """Score the real scar, then made-up ones, with one model of other fires for each descriptor."""
+    may_train = trainers(fire.study, fire.index)
+    if not may_train.any():
+        raise Unsupported("it is too small for folds, and no other fire can train for its test")
+    scars = scar_samples(fire, fire.settings.placebos + 1)
+    real, spare = next(scars), next(scars, None)
+    # Land cleared of training rows around the real scar would set that scar apart. So it is cleared around
+    # a spare placement, which is not scored. Patches all lie among the fire's rows, so there it stays.
+    shift = np.zeros(2) if spare is None or fire.data.placements is None else spare.offset
+    fits = {}
     for descriptor in fire.descriptors:
-        x = features.encode(descriptor, placement.values.take(features.indices(descriptor), axis=1))
-        fits = fire.fit(x, placement.burned, folds.train, placement.block)
-        scores.append(float(aucs(placement.burned, fits.scores(x), folds.test).mean()))
-        converged.append(bool(fits.converged.all()))
-    east, north = placement.offset
-    labels = {"placement": number, "east_m": east, "north_m": north, "folds": folds.count}
-    fire.add("placebo_placements", **labels, descriptor=fire.descriptors, auc=scores, converged=converged)
-    return scores
+        among = may_train & fire.study.having(descriptor)
+        if len(sources := fire.study.nearest(fire.index, among, fire.settings.max_neighbours)):
+            rows, _ = fire.models.nearby_rows(fire.index, descriptor, sources, shift=fire.sample.step(shift))
+            fits[descriptor] = fire.fit(rows.x, rows.burned)
+        else:
+            fire.skip(f"no fire that can train for its test has {descriptor}")
+    converged = [bool(fit.converged[0]) for fit in fits.values()]
+    for scar in chain([real], scars):
+        scores = {name: fit.scores(scar.x(fire.study.features, name))[0] for name, fit in fits.items()}
+        found = {name: auc(scar.burned, own) for name, own in scores.items()}
+        yield scar, found, {"folds": 0, "converged": converged}
+
+
+def trainers(study: StudyDesign, target: int) -> np.ndarray:
+    """Return the mask of the fires that may train for the test of a fire without folds.
+
+    Two fires that trained for each other would pass or fail together, and their ranks could not be combined.
+    So the fires that are tested in this way stand in a seeded order, and none trains for one before it.
+    """
+    small = sorted(index for index in study.detailed if study.fires[index].no_folds)
+    small.sort(key=lambda index: stream(study.seed, "placebo order", study.names[index]).random())
+    allowed = study.benchmark | study.region(target)
+    allowed[small[small.index(target) :]] = False
+    return allowed
 
 
 def _compare(values: np.ndarray, name: str) -> dict[str, Any]:

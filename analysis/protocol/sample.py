@@ -182,3 +182,8 @@ class Sample:
     def position(self) -> np.ndarray:
         """(rows, 3) Earth-centred metres."""
         return cartesian(self.column("lon").astype(float), self.column("lat").astype(float))
+
+    def step(self, offset: np.ndarray) -> np.ndarray:
+        """Return the change of `position` that some metres along `xy` make."""
+        centred = [values - values.mean(axis=0) for values in (self.xy, self.position)]
+        return offset @ np.linalg.lstsq(*centred)[0]

@@ -123,9 +123,17 @@ class TransferModels:
         }
 
     def nearby_rows(
-        self, target: int, descriptor: str, sources: Sequence[int] | np.ndarray, gap: bool = True
+        self,
+        target: int,
+        descriptor: str,
+        sources: Sequence[int] | np.ndarray,
+        gap: bool = True,
+        shift: np.ndarray | float = 0.0,
     ) -> tuple[TrainingRows, int]:
-        """Return the rows of a few fires, read in full, and their number before the `gap` was cleared."""
+        """Return the rows of a few fires, read in full, and their number before the `gap` was cleared.
+
+        `shift` moves the cleared land, in Earth-centred metres.
+        """
         limit = self.study.settings.max_pooled_rows // len(sources)
         parts, offered = [], 0
         for source in sorted(map(int, sources)):
@@ -133,7 +141,7 @@ class TransferModels:
             rows = thin(sample.burned, limit, stream(self.study.seed, "pool", self.study.names[source]))
             offered += len(rows)
             if gap:
-                rows = rows[~self.surroundings(target).hold(sample.position[rows])]
+                rows = rows[~self.surroundings(target).hold(sample.position[rows] - shift)]
             parts.append((sample.x(descriptor)[rows], sample.burned[rows], np.full(len(rows), source)))
         found = TrainingRows(*map(np.concatenate, zip(*parts, strict=True)))
         if not _both_classes(found.burned):

@@ -1,8 +1,8 @@
 """The last lines of a command that computes."""
 
-import math
+import textwrap
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -13,54 +13,62 @@ if TYPE_CHECKING:
 
     from embercube.result import Result
 
-MOST_ROWS = 48
 SHOWN_GROUPS = ("samples", "results", "maps", "areas", "report")
-ALWAYS = {"within_auc": "within", "held_out_auc": "held out"}
-IF_ANY = {
-    "neighbour_auc": "neighbours",
-    "forecast_auc": "forecast",
-    "placebo_real_auc": "real scar",
-    "placebo_auc": "placebo",
-    "p_value": "p",
+SCORES = {
+    "within_auc": ("within", "trained on some blocks of a fire, scored on its others"),
+    "neighbour_auc": ("neighbours", "trained on neighbouring fires"),
+    "held_out_auc": ("held out", "trained on other regions only"),
+    "forecast_auc": ("forecast", "trained on fires of earlier years"),
 }
+"""The heading and meaning of each score in `summary`."""
 
 
-def _number(value: Any) -> str:
-    return "-" if value is None or math.isnan(value) else f"{value:.3f}"
+def _say(text: str, indent: int = 0) -> None:
+    printable = "".join(letter if letter.isprintable() else " " for letter in text)
+    print(textwrap.fill(printable, 100, subsequent_indent=" " * indent, break_long_words=False))
 
 
-def print_summary(summary: "pd.DataFrame", simulated: bool) -> None:
-    """Print each within-fire AUC beside its held-out and placebo values; for many fires, their means."""
-    shown = ALWAYS | {
-        key: name for key, name in IF_ANY.items() if key in summary and summary[key].notna().any()
-    }
-    title = "\nROC AUC" + " (SIMULATED data)" * simulated
-    if len(summary) <= MOST_ROWS:
-        rows = [
-            [row["fire"], row["descriptor"], *(_number(row[key]) for key in shown)]
-            for _, row in summary.iterrows()
-        ]
-        print_table(["fire", "descriptor", *shown.values()], rows, title)
-    else:
-        shown.pop("p_value", None)
-        rows = [
-            [name, len(own), *(f"{_number(own[key].mean())} ({own[key].count()})" for key in shown)]
-            for name, own in summary.groupby("descriptor", sort=False)
-        ]
-        title += ": means over the (number of) fires that have the score; results/summary.csv has each"
-        print_table(["descriptor", "fires", *shown.values()], rows, title)
-    notes = summary.assign(note=summary["notes"].str.split("; ")).explode("note")
-    reasons = list(notes[notes["note"] != ""].groupby("note", sort=False)["fire"].unique().items())
-    for note, fires in reasons[:6]:
-        who = ", ".join(fires) if len(fires) <= 3 else f"{len(fires)} fires"
-        print("".join(filter(str.isprintable, f"{who}: {note}")))
-    if reasons[6:]:
-        print("More notes are in results/summary.csv.")
-    if "p_value" in shown:
-        print(
-            "placebo: the mean AUC of made-up scars, which is the chance level here; real scar: the fire\n"
-            "scored as they were. A large p is inconclusive."
+def print_summary(result: "Result") -> None:
+    """Print each descriptor's mean scores, in the order of their margins over the placebo, and a key."""
+    from embercube.reporting.comparisons import margins, ranked
+    from embercube.reporting.results import StudyResults, count
+
+    summary = result["summary"]
+    found = StudyResults(result.tables, list(summary["descriptor"].unique()))
+    names, columns, key = ranked(found), {}, {}
+    for column, (heading, meaning) in SCORES.items():
+        if fires := summary.dropna(subset=column)["fire"].nunique():
+            columns[heading] = summary.groupby("descriptor")[column].mean().dropna().map("{:.2f}".format)
+            key[heading] = f"{meaning} ({count(fires, 'fire')})"
+    if len(margin := margins(found)):
+        tests = found.rows("placebo_combined", reference="").set_index("descriptor")["p_value"]
+        columns |= {"over placebo": margin.map("{:+.2f}".format), "p": tests.clip(0.001).map("{:.3f}".format)}
+        fires = result["placebo"]["fire"].nunique()
+        key["over placebo"] = (
+            f"the real scar's AUC less that of made-up scars nearby ({count(fires, 'fire')})"
         )
+        key["p"] = "how often made-up scars would do as well: up to 0.05 passes, more is inconclusive"
+    if columns:
+        title = "Mean AUC: the chance that a burned pixel outscores an unburned one. 0.5 is a coin toss."
+        rows = [[name, *(own.get(name, "-") for own in columns.values())] for name in names]
+        print_table(["descriptor", *columns], rows, "\n" + "SIMULATED data. " * result.simulated + title)
+        print()
+        meanings = [(name, result.meanings[name]) for name in names if name in result.meanings]
+        for word, meaning in [*key.items(), *meanings]:
+            _say(f"{word}: {meaning}", indent=2)
+    _print_missing(summary)
+
+
+def _print_missing(summary: "pd.DataFrame") -> None:
+    """Give the commonest reason why fires lack each of the two main scores."""
+    from embercube.reporting.reasons import merged
+    from embercube.reporting.results import count
+
+    notes = summary.assign(note=summary["notes"].str.split("; ")).explode("note")
+    for start in ("no within-fire score", "no held-out score", "a fit did not converge"):
+        own = notes[notes["note"].str.startswith(start)].drop_duplicates("fire")["note"]
+        for note, fires in own.map(merged(own)).value_counts().head(1).items():
+            _say(f"For {count(fires, 'fire')}, {note}.")
 
 
 def _kinds(names: Iterable[str]) -> str:
@@ -86,12 +94,13 @@ def print_outdated(out: str, set_aside: Iterable[str] = ()) -> None:
 def close(result: "Result", report: bool = False) -> None:
     """Print the scores and where the files are, and exit with 1 if anything failed."""
     if len(result.get("summary", ())):
-        print_summary(result["summary"], result.simulated)
-    if len(skipped := result.get("skipped", ())):
-        names = ", ".join(dict.fromkeys(skipped["experiment"]))
-        print(f"Skipped in whole or part, with reasons in results/skipped.csv: {names}")
+        print_summary(result)
     if result.out:
         print(f"\n{len(result.fires)} {'simulated ' * result.simulated}fire(s) in {result.out}")
+        if len(result.get("summary", ())):
+            print(
+                "Each fire's scores are in results/summary.csv, and what was left out in results/skipped.csv."
+            )
         print_outdated(result.out, result.set_aside)
     if report:
         print(f"Report: {result.out}/report.html")

@@ -4,27 +4,31 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import pandas as pd
-from scipy.special import stdtrit
 
+from embercube.analysis.experiments.placebo import LEVEL
 from embercube.analysis.protocol.means import mean_by
 from embercube.maps import verdict as backtest
-from embercube.reporting.results import StudyResults, count
+from embercube.reporting.comparisons import PATCHES_CAVEAT, gains, has_patches, margins, ranked
+from embercube.reporting.results import FEWEST_FIRES, StudyResults, count, interval, same_fires
 
-FEWEST_FIRES = 3
-"""For an interval over fires. A smooth map can hit one or two scars by luck."""
+MOST_DESCRIPTORS = 10
 SMALL_LOSS = 0.05
 WEAK = 0.55
 """Many fires can put a mean AUC clearly above 0.5 that is of no use."""
 RESTORED_WITHIN = 0.02
-LEVEL = 0.05
 YES, PARTLY, NO, UNSURE, UNTESTED = "Yes", "Partly", "No", "Inconclusive", "Not tested"
-BARELY = "Barely above chance"
-PATCHES_CAVEAT = (
-    " Without cubes the made-up scars are patches of the sample, and that test can pass too often where "
-    "the rows are clustered. Build the cubes to confirm a pass."
-)
-Verdict = tuple[str, str] | None
-"""A verdict and the sentence behind it; None if the descriptor has no result."""
+ABOVE, BARELY = "Above chance", "Barely above chance"
+WORDS = {
+    "AUC": "The chance that a burned pixel scores higher than a control: 1 is perfect, 0.5 a coin toss.",
+    "Control": "A pixel near the fire that did not burn.",
+    "Descriptor": "A set of values that describes each pixel, and from which a model learns.",
+    "Placebo": "The same test on made-up scars nearby. It shows what any patch of land would score.",
+    "p": "How often made-up scars would do as well as the real ones. Up to 0.05 counts as a pass.",
+    "Brackets": "95 % intervals of the mean over fires. They treat the fires as independent, which "
+    "neighbouring fires are not quite.",
+}
+Verdict = tuple[str | None, str] | None
+"""A verdict, if the question is about this descriptor, and the sentence behind it; None without a result."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +44,8 @@ class Answer:
 
 
 def answers(found: StudyResults) -> list[Answer]:
-    return [ask(found) for ask in (_within, _placebo, _elsewhere, _adaptation, _forecast)]
-
-
-def interval(values: pd.Series) -> tuple[float, float] | None:
-    """Return the 95 % t interval of the mean over fires, if there are enough of them."""
-    if len(values) < FEWEST_FIRES:
-        return None
-    half = stdtrit(len(values) - 1, 1 - LEVEL / 2) * values.sem()
-    return values.mean() - half, values.mean() + half
+    first = _comparison if found.compared else _ranking
+    return [ask(found) for ask in (first, _placebo, _elsewhere, _adaptation, _forecast)]
 
 
 def _side(values: pd.Series, of: float) -> int:
@@ -62,127 +59,142 @@ def _mean(values: pd.Series, form: str = ".2f") -> str:
     return f"{values.mean():{form}}" + (f" ({ends[0]:{form}} to {ends[1]:{form}})" if ends else "")
 
 
+def _from(difference: float) -> str:
+    """Word a difference, as in `0.04 below`."""
+    size = f"{abs(difference):.2f}"
+    return "level with" if size == "0.00" else f"{size} {'above' if difference > 0 else 'below'}"
+
+
 def _answer(
     found: StudyResults, section: str, question: str, judge: Callable[[str], Verdict], note: str, missing: str
 ) -> Answer:
-    judged = {name: judgement for name in found.descriptors if (judgement := judge(name))}
+    judged = [(name, verdict) for name in ranked(found) if (verdict := judge(name))]
     if not judged:
         return Answer(section, question, {UNTESTED: []}, missing)
-    groups: dict[str, list[str]] = {}
-    for name, (verdict, _) in judged.items():
-        groups.setdefault(verdict, []).append(name)
-    verdicts = groups if len(groups) > 1 else {verdict: [] for verdict in groups}
-    return Answer(section, question, verdicts, note, {name: text for name, (_, text) in judged.items()})
+    if judged[MOST_DESCRIPTORS:]:
+        note += f" The tables below hold {count(len(judged) - MOST_DESCRIPTORS, 'more descriptor')}."
+    evidence, groups = {}, dict[str, list[str]]()
+    for name, (verdict, evidence[name]) in judged[:MOST_DESCRIPTORS]:
+        if verdict:
+            groups.setdefault(verdict, []).append(name)
+    if list(groups.values()) == [list(evidence)]:
+        groups = {verdict: [] for verdict in groups}
+    return Answer(section, question, groups, note, evidence)
 
 
-def _beside_reference(found: StudyResults, name: str, column: str, fires: pd.Index) -> str:
-    if not found.embeddings:
-        return ""
-    other = found.by_fire("summary", column, descriptor=found.reference).reindex(fires)
-    return "" if other.isna().any() else f" There {found.reference} scores {other.mean():.2f}."
+def _local(found: StudyResults, name: str) -> dict[str, pd.Series]:
+    """Return the within-fire AUCs of the `large` fires, and the neighbours' AUCs of the `small` ones."""
+    large = found.by_fire("summary", "within_auc", descriptor=name)
+    small = found.by_fire("summary", "neighbour_auc", descriptor=name)
+    small = small[~small.index.isin(large.index)]
+    return {size: auc for size, auc in (("large", large), ("small", small)) if len(auc)}
 
 
-def _within(found: StudyResults) -> Answer:
-    reference = found.reference
-    if not found.embeddings:
-        return _ranking(found)
+def _where(size: str, fires: int) -> str:
+    if size == "large":
+        return f"within {count(fires, 'fire')}"
+    return f"from neighbours in {count(fires, 'small fire')}"
+
+
+def _local_note(found: StudyResults) -> str:
+    notes = {
+        "large": "Within a fire, a model learns from some of its blocks and is scored on the others.",
+        "small": "A fire too small to split is scored by a model of its neighbouring fires.",
+    }
+    sizes = {size for name in found.descriptors for size in _local(found, name)}
+    return " ".join(text for size, text in notes.items() if size in sizes)
+
+
+def _rival(found: StudyResults) -> str:
+    return "the indices" if found.has_indices else f"“{found.reference}”"
+
+
+def _comparison(found: StudyResults) -> Answer:
+    reference = found.reference or ""
+
+    def side(name: str, size: str, gain: pd.Series) -> int:
+        if size == "small" or len(gain) >= FEWEST_FIRES:
+            return _side(gain, 0)
+        ends = gains(found).query("scope == 'within'")
+        ends = ends[ends["descriptor"] == name].set_index("fire").reindex(gain.index)
+        return int((ends["low"] > 0).all()) - int((ends["high"] < 0).all())
 
     def judge(name: str) -> Verdict:
-        own, other = (found.by_fire("summary", "within_auc", descriptor=d) for d in (name, reference))
-        gain = (own - other).dropna()
-        if gain.empty:
+        others, verdicts, sentences = _local(found, reference), {}, []
+        for size, own in _local(found, name).items() if name != reference else ():
+            if size in others and len(gain := (own - others[size]).dropna()):
+                verdicts[size] = {1: YES, 0: UNSURE, -1: NO}[side(name, size, gain)]
+                sentences.append(
+                    f"AUC {own[gain.index].mean():.2f} {_where(size, len(gain))}, against "
+                    f"{others[size][gain.index].mean():.2f} for {reference}: {_mean(gain, '+.3f')}, "
+                    f"ahead in {(gain > 0).sum():,}."
+                )
+        if not verdicts:
             return None
-        side = _side(gain, 0)
-        if len(gain) < FEWEST_FIRES:
-            ends = gains(found)
-            ends = ends[(ends["descriptor"] == name) & (ends["scope"] == "within")].set_index("fire")
-            ends = ends.reindex(gain.index)
-            side = int((ends["low"] > 0).all()) - int((ends["high"] < 0).all())
-        return {1: YES, 0: UNSURE, -1: NO}[side], (
-            f"AUC {own[gain.index].mean():.2f} against {other[gain.index].mean():.2f} for {reference}, a "
-            f"difference of {_mean(gain, '+.3f')}. "
-            f"Ahead in {(gain > 0).sum():,} of {count(len(gain), 'fire')}."
-        )
+        verdict = next(iter(verdicts.values()))
+        if len(set(verdicts.values())) > 1:
+            clear = (f"{own} in {size} fires" for size, own in verdicts.items() if own != UNSURE)
+            verdict = ", ".join(clear).capitalize()
+        return verdict if name in found.compared else None, " ".join(sentences)
 
-    rival = "the indices" if found.has_indices else f"“{reference}”"
-    question = f"Does the embedding beat {rival} inside a fire?"
-    return _answer(found, "within", question, judge, _within_note(found), found.why_skipped("within"))
-
-
-def gains(found: StudyResults) -> pd.DataFrame:
-    """Return each descriptor's difference from the reference by fire and scope, with its interval."""
-    columns = ["fire", "descriptor", "scope", "difference", "low", "high"]
-    if not found.has("bootstrap_differences"):
-        return pd.DataFrame(columns=columns)
-    turned = found.rows("bootstrap_differences", descriptor=found.reference)
-    turned = turned.assign(
-        descriptor=turned["reference"],
-        difference=-turned["difference"],
-        low=-turned["high"],
-        high=-turned["low"],
-    )
-    return pd.concat([found.rows("bootstrap_differences", reference=found.reference), turned])[columns]
+    subject = "Does the embedding" if found.embeddings else "Do the others"
+    question = f"{subject} beat {_rival(found)} inside a fire?"
+    note = _local_note(found) + " Any patch of land is easy to tell from its surroundings: see the placebo."
+    return _answer(found, "scores", question, judge, note, found.why_skipped("within"))
 
 
 def _ranking(found: StudyResults) -> Answer:
-    """Without an embedding and something to compare it with, say how the descriptors stand."""
-    question = "How well is burned land told from the rest inside a fire?"
-    scores = {name: found.by_fire("summary", "within_auc", descriptor=name) for name in found.descriptors}
-    table = pd.DataFrame({name: own for name, own in scores.items() if len(own)}).dropna()
-    if table.empty:
-        return Answer("within", question, {UNTESTED: []}, found.why_skipped("within"))
-    means = table.mean().sort_values(ascending=False)
-    evidence = {
-        str(name): f"AUC {mean:.2f} in the one fire scored."
-        if len(table) == 1
-        else f"mean AUC {mean:.2f} over {len(table):,} fires, from {table[name].min():.2f} to "
-        f"{table[name].max():.2f}."
-        for name, mean in means.head(6).items()
-    }
-    best = {f"AUC {means.iloc[0]:.2f}" + " at best" * (len(means) > 1): [str(means.index[0])]}
-    return Answer("within", question, best, _within_note(found), evidence)
+    """With nothing to compare against, say how the descriptors stand."""
+    margin, order = margins(found), ranked(found)
 
+    def judge(name: str) -> Verdict:
+        local = _local(found, name)
+        if not local:
+            return None
+        scores = (f"{auc.mean():.2f} {_where(size, len(auc))}" for size, auc in local.items())
+        text, verdict = f"AUC {', and '.join(scores)}.", None
+        if name in margin:
+            text = f"{_from(margin[name])} its placebo. {text}"
+        if name == order[0] and name in margin:
+            verdict = "Furthest above its placebo" if margin[name] > 0 else "Least below its placebo"
+        elif name == order[0]:
+            verdict = "Highest AUC, with no placebo"
+        return verdict, text
 
-def _within_note(found: StudyResults) -> str:
-    note = "Trained on some blocks of a fire and scored on its other blocks. Chance here is not 0.5"
-    position = found.by_fire("baselines", "within_auc", baseline="coordinates")
-    return note + (
-        f": position alone scores {position.mean():.2f}." if len(position) else ": see the placebo."
+    note = _local_note(found) + (
+        " A blurred layer scores high on any patch, so the order is by the margin over made-up scars."
+        if len(margin)
+        else " Without a placebo the order may mislead: a blurred layer scores high on any patch."
     )
-
-
-def has_patches(found: StudyResults) -> bool:
-    return found.has("placebo") and len(found.rows("placebo", method="patches")) > 0
+    question = "What best tells burned land from the rest?"
+    return _answer(found, "scores", question, judge, note, found.why_skipped("within"))
 
 
 def _placebo(found: StudyResults) -> Answer:
-    loose = has_patches(found)
+    loose, margin = has_patches(found), margins(found)
 
     def combined(name: str, reference: str | None) -> pd.Series | None:
         rows = found.rows("placebo_combined", descriptor=name, reference=reference)
         return rows.iloc[0] if len(rows) else None
 
     def judge(name: str) -> Verdict:
-        if not found.has("placebo", "placebo_combined") or (test := combined(name, "")) is None:
+        if name not in margin or (test := combined(name, "")) is None:
             return None
         own = found.rows("placebo", descriptor=name)
         text = (
-            f"AUC {own['auc'].mean():.2f} on real scars and {own['placebo_auc'].mean():.2f} on made-up ones; "
+            f"{_from(margin[name])} made-up scars (AUC {own['auc'].mean():.2f} against "
+            f"{own['placebo_auc'].mean():.2f}) in {count(len(own), 'fire')}; {_p(test['p_value'])}"
         )
-        text += _p(test["p_value"])
-        if test["fires"] < len(own):
-            text += f" for the {test['fires']:,} of {len(own):,} fires chosen to share no land"
-        elif len(own) > 1:
-            text += f" for {len(own):,} fires together"
-        text += f" (singly, {(own['p_value'] <= LEVEL).sum():,} at p≤{LEVEL})." if len(own) > 1 else "."
-        if found.embeddings and (gain := combined(name, found.reference)) is not None:
+        text += f" for {test['fires']:,} of them that share no land." if test["fires"] < len(own) else "."
+        if name in found.compared and (gain := combined(name, found.reference)) is not None:
             reading = "is larger than on made-up scars" if gain["p_value"] <= LEVEL else "is inconclusive"
             text += f" Its gain over {found.reference} {reading} ({_p(gain['p_value'])})."
         return UNSURE if test["p_value"] > LEVEL else "Perhaps" if loose else YES, text
 
     note = (
-        "Any patch of land differs from its surroundings, so made-up scars set the chance level. The test "
-        "misses most smooth signals: a large p is inconclusive, not a verdict against the descriptor."
+        "Any patch of land differs from its surroundings, so made-up scars set the chance level. Descriptors "
+        "are ranked by their margin over it. The test misses most gradual signals: a large p is "
+        "inconclusive, not a verdict against the descriptor."
     )
     note += PATCHES_CAVEAT * loose
     return _answer(found, "placebo", "Does it beat the placebo?", judge, note, found.why_skipped("placebo"))
@@ -192,84 +204,89 @@ def _p(value: float) -> str:
     return "p<0.001" if value < 0.001 else f"p={value:.3f}"
 
 
+def _beside_reference(found: StudyResults, name: str, column: str, verdict: str, text: str) -> Verdict:
+    """Add the reference's score on the same fires. If it is higher, the verdict says so."""
+    own, other = (found.by_fire("summary", column, descriptor=d) for d in (name, found.reference))
+    if name in found.compared and own.index.isin(other.index).all():
+        theirs = other[own.index].mean()
+        text += f" There {found.reference} scores {theirs:.2f}."
+        if round(theirs, 2) > round(own.mean(), 2):
+            verdict += f"; {_rival(found)} {'score' if found.has_indices else 'scores'} higher"
+    return verdict, text + " Too few fires to rule out luck." * (len(own) < FEWEST_FIRES)
+
+
 def _elsewhere(found: StudyResults) -> Answer:
     def judge(name: str) -> Verdict:
         auc = found.by_fire("summary", "held_out_auc", descriptor=name)
         if auc.empty:
             return None
-        loss = found.by_fire("summary", "held_out_loss", descriptor=name)
+        loss, local = found.by_fire("summary", "held_out_loss", descriptor=name), "the within-fire score"
+        if loss.empty:
+            near = found.by_fire("summary", "neighbour_auc", descriptor=name)
+            loss, local = (near - auc).dropna(), "the neighbours' score"
         text = f"AUC {_mean(auc)} over {count(len(auc), 'fire')}"
         if len(loss):
-            text += (
-                f", {abs(loss.mean()):.2f} {'below' if loss.mean() >= 0 else 'above'} the within-fire score"
-            )
+            text += f", {_from(-loss.mean())} {local}"
             text += f" in the {len(loss):,} with one" * (len(loss) < len(auc))
         loses = len(loss) > 0 and loss.mean() >= SMALL_LOSS
         if _side(auc, 0.5) > 0 and auc.mean() < WEAK:
             verdict = BARELY
         elif _side(auc, 0.5) > 0:
-            verdict = PARTLY if loses else YES if len(loss) else "Above chance"
+            verdict = PARTLY if loses else YES if len(loss) else ABOVE
         else:
             verdict = NO if _side(auc, 0.5) < 0 or (loses and _side(loss, 0) > 0) else UNSURE
-        return verdict, f"{text}.{_beside_reference(found, name, 'held_out_auc', auc.index)}{_few(auc)}"
+        return _beside_reference(found, name, "held_out_auc", verdict, f"{text}.")
 
     missing = found.why_skipped("transfer")
     if found.has("summary") and found.rows("summary")["notes"].str.contains("no other region").all():
         missing = "No other region was available, so nothing here shows that a model works elsewhere."
-        for name in found.descriptors:
-            if len(near := found.by_fire("summary", "neighbour_auc", descriptor=name)):
-                missing += f" Trained on neighbouring fires, {name} scores {near.mean():.2f}."
     note = "Trained on other regions only: the fire and all its neighbours are withheld."
     return _answer(found, "scores", "Does it hold in another region?", judge, note, missing)
 
 
-def _few(values: pd.Series) -> str:
-    return " Too few fires to rule out luck." * (len(values) < FEWEST_FIRES)
+def _steps(found: StudyResults, name: str, goals: pd.Series) -> pd.DataFrame:
+    """Return the mean `auc` and `goal` by `training` and `blocks`, over the same `fires` along each curve."""
+    rows = found.rows("adaptation", descriptor=name)
+    rows = rows[rows["fire"].isin(goals.index)]
+    curves = {kind: same_fires(rows[rows["training"] == kind], "blocks") for kind in ("local", "pooled")}
+    steps = pd.concat(curves, names=["training"]).join(goals.rename("goal"), on="fire")
+    means = {"auc": ("auc", "mean"), "goal": ("goal", "mean"), "fires": ("fire", "size")}
+    return steps.groupby(["blocks", "training"]).agg(**means).reset_index()
 
 
 def _adaptation(found: StudyResults) -> Answer:
     def judge(name: str) -> Verdict:
-        if not found.has("adaptation"):
-            return None
-        within = found.by_fire("summary", "within_auc", descriptor=name)
-        steps = []
-        for (blocks, training), rows in found.rows("adaptation", descriptor=name).groupby(
-            ["blocks", "training"]
-        ):
-            auc = rows.groupby("fire")["auc"].mean().reindex(within.index).dropna()
-            if len(auc):
-                goal = within[auc.index].mean()
-                steps.append((int(blocks), goal - auc.mean(), training, auc.mean(), goal, len(auc)))
-        if not steps:
-            return None
-        reached = [step for step in steps if step[1] <= RESTORED_WITHIN]
-        blocks, _, training, auc, goal, fires = (
-            min(reached) if reached else min(steps, key=lambda s: (-s[0], s[1]))
-        )
-        how = count(blocks, "local block") + (" alone" if training == "local" else " added to other regions")
-        text = (
-            f"AUC {auc:.3f} with {how if blocks else 'no local block'}, against {goal:.3f} within the fire "
-        )
-        verdict = (
-            f"More than {blocks}" if not reached else count(blocks, "block") if blocks else "None needed"
-        )
-        return verdict, f"{text}({count(fires, 'fire')}).{_lead_returns(found, name)}"
+        for size, goals in _local(found, name).items() if found.has("adaptation") else ():
+            if len(steps := _steps(found, name, goals)):
+                return verdict_on(name, size, steps.assign(short=steps["goal"] - steps["auc"]))
+        return None
 
+    def verdict_on(name: str, size: str, steps: pd.DataFrame) -> Verdict:
+        reached = steps[steps["short"] <= RESTORED_WITHIN]
+        best = reached if len(reached) else steps
+        step = best.sort_values(["blocks", "short"], ascending=[bool(len(reached)), True]).iloc[0]
+        blocks, added = step["blocks"], " alone" if step["training"] == "local" else " added to other regions"
+        how = count(blocks, "local block") + added if blocks else "no local block"
+        text = f"AUC {step['auc']:.2f} with {how}, against {step['goal']:.2f} {_where(size, step['fires'])}."
+        verdict = count(blocks, "block") if blocks else "None needed"
+        return verdict if len(reached) else f"More than {blocks}", text + _lead_returns(found, name)
+
+    side = f"{found.block_m:,g} m " if found.block_m else ""
     note = (
-        f"The fewest labelled {found.block_m:,g} m blocks of the new fire that bring the mean AUC "
-        f"within {RESTORED_WITHIN} of the within-fire score. Their labels exist only after it has burned."
+        f"The fewest labelled {side}blocks of the new fire that bring the mean AUC within {RESTORED_WITHIN} "
+        "of its local score. Their labels exist only after it has burned."
     )
     missing = found.why_skipped("adaptation" if not found.has("adaptation") else "within")
     return _answer(found, "adaptation", "How many local blocks restore it?", judge, note, missing)
 
 
 def _lead_returns(found: StudyResults, name: str) -> str:
-    """Say from how many blocks on an embedding stays ahead of the reference, both trained on those alone."""
-    if not found.embeddings:
+    """Say from how many blocks on a descriptor stays ahead of the reference, both trained on those alone."""
+    if name not in found.compared:
         return ""
+    curves = same_fires(found.rows("adaptation", training="local"), "blocks")
     own, other = (
-        mean_by(found.rows("adaptation", descriptor=descriptor, training="local"), ["blocks", "fire"])
-        for descriptor in (name, found.reference)
+        mean_by(curves[curves["descriptor"] == d], ["blocks", "fire"]) for d in (name, found.reference)
     )
     gain = (own - other).dropna().groupby(level="blocks").mean()
     if gain.empty:
@@ -285,19 +302,17 @@ def _forecast(found: StudyResults) -> Answer:
         auc = found.by_fire("summary", "forecast_auc", descriptor=name)
         if auc.empty:
             return None
-        text = f"AUC {_mean(auc)} over {count(len(auc), 'later fire')}."
-        text += _beside_reference(found, name, "forecast_auc", auc.index)
+        text = f"AUC {_mean(auc)} over {count(len(auc), 'later fire')}"
         if len(near := found.by_fire("forecast", descriptor=name, training="nearby", gap=True)):
-            text += f" From earlier neighbours alone: {near.mean():.2f} ({count(len(near), 'fire')})."
-        above = BARELY if auc.mean() < WEAK else "Above chance"
-        return {1: above, 0: UNSURE, -1: NO}[_side(auc, 0.5)], text + _few(auc)
+            text += f"; {near.mean():.2f} from earlier neighbours alone, in {len(near):,}"
+        verdict = {1: BARELY if auc.mean() < WEAK else ABOVE, 0: UNSURE, -1: NO}[_side(auc, 0.5)]
+        return _beside_reference(found, name, "forecast_auc", verdict, f"{text}.")
 
     note = (
         "Trained on fires of earlier years only. It ranks land around a fire that did happen, and says "
         "nothing of whether or when one starts."
     )
-    if set(found.descriptors) & set(found.undated):
-        note += " A raster forecasts only if it was made before the fire, which is not checked."
+    note += " Your own data forecasts only if it predates the fires." * bool(found.undated)
     tested = ""
     if found.has("backtest"):
         table = found.rows("backtest")

@@ -44,14 +44,16 @@ SHOWN_ELSEWHERE = ("folds", "limits", "skipped", "backtest_skipped", "maps")
 def chapters(found: StudyResults, failed: Callable[[str, Exception], None]) -> dict[str, list[Section]]:
     """Return the sections that have results. A table that none of them knows is shown as it is."""
     made: dict[str, list[Section]] = {title: [] for title in CHAPTERS}
+    known = set(SHOWN_ELSEWHERE)
     for title, makers in CHAPTERS.items():
         for make, needs in makers:
             try:
                 if any(map(found.has, needs.split())):
-                    made[title].append(_trimmed(found, make(found)))
+                    section = _trimmed(found, make(found))
+                    known.update(section.files)
+                    made[title] += [section] if section.tables else []
             except Exception as error:
                 failed(make.__name__, error)
-    known = {*SHOWN_ELSEWHERE, *(name for own in made.values() for section in own for name in section.files)}
     rest = {name: table for name, table in found.tables.items() if name not in known and len(table)}
     made["More"] = []
     for name in registry.plug_ins() if rest else ():
@@ -81,11 +83,14 @@ def _plug_in(
 
 
 def _trimmed(found: StudyResults, section: Section) -> Section:
-    """Leave out the chart, tables and files that hold nothing."""
+    """Leave out the chart, tables, columns and files that hold nothing."""
+    tables = {
+        caption: table.loc[:, table.notna().any().to_numpy()] for caption, table in section.tables.items()
+    }
     has_values = isinstance(section.chart, Chart) and section.chart.data["value"].notna().any()
     return replace(
         section,
         chart=section.chart if has_values else None,
-        tables={caption: table for caption, table in section.tables.items() if len(table)},
+        tables={caption: table for caption, table in tables.items() if table.size},
         files=tuple(filter(found.has, section.files)),
     )

@@ -1,18 +1,32 @@
 """The sections on what carries over to other places and later years."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from embercube.maps.verdict import verdict
 from embercube.reporting.charts import Chart, Section
 from embercube.reporting.layouts import OVER_FIRES, SCOPES, matrix, per_fire, stack, wide
-from embercube.reporting.results import StudyResults, over_fires
+from embercube.reporting.results import StudyResults, count, over_fires, same_fires
 
-CHANGING_FIRES = " Means over fires; the table says how many stand behind each point."
+SAME_FIRES = (
+    " Each curve is a mean over the same fires at every point; steps that few fires reach are left out."
+)
 
 
 def _curve(table: pd.DataFrame, x: str) -> pd.DataFrame:
-    data = over_fires(table, [x, "descriptor"]).sort_values(x, kind="stable")
+    data = over_fires(same_fires(table, x), [x, "descriptor"]).sort_values(x, kind="stable")
     return data.rename(columns={x: "x"}).drop(columns=["low", "high"])
+
+
+def _curves(panels: dict[str, pd.DataFrame], x_labels: Sequence[str], label: str = "ROC AUC") -> Chart:
+    """Chart curves on logarithmic axes, each panel titled with its number of fires."""
+    titled, labels = {}, {}
+    for (title, curve), x_label in zip(panels.items(), x_labels, strict=False):
+        fewest, most = (curve["fires"].min(), curve["fires"].max()) if len(curve) else (0, 0)
+        title += f" ({f'{fewest:,} to ' * int(fewest < most)}{count(most, 'fire')})"
+        titled[title], labels[title] = curve, x_label
+    return Chart("curves", stack(titled), label, x_labels=labels, log_x=tuple(titled))
 
 
 def transfer(found: StudyResults) -> Section:
@@ -34,13 +48,12 @@ def sources(found: StudyResults) -> Section:
     tables = {"By source fires": wide(found, curve, {"x": "source fires"})}
     if found.has("transfer_regularisation"):
         panels["By regularisation"] = curve = _curve(found.rows("transfer_regularisation"), "c")
-        tables["By regularisation"] = wide(found, curve.assign(x=curve["x"].map("{:g}".format)), {"x": "C"})
+        tables["By regularisation"] = wide(found, curve, {"x": "C"})
         tables["C chosen on the sources"] = found.rows("transfer_regularisation", chosen=True).drop(
             columns="chosen"
         )
-    labels = dict(zip(panels, ("Source fires", "C (smaller is stronger)"), strict=False))
-    chart = Chart("curves", stack(panels), "Held-out ROC AUC", x_labels=labels, log_x=tuple(panels))
-    text = "Whether more training fires, or a more cautious probe, help in another region." + CHANGING_FIRES
+    chart = _curves(panels, ("Source fires", "C (smaller is stronger)"), "Held-out ROC AUC")
+    text = "Whether more training fires, or a more cautious probe, help in another region." + SAME_FIRES
     files = ("transfer_sources", "transfer_regularisation")
     return Section("sources", "Source fires and regularisation", text, chart, tables, files)
 
@@ -64,17 +77,15 @@ def decay(found: StudyResults) -> Section:
 
 
 def adaptation(found: StudyResults) -> Section:
-    titles = {"local": "Local blocks alone", "pooled": "Added to other regions"}
+    titles = {"local": "Local blocks alone", "pooled": "With other regions"}
     panels = {
         title: _curve(found.rows("adaptation", training=kind), "blocks") for kind, title in titles.items()
     }
     if found.has("forecast_adaptation"):
-        panels["Added to earlier neighbours"] = _curve(found.rows("forecast_adaptation"), "blocks")
-    data = stack(panels)
-    chart = Chart("curves", data, x_labels=dict.fromkeys(panels, "Local blocks"), log_x=tuple(panels))
+        panels["With earlier neighbours"] = _curve(found.rows("forecast_adaptation"), "blocks")
+    data, chart = stack(panels), _curves(panels, ["Local blocks"] * len(panels))
     text = (
-        "Some of the new fire's blocks join the training rows, and its other blocks are scored."
-        + CHANGING_FIRES
+        "Some of the new fire's blocks join the training rows, and its other blocks are scored." + SAME_FIRES
     )
     tables = {"Mean AUC": wide(found, data, {"panel": "training", "x": "local blocks"})}
     return Section(
@@ -112,9 +123,8 @@ def weights(found: StudyResults) -> Section:
 
 def rank(found: StudyResults) -> Section:
     panels = {title: _curve(found.rows("rank", scope=scope), "components") for scope, title in SCOPES.items()}
-    data = stack(panels)
-    chart = Chart("curves", data, x_labels=dict.fromkeys(panels, "Principal components"), log_x=tuple(panels))
-    text = "The probe on the first principal components, which are fitted on training rows." + CHANGING_FIRES
+    data, chart = stack(panels), _curves(panels, ["Principal components"] * len(panels))
+    text = "The probe on the first principal components, which are fitted on training rows." + SAME_FIRES
     tables = {"Mean AUC": wide(found, data, {"panel": "scored", "x": "components"})}
     return Section("rank", "Rank curves", text, chart, tables, ("rank",))
 

@@ -4,9 +4,10 @@ import math
 
 import pandas as pd
 
+from embercube.analysis.experiments.placebo import NEAREST
 from embercube.analysis.protocol.means import mean_by
-from embercube.reporting.answers import PATCHES_CAVEAT, gains, has_patches
 from embercube.reporting.charts import Chart, Section
+from embercube.reporting.comparisons import PATCHES_CAVEAT, gains, has_patches
 from embercube.reporting.layouts import OVER_FIRES, SCOPES, per_fire, stack, wide
 from embercube.reporting.markup import headline_scores
 from embercube.reporting.results import StudyResults, over_fires
@@ -24,8 +25,8 @@ def scores(found: StudyResults) -> Section:
     table = headline_scores(summary)
     text = (
         "Each within-fire score stands beside the scores of models that never saw the fire: trained on other "
-        "regions (held out), on neighbouring fires, or on earlier years (forecast). The table says why a "
-        "score is missing."
+        "regions (held out), on neighbouring fires, or on earlier years (forecast). The table's notes "
+        "say why a score is missing."
     )
     return Section("scores", "All scores", text + bars, chart, {"Scores": table}, ("summary", "bootstrap"))
 
@@ -68,6 +69,8 @@ def placebo(found: StudyResults) -> Section:
         "scored in the same way, on a smaller sample, so its AUC here differs from the headline one. A large "
         "p is inconclusive."
     )
+    if (table["model"] == NEAREST).any():
+        text += " For a fire too small for folds, one model of the nearest fires scores all the scars."
     text += PATCHES_CAVEAT * has_patches(found)
     tables = {"By fire": table}
     for name, caption in (("placebo_combined", "Fires combined"), ("placebo_differences", "Gains")):
@@ -79,17 +82,17 @@ def placebo(found: StudyResults) -> Section:
 
 def buffers(found: StudyResults) -> Section:
     table = found.rows("buffers")
-    table = table.assign(row=table["buffer_m"].map("{:,g} m".format))
-    data = over_fires(table, ["row", "descriptor"])
-    chart, tables = Chart("dots", data), {"Mean AUC": wide(found, data, {"row": "buffer"})}
+    keys, heading = ["buffer_m", "descriptor"], {"buffer_m": "buffer (m)"}
+    data, label, line = over_fires(table, keys), "ROC AUC", 0.5
+    tables = {"Mean AUC": wide(found, data, heading)}
     if found.has("within"):
         plain = mean_by(found.rows("within"), ["fire", "descriptor"]).rename("plain")
         table = table.join(plain, on=["fire", "descriptor"])
-        data = over_fires(table.assign(auc=table["auc"] - table["plain"]), ["row", "descriptor"])
-        chart = Chart("dots", data, "Change in within-fire AUC", 0)
-        tables["Mean change"] = wide(found, data, {"row": "buffer"})
-    removed = over_fires(table, ["row"], "removed_share")
-    tables["Share of training pixels removed"] = removed.rename(columns={"value": "mean", "row": "buffer"})
+        data = over_fires(table.assign(auc=table["auc"] - table["plain"]), keys)
+        label, line, tables["Mean change"] = "Change in within-fire AUC", 0, wide(found, data, heading)
+    chart = Chart("dots", data.assign(row=data["buffer_m"].map("{:,g} m".format)), label, line)
+    removed = over_fires(table, ["buffer_m"], "removed_share")
+    tables["Share of training pixels removed"] = removed.rename(columns={"value": "mean"} | heading)
     text = (
         "Training pixels near a test pixel are left out. A score that falls was leaning on its surroundings. "
         "A fire counts only if every fold keeps both classes to train on."
@@ -108,7 +111,9 @@ def baselines(found: StudyResults) -> Section:
     data = stack({t: over_fires(table, ["row", "descriptor"], f"{scope}_auc") for scope, t in SCOPES.items()})
     chart = Chart("dots", data, styles={"(position)": ("#777777", "h")})
     text = (
-        "What position, land cover or terrain achieve alone. A descriptor is worth only its lead over these."
+        "What position, land cover or terrain achieve alone. Within a fire, position scores high only because "
+        "a scar is one patch, which the blocks around give away. It predicts nothing, so a descriptor that "
+        "scores less is not worse than chance: the placebo is the test of that."
     )
     tables = {"By fire": found.rows("baselines")}
     return Section("baselines", "Plain baselines", text + OVER_FIRES, chart, tables, ("baselines",))

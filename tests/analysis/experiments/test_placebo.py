@@ -6,13 +6,14 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import embercube as ec
-from embercube.analysis.experiments.placebo import rank_sum_p
+from embercube.analysis.experiments.placebo import rank_sum_p, trainers
 from embercube.analysis.protocol.sample import Features
 from embercube.analysis.stats.folds import Folds
 from embercube.analysis.stats.patches import draw_patches
 from embercube.analysis.stats.seeds import stream
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.sampling.placements import draw_placements
+from tests.support import small_fires
 from tests.support.samples import A, B, evaluate, far_apart, fire_table, one, rank_auc, reference
 from tests.support.scars import COLUMNS, SETTINGS, Landscape, rejection_rates, table_of
 
@@ -146,13 +147,56 @@ def test_the_combined_p_value_counts_every_outcome():
     assert rank_sum_p([0.15, 0.5, 0.2], [19, 19, 24]) == pytest.approx(np.mean(np.array(sums) <= 2 + 9 + 4))
 
 
-def test_fires_without_folds_or_past_the_cap_are_skipped_with_the_reason():
+def test_fires_past_the_cap_or_small_and_alone_are_skipped_with_the_reason():
     results = evaluate(
         far_apart(2) | {"small": fire_table("small", side=4000)}, "placebo", max_detailed=1, **QUICK
     )
     reasons = results["skipped"].set_index("fire")["reason"]
     assert results["placebo"]["fire"].nunique() == 1
-    assert "1 block holds burned pixels" in reasons.pop("small") and "max_detailed" in reasons.item()
+    assert len(reasons) == 2 and reasons.str.contains("max_detailed").all()
+    alone = evaluate({"small": fire_table("small", side=4000)}, "placebo", **QUICK)
+    assert "no other fire can train" in one(alone["skipped"])["reason"]
+
+
+def test_one_model_scores_a_small_fires_scars_and_learns_from_no_land_near_them():
+    region, margin = small_fires.Region(0), small_fires.MARGIN
+    region.centres[:2] = [0, 0], [1800, 0]
+    small, large = region.table(0), region.table(1)
+    large["block"] = np.arange(len(large)) % 5
+    facts, features = {"small": region.facts(0, "cube")}, Features({"field": small_fires.COLUMNS})
+    scars = list(region.placements(0, (50, 150), 20, np.random.default_rng(0)))
+    facts["small"]["placements"] = lambda *_: iter(scars)
+    found = evaluate(
+        {"small": small, "large": large}, "placebo", features, facts=facts, **small_fires.SETTINGS
+    )
+
+    real, spare, *moved = scars
+    away = np.hypot(large["x"] - spare.east_m, large["y"] - spare.north_m)
+    train = large[away > small_fires.RADIUS + margin + small_fires.SETTINGS["gap_m"]]
+    assert 0.5 < len(train) / len(large) < 0.95
+    model = reference().fit(train[small_fires.COLUMNS].to_numpy(), train["burned"])
+    expected = [rank_auc(scar.burned, model.decision_function(scar.values)) for scar in (real, *moved)]
+    np.testing.assert_allclose(
+        found["placebo_placements"].query("fire == 'small'")["auc"], expected, atol=4e-3
+    )
+    assert found["placebo"].set_index("fire")["model"].to_dict() == {
+        "large": "own blocks",
+        "small": "nearest fires",
+    }
+
+
+def test_no_two_small_fires_train_for_each_other(monkeypatch):
+    masks = {}
+
+    def noted(study, target):
+        masks[target] = trainers(study, target)
+        return masks[target]
+
+    monkeypatch.setattr("embercube.analysis.experiments.placebo.trainers", noted)
+    combined, _ = small_fires.p_values(0, "cube", "sharp")
+    trains = np.array([masks[target] for target in range(small_fires.FIRES)])
+    assert sorted(trains.sum(axis=1)) == list(range(small_fires.FIRES)) and not (trains & trains.T).any()
+    assert combined < 0.001
 
 
 def test_a_study_moves_its_scars_and_a_table_only_run_says_that_it_used_patches(shared_data, tmp_path):

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from embercube.reporting.answers import answers, interval
-from embercube.reporting.results import StudyResults
+from embercube.reporting.answers import answers
+from embercube.reporting.results import StudyResults, interval
 
 NOISE = np.array([-0.01, 0, 0.01, 0.005])
 COLUMNS = ["within_auc", "held_out_auc", "held_out_loss", "forecast_auc", "neighbour_auc"]
@@ -24,6 +24,10 @@ def ask(number, fires=4, tables=None, **embedding):
     tables = {name: pd.DataFrame(table) for name, table in (tables or {}).items()}
     found = StudyResults({"summary": pd.concat(rows), **tables}, ["s2", "emb"], ["emb"], "s2", True)
     return answers(found)[number]
+
+
+def verdict_on(name, answer):
+    return next(verdict for verdict, names in answer.verdicts.items() if name in names or not names)
 
 
 def test_the_interval_is_students():
@@ -66,21 +70,22 @@ def test_a_large_p_is_never_a_no(p, verdict):
     [
         (0.8, 0.01, "Yes"),
         (0.7, 0.2, "Partly"),
-        (0.5, 0.3, "No"),
-        (0.53, 0, "Barely above chance"),
-        (0.5, 0, "Inconclusive"),
+        (0.65, 0.2, "Partly; the indices score higher"),
+        (0.5, 0.3, "No; the indices score higher"),
+        (0.53, 0, "Barely above chance; the indices score higher"),
+        (0.5, 0, "Inconclusive; the indices score higher"),
         (0.7, np.nan, "Above chance"),
     ],
 )
 def test_holding_needs_skill_and_a_small_loss(auc, loss, verdict):
-    assert list(ask(2, held_out_auc=auc + NOISE, held_out_loss=loss + NOISE).verdicts) == [verdict]
+    assert verdict_on("emb", ask(2, held_out_auc=auc + NOISE, held_out_loss=loss + NOISE)) == verdict
 
 
 def test_two_lucky_fires_prove_nothing():
     for number in (2, 4):
         answer = ask(number, 2, held_out_auc=0.95, held_out_loss=0.0, forecast_auc=0.95)
-        assert list(answer.verdicts) == ["Inconclusive"] and "luck" in answer.evidence["emb"]
-    assert list(ask(4, forecast_auc=0.7 + NOISE).verdicts) == ["Above chance"]
+        assert verdict_on("emb", answer) == "Inconclusive" and "luck" in answer.evidence["emb"]
+    assert verdict_on("emb", ask(4, forecast_auc=0.7 + NOISE)) == "Above chance"
 
 
 @pytest.mark.parametrize(
@@ -96,7 +101,7 @@ def test_a_question_without_results_gives_the_reason():
     tables = {
         "skipped": [{"experiment": "forecast", "fire": "a", "reason": "no fire burned in an earlier year"}]
     }
-    answer = ask(4, tables=tables)
+    answer = answers(StudyResults({"skipped": pd.DataFrame(tables["skipped"])}, ["a"]))[4]
     assert list(answer.verdicts) == ["Not tested"] and "no fire burned in an earlier year" in answer.note
     assert [list(own.verdicts) for own in answers(StudyResults({}, ["a"]))] == [["Not tested"]] * 5
 
@@ -111,3 +116,52 @@ def test_a_lead_has_returned_only_if_it_lasts(last, words):
     }
     table = rows | {"auc": [0.75, 0.65, 0.75, last] + [0.7] * 4}
     assert words in ask(3, 1, {"adaptation": table}, within_auc=0.8).evidence["emb"]
+
+
+def test_fires_without_folds_are_answered_from_their_neighbours():
+    scores = {"within_auc": np.nan, "held_out_loss": np.nan, "forecast_auc": np.nan, "notes": ""}
+    rows = [
+        pd.DataFrame({"fire": list("abcd"), "descriptor": name, **scores}).assign(
+            neighbour_auc=near + NOISE * step, held_out_auc=0.7 + NOISE
+        )
+        for name, near, step in (("s2", 0.7, 0), ("emb", 0.8, 1))
+    ]
+    steps = {"training": "pooled", "blocks": [0, 2], "auc": [0.7, 0.79], "fire": "a", "descriptor": "emb"}
+    tables = {"summary": pd.concat(rows), "adaptation": pd.DataFrame(steps)}
+    first, _, elsewhere, blocks, _ = answers(StudyResults(tables, ["s2", "emb"], ["emb"], "s2", True))
+    assert (
+        list(first.verdicts) == ["Yes"] and "0.80 from neighbours in 4 small fires" in first.evidence["emb"]
+    )
+    assert verdict_on("emb", elsewhere) == "Partly"
+    assert "0.10 below the neighbours' score" in elsewhere.evidence["emb"]
+    assert list(blocks.verdicts) == ["2 blocks"]
+
+
+def test_large_and_small_fires_that_disagree_are_both_named():
+    large, small = [0.0, 0.01, 0.02, *[np.nan] * 3], [*[np.nan] * 3, 0.0, 0.01, 0.02]
+    rows = [
+        pd.DataFrame(dict.fromkeys(COLUMNS, np.nan) | {"fire": list("abcdef"), "descriptor": name}).assign(
+            within_auc=0.7 + sign * np.add(large, 0.1),
+            neighbour_auc=0.7 - sign * np.add(small, 0.1),
+            notes="",
+        )
+        for name, sign in (("s2", 0), ("emb", 1))
+    ]
+    found = StudyResults({"summary": pd.concat(rows)}, ["s2", "emb"], ["emb"], "s2", True)
+    assert list(answers(found)[0].verdicts) == ["Yes in large fires, no in small fires"]
+
+
+def test_descriptors_of_every_kind_are_ranked_by_their_margin_over_the_placebo():
+    names, auc, placebo = ["blurred", "sharp", "cover"], [0.95, 0.85, 0.70], [0.96, 0.75, 0.65]
+    rows = pd.DataFrame({"fire": "a", "descriptor": names, "p_value": 0.2})
+    tables = {
+        "summary": rows.assign(**dict.fromkeys(COLUMNS, np.nan), notes="").assign(within_auc=auc),
+        "placebo": rows.assign(auc=auc, placebo_auc=placebo, method="moved scar"),
+        "placebo_combined": rows.assign(reference="", fires=1),
+        "baselines": pd.DataFrame([{"fire": "a", "baseline": "coordinates", "within_auc": 0.99}]),
+    }
+    first, second, *_ = answers(StudyResults(tables, names, reference="sharp", classes={"cover": {}}))
+    assert list(first.evidence) == list(second.evidence) == ["sharp", "cover", "blurred"]
+    assert first.verdicts == {"Furthest above its placebo": ["sharp"]}
+    assert first.evidence["blurred"].startswith("0.01 below its placebo")
+    assert "position" not in first.note

@@ -66,6 +66,32 @@ def test_a_fire_with_a_missing_fold_is_left_out_and_fires_weigh_the_same():
     assert (row["value"], row["fires"]) == (pytest.approx(0.7), 2)
 
 
+def test_a_curve_keeps_the_same_fires_and_says_how_many():
+    reach = {"a": 8, "b": 4, "c": 4, "d": 4, "e": 1}
+    rows = [
+        (fire, "a", "local", blocks, 0.6 + ord(fire) % 10 / 50)
+        for fire, most in reach.items()
+        for blocks in (1, 2, 4, 8)
+        if blocks <= most
+    ]
+    table = pd.DataFrame(rows, columns=["fire", "descriptor", "training", "blocks", "auc"])
+    by_sources = table.rename(columns={"fire": "target", "blocks": "sources"})
+    made = sections({"adaptation": table, "transfer_sources": by_sources})[1]
+    for name in ("adaptation", "sources"):
+        data = made[name].chart.data
+        assert data["x"].tolist() == [1, 2, 4] and data["panel"].str.endswith("(4 fires)").all()
+        assert data["value"].tolist() == pytest.approx([(0.74 + 0.76 + 0.78 + 0.6) / 4] * 3)
+        assert next(iter(made[name].tables.values()))["fires"].tolist() == ["4"] * 3
+
+
+def test_no_table_or_column_is_empty_and_steps_are_numbers(tables):
+    made = sections(tables)[1]
+    assert all(table.notna().any().all() for own in made.values() for table in own.tables.values())
+    assert made["buffers"].tables["Mean AUC"]["buffer (m)"].tolist() == [500, 1000]
+    assert made["sources"].tables["By regularisation"]["C"].is_monotonic_increasing
+    assert "buffers" not in sections(tables | {"buffers": tables["buffers"][:0]})[1]
+
+
 def test_a_thousand_fires_give_figures_and_tables_of_the_usual_size(tables):
     def repeated(table):
         many = table.loc[table.index.repeat(334)]
