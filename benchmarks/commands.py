@@ -124,6 +124,8 @@ def _python(folder):
             "run, unchanged": lambda: ec.run(study, out, **remote),
             "backtest": lambda: ec.backtest(study, out, **remote),
             "map_area": lambda: ec.map_area(study, area, 2024, out, **remote),
+            "plan_area": lambda: ec.plan_area(study, area, 2023, out),
+            "build_area": lambda: ec.build_area(study, area, 2023, out, **remote),
             "load_model": lambda: ec.load_model(next(out.glob("maps/**/model.zip"))),
             "Probe, with BlockKFold": lambda: _validate(out),
             "BlockKFold": lambda: list(ec.BlockKFold().split(*_rows(out))),
