@@ -47,7 +47,7 @@ def write_tiff(path, values, transform, crs=32634, overviews=None, tags=(), **pr
 
 
 def stac_item(folder, name, collection, window, assets, time, base="", band=None, **properties):
-    """Write each asset's (band, y, x) values, and return the item. `time` is a moment, or a start and an end."""
+    """Write each asset's (band, y, x) values, and return the item. `time` is a moment or a period."""
     files = {}
     for key, values in assets.items():
         write_tiff(
