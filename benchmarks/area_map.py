@@ -1,4 +1,4 @@
-"""Map 10,000 km² of simulated TESSERA with every layer, from one fire and from an archive."""
+"""Map 10,000 km² of simulated TESSERA with every layer from an archive of 60 fires."""
 
 import os
 import shutil
@@ -20,7 +20,7 @@ AREA = Window.around(32634, (450_000, 4_150_000, 550_000, 4_250_000))
 STUDY = """
 simulated = true
 [[fires]]
-path = "fire.gpkg"
+path = "archive.gpkg"
 [labels]
 margin_m = 1500
 block_m = 1000
@@ -62,14 +62,12 @@ def write_inputs(folder: Path) -> None:
             np.sin(9 * lon) * np.sin(11 * lat) > 0.9, 80, 10 * (1 + (lon // 0.003 * 3 + lat // 0.002) % 7)
         ),
     )
-    scar = shapely.box(*whole.bounds).centroid.buffer(2000)
     zones = [shapely.box(*tile.bounds) for tile in AREA.tiles(700)]
     middles = np.random.default_rng(0).uniform(AREA.bounds[:2], AREA.bounds[2:], (60, 2))
-    archive = shapely.buffer(shapely.points(middles), 400), [f"{2020 + n % 3}-07-01" for n in range(60)]
-    for name, (shapes, dates) in {"fire": ([scar], ["2022-07-01"]), "archive": archive}.items():
-        table = {"name": [f"simulated-{n}" for n in range(len(dates))], "date": dates}
-        gpd.GeoDataFrame(table, geometry=shapes, crs=AREA.epsg).to_file(folder / f"{name}.gpkg")
-        (folder / f"{name}.toml").write_text(STUDY.replace("fire.gpkg", f"{name}.gpkg"))
+    fires = {"date": [f"{2020 + number % 3}-07-01" for number in range(60)]}
+    scars = shapely.buffer(shapely.points(middles), 400)
+    gpd.GeoDataFrame(fires, geometry=scars, crs=AREA.epsg).to_file(folder / "archive.gpkg")
+    (folder / "archive.toml").write_text(STUDY)
     for name, shapes in {"area": [shapely.box(*AREA.bounds)], "zones": zones}.items():
         gpd.GeoDataFrame(geometry=shapes, crs=AREA.epsg).to_file(folder / f"{name}.gpkg")
 
@@ -78,26 +76,13 @@ def main() -> None:
     folder = scratch("area-maps")
     if not (folder / "zones.gpkg").exists():
         write_inputs(folder)
-    cases = {"fire": "from one fire", "archive": "from 60 fires, with surroundings"}
-    for name, label in cases.items():
-        shutil.rmtree(folder / "out", ignore_errors=True)
-        options = (
-            "--area",
-            "area.gpkg",
-            "--year",
-            2023,
-            "--zones",
-            "zones.gpkg",
-            "--no-backtest",
-            "--out",
-            "out",
-        )
-        run = embercube("map", f"{name}.toml", *options, cwd=folder)
-        what = f"10,000 km² of 128 bands and WorldCover with every layer, {label}"
-        report(what, run.seconds, "s", detail="from a local mirror, with training and zones")
-        report(
-            "Its largest worker", run.worker_gb, "GB", detail=f"client {run.client_gb:.2f} GB", at_most=1.5
-        )
+    shutil.rmtree(folder / "out", ignore_errors=True)
+    options = ("--area", "area.gpkg", "--year", 2023, "--zones", "zones.gpkg", "--no-backtest", "--out", "out")
+    run = embercube("map", "archive.toml", *options, cwd=folder)
+    what = "A 10,000 km² map of 128 bands and WorldCover with every layer"
+    report(what, run.seconds, "s", detail="from a local mirror and 60 fires, with surroundings, training and zones")
+    report(f"{what}: largest worker", run.worker_gb, "GB", at_most=1.5)
+    report(f"{what}: client", run.client_gb, "GB", at_most=1.5)
 
 
 if __name__ == "__main__":

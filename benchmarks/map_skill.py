@@ -12,7 +12,7 @@ from embercube.analysis.regional.scores import summary
 from embercube.cluster.runner import InlineRunner
 from tests.support.simulated_regions import KINDS, write_region
 
-SEEDS, DRAWS = 4, 1000
+SEEDS, DRAWS = 3, 1000
 
 
 def run(case: tuple[str, int]) -> tuple[pd.DataFrame, bool]:

@@ -35,6 +35,7 @@ RANKED, PROBED = 1_000_000, 12_000
 """Pixels whose scores give the class breaks, and pixels whose features are kept."""
 CHECKED = 4000
 ADVISED = 32
+SMALL_BLOCK = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +84,9 @@ def score_tiles(plan: AreaPlan, model: Model, parts: Parts, burns: list[BaseGeom
     used = (plan.descriptors.yearly[term.name] for terms in model.yearly_terms for term in terms)
     yearly = {own.name: (own.source, own.found) for own in used}
     require_readable(plan.runner, (item for _, found in yearly.values() for item in found.inputs))
-    side = min((any_grid.task_side(source, area.window) for source, _ in yearly.values()), default=1)
-    if not yearly and len(area.tiles) > 16 * plan.runner.slots:
-        side = 4
+    # A task is as large as the sources' blocks need, and else small, so that the workers finish together.
+    sides = [any_grid.task_side(own, area.window) for own, _ in yearly.values() if own.block_side > SMALL_BLOCK]
+    side = min(sides, default=2 if len(area.tiles) > 8 * plan.runner.slots else 1)
     for tiles in share_out(parts.missing(area.tiles, SAMPLES), side, plan.runner.slots):
         window = Window.hull(*tiles)
         tasks.append(
