@@ -97,7 +97,7 @@ def map_(
         print()
         _say(paragraph)
     print_outdated(result.folder.rsplit("/", 2)[0])
-    print(f"\nThe map is in {result.folder}; start with preview.png.")
+    print(f"\nThe map is in {result.folder}; start with index.html.")
     if result.problems:
         print(f"{len(result.problems)} failure(s)")
         raise typer.Exit(1)

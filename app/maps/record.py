@@ -197,6 +197,7 @@ def readme(record: Mapping[str, Any], styles: Mapping[str, Style], files: Collec
     meanings = {f"{name}.tif": style.meaning for name, style in styles.items()} | OTHER_FILES
     listed = {name: meaning for name, meaning in meanings.items() if name in files}
     listed["zones.gpkg"] = "with --zones, the map summed over each polygon and ranked; also .csv and .parquet"
+    listed = {"index.html": "the map and all this as a page: start here"} | listed
     listing = "\n".join(f"{name:<22}{meaning}" for name, meaning in listed.items())
     return (
         "\n\n".join([*paragraphs, listing, "Each .tif has a .qml style beside it, which QGIS loads."]) + "\n"
