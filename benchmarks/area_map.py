@@ -77,10 +77,25 @@ def main() -> None:
     if not (folder / "zones.gpkg").exists():
         write_inputs(folder)
     shutil.rmtree(folder / "out", ignore_errors=True)
-    options = ("--area", "area.gpkg", "--year", 2023, "--zones", "zones.gpkg", "--no-backtest", "--out", "out")
+    options = (
+        "--area",
+        "area.gpkg",
+        "--year",
+        2023,
+        "--zones",
+        "zones.gpkg",
+        "--no-backtest",
+        "--out",
+        "out",
+    )
     run = embercube("map", "archive.toml", *options, cwd=folder)
     what = "A 10,000 km² map of 128 bands and WorldCover with every layer"
-    report(what, run.seconds, "s", detail="from a local mirror and 60 fires, with surroundings, training and zones")
+    report(
+        what,
+        run.seconds,
+        "s",
+        detail="from a local mirror and 60 fires, with surroundings, training and zones",
+    )
     report(f"{what}: largest worker", run.worker_gb, "GB", at_most=1.5)
     report(f"{what}: client", run.client_gb, "GB", at_most=1.5)
 

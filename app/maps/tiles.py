@@ -85,7 +85,9 @@ def score_tiles(plan: AreaPlan, model: Model, parts: Parts, burns: list[BaseGeom
     yearly = {own.name: (own.source, own.found) for own in used}
     require_readable(plan.runner, (item for _, found in yearly.values() for item in found.inputs))
     # A task is as large as the sources' blocks need, and else small, so that the workers finish together.
-    sides = [any_grid.task_side(own, area.window) for own, _ in yearly.values() if own.block_side > SMALL_BLOCK]
+    sides = [
+        any_grid.task_side(own, area.window) for own, _ in yearly.values() if own.block_side > SMALL_BLOCK
+    ]
     side = min(sides, default=2 if len(area.tiles) > 8 * plan.runner.slots else 1)
     for tiles in share_out(parts.missing(area.tiles, SAMPLES), side, plan.runner.slots):
         window = Window.hull(*tiles)

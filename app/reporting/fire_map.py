@@ -160,6 +160,6 @@ class FireMap:
     def _scores(self, lattice: Lattice) -> Iterator[Json | None]:
         for path, band, descriptor, source in self.scores:
             with open_cog(self.output / path) as file:
-                values, ends = read_pixels(file, band, self.area.grid, lattice)
+                values, ends = read_pixels(file, band, self.area.window, lattice)
             note = f"A relative score, not a probability. {source[0].upper()}{source[1:]}."
             yield score_layer(f"Score from {descriptor}", note, values, ends, RAMP)

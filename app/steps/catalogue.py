@@ -32,7 +32,8 @@ def _note(job: Job) -> str:
 
 
 def _item(job: Job, fire: Fire, kind: str, path: str, key: str, asset: dict[str, Any]) -> dict[str, Any]:
-    grid, found = fire.area.grid, job.recipes[fire.slug].found
+    # A stored cube starts at a tile's corner, and a map at the study area's.
+    grid, found = fire.area.grid if kind == "cube" else fire.area.window, job.recipes[fire.slug].found
     footprint = shapely.orient_polygons(shapely.set_precision(fire.area.window.footprint(), 1e-6))
     place = {"proj:code": f"EPSG:{grid.epsg}", "proj:shape": grid.shape, "proj:transform": grid.transform[:6]}
     properties = {

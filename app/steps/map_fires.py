@@ -96,7 +96,7 @@ def _plan(job: Job, main: str, perimeters: list[str], fire: Fire) -> _Map | Exce
         target = job.records.target(
             "fire map", name, upstream, cube=recipe.cube.keys, models=numbers, tags=said
         )
-        sheet, draft = Sheet(fire.area.grid, tags, about), job.records.draft(target)
+        sheet, draft = Sheet(fire.area.window, tags, about), job.records.draft(target)
         return _Map(fire.slug, recipe.cube.location, fire.area.tiles, bands, sheet, target, draft)
     except Exception as error:
         return error

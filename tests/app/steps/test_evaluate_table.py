@@ -77,7 +77,7 @@ def test_an_output_folder_holds_this_run_only(tmp_path):
     expected = one(result["within"], fire="f1", allocation=0, fold=2)["auc"]
     assert roc_auc_score(scores["burned"], scores["score_a"]) == pytest.approx(expected)
     evaluate(out=tmp_path, only="describe")
-    left = {path.name for path in tmp_path.rglob("*") if path.is_file()}
+    left = {path.name for path in tmp_path.rglob("*") if path.is_file() and "versions" not in path.parts}
     assert "describe.csv" in left and not left & {"within.csv", "f1.parquet", "f1.json", "fire-0"}
 
 

@@ -74,7 +74,7 @@ def test_a_map_is_a_cog_on_the_cubes_grid_with_a_score_for_exactly_the_valid_pix
     cube = ec.open_cube(out / "cubes/corner.zarr")
     with rasterio.open(out / "maps/corner.tif") as file:
         assert file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"] == "COG"
-        assert file.overviews(1)
+        assert bool(file.overviews(1)) == (max(file.shape) > file.block_shapes[0][0])
         assert (file.transform, file.crs, file.shape) == (
             cube.rio.transform(),
             cube.rio.crs,
@@ -148,4 +148,4 @@ def test_a_cube_split_among_remote_workers_gives_the_same_map_in_a_bucket(tmp_pa
         with dask_cluster(tmp_path / "cluster") as (address, _):
             assert not run(study, out, scheduler=address).problems
         assert (Output.of(out) / "maps/corner.tif").read() == (tmp_path / "out/maps/corner.tif").read_bytes()
-        assert not (Output.of(out) / map_fires.DRAFTS).files()
+        assert not (Output.of(out) / "state/versions").files()

@@ -58,7 +58,7 @@ def test_other_burns_and_water_take_pixels_from_the_right_class():
     labels = Scar(ragged(1), (earlier,), (later,)).labels(WINDOW, settings, water)
     x, y = np.meshgrid(WINDOW.x, WINDOW.y)
     before, after = shapely.contains_xy(earlier, x, y), shapely.contains_xy(later, x, y)
-    np.testing.assert_array_equal(labels == Label.BURNED, (plain == Label.BURNED) & ~before)
+    np.testing.assert_array_equal(labels == Label.BURNED, (plain == Label.BURNED) & ~before & ~water)
     np.testing.assert_array_equal(
         labels == Label.CONTROL, (plain == Label.CONTROL) & ~before & ~after & ~water
     )
