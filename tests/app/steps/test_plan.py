@@ -23,7 +23,7 @@ def test_the_plan_reads_no_pixel_writes_nothing_and_foretells_the_build(tmp_path
     assert [path.name for path in tmp_path.iterdir()] == ["fires.gpkg"]
     text = " ".join(capsys.readouterr().out.split())
     assert "corner plain 2021 0 1 2 3 4 5 6 7 8 9 10 11" in text
-    assert "early square it begins in 2020" in text and "90.0%" in text
+    assert "early: square: it begins in 2020" in text and "90.0%" in text
     pixels = {fire["name"]: fire["pixels"] for fire in facts["fires"]}
     assert facts["download_bytes"] == 3 * (4 * pixels["corner"] + 3 * pixels["early"])
 
