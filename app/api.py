@@ -103,6 +103,7 @@ def run(
     *,
     only: str | Sequence[str] | None = None,
     lightgbm: bool = False,
+    estimator: Any = None,
     **options: Any,
 ) -> Result:
     """Build, sample, evaluate, map and report. Work that is up to date is skipped.
@@ -113,8 +114,8 @@ def run(
         A study file, or a mapping with the same tables.
     out
         A folder or an `s3://` URL. By default the study's name in the current folder.
-    only, lightgbm
-        As for `evaluate`.
+    only, lightgbm, estimator
+        As for `evaluate`. With an estimator, the fires get no maps of scores.
     options
         `table_only` keeps the sample and stores no cubes. `workers` and `memory` (per worker) size the
         embedded cluster; `scheduler` names another; by default the active Dask client is used, if there is
@@ -127,7 +128,7 @@ def run(
         all do, the error is raised.
     """
     with open_job(study, out, **options) as job:
-        return _report(job, through_map(job, only, lightgbm, search=True))
+        return _report(job, through_map(job, only, lightgbm, search=True, estimator=estimator))
 
 
 def map(
@@ -149,8 +150,13 @@ def map(
 
 
 def report(
-    study: StudyLike, out: Out = None, *, only: str | Sequence[str] | None = None, **options: Any
+    study: StudyLike,
+    out: Out = None,
+    *,
+    only: str | Sequence[str] | None = None,
+    estimator: Any = None,
+    **options: Any,
 ) -> Result:
     """Write `out/report.html`. Takes the options of `run`, but does not search the services again."""
     with open_job(study, out, **options) as job:
-        return _report(job, through_map(job, only))
+        return _report(job, through_map(job, only, estimator=estimator))

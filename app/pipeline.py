@@ -51,7 +51,9 @@ def through_evaluate(
 ) -> Tables:
     """Run the experiments named, and `also` those. Return their tables and earlier ones that still hold."""
     from embercube.steps.evaluate import evaluate
+    from embercube.study.descriptors import check_reference
 
+    check_reference(job.study)
     names = [] if only is None else split_names(only)
     if estimator is not None:
         require_classifier(estimator)
@@ -81,11 +83,18 @@ def through_evaluate(
 
 
 def through_map(
-    job: Job, only: str | Sequence[str] | None, lightgbm: bool = False, search: bool = False
+    job: Job,
+    only: str | Sequence[str] | None,
+    lightgbm: bool = False,
+    search: bool = False,
+    estimator: Any = None,
 ) -> Tables:
+    """Only the probe's models draw maps, so with an `estimator` there are none."""
     from embercube.steps.map_fires import map_fires
     from embercube.study.descriptors import main_descriptor
 
+    if estimator is not None:
+        return through_evaluate(job, only, lightgbm, search, estimator=estimator)
     main_descriptor(job.study)
     tables = through_evaluate(job, only, lightgbm, search, () if job.study.table_only else MAP_NEEDS)
     return tables | {"maps": map_fires(job)}

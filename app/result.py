@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from embercube.runs.job import Job, Problem
-from embercube.study.descriptors import meanings_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +43,8 @@ class Result(Mapping[str, "pd.DataFrame"]):
 
     @classmethod
     def of(cls, job: Job, tables: Mapping[str, "pd.DataFrame"], set_aside: Sequence[str]) -> "Result":
+        from embercube.study.descriptors import meanings_of
+
         cubes = {fire.name: str(job.output.cube(fire.slug)) for fire in job.fires}
         fires, stored = list(cubes), {} if job.study.table_only else cubes
         out, small = str(job.output.root), list(job.too_small)

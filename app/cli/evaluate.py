@@ -28,6 +28,7 @@ def evaluate(
         Option(help="Table: a descriptor and its columns or patterns, such as 'mine=A*,slope'. Repeatable."),
     ] = None,
     categorical: Annotated[list[str] | None, Option(help="Table: a feature that holds classes.")] = None,
+    reference: Annotated[str | None, Option(help="Table: the descriptor to measure gains against.")] = None,
     fire_column: Annotated[str | None, _column("event names")] = None,
     burned_column: Annotated[str | None, _column("labels")] = None,
     lon_column: Annotated[str | None, _column("longitudes")] = None,
@@ -55,7 +56,7 @@ def evaluate(
         "block_m": block_m,
         "seed": seed,
     }
-    table |= {"date_order": date_order, "crs": crs, "encoding": encoding}
+    table |= {"date_order": date_order, "crs": crs, "encoding": encoding, "reference": reference}
     given: dict[str, Any] = {option: value for option, value in table.items() if value is not None}
     if not features:
         if given and source.suffix.lower() == ".toml":
@@ -67,4 +68,5 @@ def evaluate(
         name, equals, patterns = feature.partition("=")
         own = descriptors.setdefault(name.strip() if equals else name.strip("*?_ ") or "features", [])
         own += [pattern.strip() for pattern in (patterns if equals else feature).split(",")]
-    close(ec.evaluate(source, descriptors, out=out or f"{source.stem}-results", **common, **given))
+    result = ec.evaluate(source, descriptors, out=out or f"{source.stem}-results", **common, **given)
+    close(result, report=True)

@@ -119,7 +119,7 @@ class About:
             quality.of_table(found),
             pd.DataFrame(columns, columns=["descriptor", "columns"]),
             _settings_table(_settings("evaluate", settings), model, found),
-            [f"All data comes from {name}, and keeps its own credits and licences."],
+            ["The table's data keeps its own credits and licences."],
             paper_tables,
         )
 

@@ -26,12 +26,15 @@ from embercube.cube.grid import transformer
 from embercube.cube.missing import UNKNOWN
 from embercube.cube.names import file_key, slug
 from embercube.evaluation.run import Evaluation, run_protocol
+from embercube.reporting.about import About
+from embercube.reporting.results import StudyResults
 from embercube.result import Result
 from embercube.runs.estimator_key import require_classifier
 from embercube.runs.freshness import Target
 from embercube.runs.output import Output
 from embercube.runs.records import Records
-from embercube.steps.evaluate import problems, save, scratch_in
+from embercube.steps.evaluate import model_facts, problems, save, scratch_in
+from embercube.steps.report import write_table_report
 from embercube.tables.read import LAT, LON, X, Y, coordinate_columns, numeric_column, read_table
 from embercube.zarr_store.location import Location, redact
 
@@ -48,6 +51,7 @@ ALIASES = {
 REQUIRED = ("fire", "lon", "lat", "burned")
 ROLES = ("benchmark", "pair")
 LONGEST_FIRE_DAYS = 300
+BLOCK_M = 5000
 
 
 def evaluate_table(
@@ -77,7 +81,7 @@ def evaluate_table(
     features
         For each descriptor, its column names or glob patterns.
     out
-        A folder for `results/`. By default nothing is written.
+        A folder for `results/`, `report.html` and `figures/`. By default nothing is written.
     estimator
         A scikit-learn classifier to use in place of the probe.
     columns
@@ -109,7 +113,7 @@ def evaluate_table(
             roles.pop("block", None)
         if crs is not None:
             roles |= _add_lonlat(frame, roles, crs)
-        pixels, found = pixel_table(frame, roles, descriptors, classes, 5000 if block_m is None else block_m)
+        pixels, found = pixel_table(frame, roles, descriptors, classes, BLOCK_M if block_m is None else block_m)
         _require_distinct(pixels["fire"].unique(), roles["fire"])
         facts = _facts(frame, pixels, roles, date_order)
     del frame
@@ -129,22 +133,32 @@ def evaluate_table(
         evaluation = run_protocol(
             fires, found, options, seed=seed, runner=runner, scratch=scratch, keep=keep, estimator=estimator
         )
+        failed, side = problems(evaluation), None if "block" in roles else block_m or BLOCK_M
+        results = StudyResults.of_table(evaluation.tables, found, options.reference, side)
         if output is not None:
-            _save(Records(output, inputs=inputs), evaluation, scratch / "kept")
-    where = "" if output is None else str(output.root)
-    return Result(where, [fire.name for fire in fires], {}, problems(evaluation), False, evaluation.tables)
+            records = Records(output, inputs=inputs)
+            _save(records, evaluation, scratch / "kept", estimator)
+            about = About.of_table(_title(table), fires, results, options, seed, records, failed)
+            failed = failed + write_table_report(records, runner, about, results)
+    where, names = "" if output is None else str(output.root), [fire.name for fire in fires]
+    return Result(where, names, {}, failed, False, evaluation.tables, meanings=results.meanings)
 
 
-def _save(records: Records, evaluation: Evaluation, kept: Location) -> None:
+def _title(table: pd.DataFrame | str | Path) -> str:
+    if isinstance(table, pd.DataFrame):
+        return "A labelled table"
+    return Path(str(Location.of(table)).partition("?")[0]).name
+
+
+def _save(records: Records, evaluation: Evaluation, kept: Location, estimator: Any) -> None:
     """Replace the output's results. A table has no fingerprint, so no later run reuses them."""
 
     def target(name: str) -> Target:
         return Target.of(name, f"results/{name}", None, {}, samples=uuid.uuid4().hex, options=None)
 
     records.release(records.names("results"))
-    save(
-        records, evaluation, {name: target(name) for name in evaluation.reports}, target("overview"), kept, {}
-    )
+    targets = {name: target(name) for name in evaluation.reports}
+    save(records, evaluation, targets, target("overview"), kept, model_facts(estimator))
     records.set_aside()
 
 

@@ -69,6 +69,11 @@ def meanings_of(study: Study, layers: Mapping[str, Layer]) -> dict[str, str]:
     return meanings
 
 
+def check_reference(study: Study) -> None:
+    """Refuse a reference that the study lacks, before anything is built."""
+    Features(parts_of(study)).reference(study.evaluate.reference)
+
+
 def main_descriptor(study: Study, asked: str | None = None) -> str:
     """Return the descriptor or combination asked for, else `[map]`'s, the first embedding, or the first."""
     name, known = asked or study.map.descriptor, parts_of(study)
