@@ -73,8 +73,9 @@ def _answer(
         return Answer(section, question, {UNTESTED: []}, missing)
     if judged[MOST_DESCRIPTORS:]:
         note += f" The tables below hold {count(len(judged) - MOST_DESCRIPTORS, 'more descriptor')}."
-    evidence, groups = {}, dict[str, list[str]]()
-    for name, (verdict, evidence[name]) in judged[:MOST_DESCRIPTORS]:
+    evidence = {name: text for name, (_, text) in judged[:MOST_DESCRIPTORS]}
+    groups: dict[str, list[str]] = {}
+    for name, (verdict, _) in judged[:MOST_DESCRIPTORS]:
         if verdict:
             groups.setdefault(verdict, []).append(name)
     if list(groups.values()) == [list(evidence)]:
@@ -120,8 +121,10 @@ def _comparison(found: StudyResults) -> Answer:
         return int((ends["low"] > 0).all()) - int((ends["high"] < 0).all())
 
     def judge(name: str) -> Verdict:
+        if name == reference:
+            return None
         others, verdicts, sentences = _local(found, reference), {}, []
-        for size, own in _local(found, name).items() if name != reference else ():
+        for size, own in _local(found, name).items():
             if size in others and len(gain := (own - others[size]).dropna()):
                 verdicts[size] = {1: YES, 0: UNSURE, -1: NO}[side(name, size, gain)]
                 sentences.append(
@@ -256,7 +259,9 @@ def _steps(found: StudyResults, name: str, goals: pd.Series) -> pd.DataFrame:
 
 def _adaptation(found: StudyResults) -> Answer:
     def judge(name: str) -> Verdict:
-        for size, goals in _local(found, name).items() if found.has("adaptation") else ():
+        if not found.has("adaptation") or name not in (found.compared or found.descriptors):
+            return None
+        for size, goals in _local(found, name).items():
             if len(steps := _steps(found, name, goals)):
                 return verdict_on(name, size, steps.assign(short=steps["goal"] - steps["auc"]))
         return None

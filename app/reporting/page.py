@@ -7,7 +7,7 @@ from dataclasses import asdict
 import pandas as pd
 
 from embercube.reporting.about import About
-from embercube.reporting.answers import answers
+from embercube.reporting.answers import WORDS, answers
 from embercube.reporting.charts import Section
 from embercube.reporting.map_layers import Json
 from embercube.reporting.markup import render
@@ -32,7 +32,7 @@ def page(
         colours={name: colour for name, (colour, _) in found.styles.items()},
         meanings=found.meanings,
         answers=answers(found),
-        words={},
+        words=WORDS,
         chapters=chapters,
         sections=[section.name for own in chapters.values() for section in own],
         figures={name: base64.b64encode(image).decode() for name, image in figures.items()},

@@ -113,7 +113,9 @@ def evaluate_table(
             roles.pop("block", None)
         if crs is not None:
             roles |= _add_lonlat(frame, roles, crs)
-        pixels, found = pixel_table(frame, roles, descriptors, classes, BLOCK_M if block_m is None else block_m)
+        pixels, found = pixel_table(
+            frame, roles, descriptors, classes, BLOCK_M if block_m is None else block_m
+        )
         _require_distinct(pixels["fire"].unique(), roles["fire"])
         facts = _facts(frame, pixels, roles, date_order)
     del frame
