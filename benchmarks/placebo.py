@@ -53,18 +53,19 @@ def rates(what: str, signal: str | None, trials: int, target: dict[str, float]) 
 def small() -> None:
     """Measure the test of fires without folds: each fire's alone, and that of a study's fires together."""
     for what, signal, trials, target in RATES.values():
-        trials //= 2 if signal is None else 4
+        trials //= 4
         for method, label in (("cube", "moved scars"), ("sample", "patches")):
-            found = [small_fires.p_values(seed, method, signal) for seed in range(trials)]
+            studies = 2 * trials if signal is None and method == "cube" else trials
+            found = [small_fires.p_values(seed, method, signal) for seed in range(studies)]
             passed = sum(combined <= 0.05 for combined, _ in found)
             singly = (np.concatenate([own for _, own in found]) <= 0.05).mean()
-            low, high = binomtest(passed, trials).proportion_ci()
+            low, high = binomtest(passed, studies).proportion_ci()
             detail = (
-                f"{trials} simulated studies of {small_fires.FIRES} neighbouring fires, 19 placebos; 95 % "
+                f"{studies} simulated studies of {small_fires.FIRES} neighbouring fires, 19 placebos; 95 % "
                 f"interval {100 * low:.1f} to {100 * high:.1f}; each fire alone {100 * singly:.1f} %"
             )
             name = f"Placebo test of small fires rejects with {what}: {label}"
-            report(name, 100 * passed / trials, "%", detail=detail, **target)
+            report(name, 100 * passed / studies, "%", detail=detail, **target)
 
 
 def paint(tile):

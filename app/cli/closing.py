@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
     from embercube.result import Result
 
-MOST_ROWS = 48
 SHOWN_GROUPS = ("samples", "results", "maps", "areas", "report")
 SCORES = {
     "within_auc": ("within", "trained on some blocks of a fire, scored on its others"),

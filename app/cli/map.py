@@ -7,12 +7,14 @@ import typer
 from typer import Option
 
 import embercube as ec
-from embercube.cli.closing import MOST_ROWS, close, print_outdated
+from embercube.cli.closing import close, print_outdated
 from embercube.cli.options import Out, StudyFile, TableOnly, computes, print_table
 from embercube.cube.errors import InputError
 
 if TYPE_CHECKING:
     from embercube.result import Result
+
+MOST_ROWS = 48
 
 
 def _option(text: str, *names: str) -> Any:

@@ -101,13 +101,13 @@ def provenance(job: Job) -> pd.DataFrame:
     rows = []
     for name, layer in job.layers.items():
         own = [found for fire in job.fires if (found := job.recipes[fire.slug].found.get(name))]
-        source, years = job.study.descriptors[name].source, sorted({found.year for found in own})
+        source, years = job.study.descriptors[name], sorted({found.year for found in own})
         rows.append(
             {
                 "descriptor": name,
-                "source": source,
+                "source": source.source,
                 "edition": job.identities[name],
-                "for the years": "as given" if source == "raster" else ", ".join(map(str, years)),
+                "for the years": ", ".join(map(str, years)) if source.yearly else "as given",
                 "bands": len(layer.bands),
                 "inputs": len({item.id for found in own for item in found.inputs}),
                 "fires": len(own),

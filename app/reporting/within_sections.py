@@ -111,9 +111,9 @@ def baselines(found: StudyResults) -> Section:
     data = stack({t: over_fires(table, ["row", "descriptor"], f"{scope}_auc") for scope, t in SCOPES.items()})
     chart = Chart("dots", data, styles={"(position)": ("#777777", "h")})
     text = (
-        "What position, land cover or terrain achieve alone. Within a fire, position scores high only because "
-        "a scar is one patch, which the blocks around give away. It predicts nothing, so a descriptor that "
-        "scores less is not worse than chance: the placebo is the test of that."
+        "What position, land cover or terrain achieve alone. Within a fire, position scores high only "
+        "because a scar is one patch, which the blocks around give away. It predicts nothing, so a "
+        "descriptor that scores less is not worse than chance: the placebo tests that."
     )
     tables = {"By fire": found.rows("baselines")}
     return Section("baselines", "Plain baselines", text + OVER_FIRES, chart, tables, ("baselines",))

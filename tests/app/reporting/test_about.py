@@ -19,7 +19,7 @@ from tests.support.samples import evaluate, far_apart, fire_table
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    """Run a study of rasters with changes to descriptor `a` or to `[evaluate]`; return its result and page."""
+    """Run a study of rasters with changes to descriptor `a` or to `[evaluate]`. Give result and page."""
     outputs.blank_figures(monkeypatch)
     outputs.write_inputs(tmp_path)
 
