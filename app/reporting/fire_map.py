@@ -1,5 +1,6 @@
 """The layers of one fire's map on the page, made on a worker."""
 
+import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -83,25 +84,21 @@ class FireMap:
     def draw(self) -> Json:
         """Return the map for the viewer, and the `counts` of observations for the table of data quality."""
         pixels = self.output.read_parquet(self.sample, ["x", "y", "block", "burned", *self.counts])
-        lattice = Lattice.over(self.window, self.side)
-        while True:
-            layers = [*self._scores(lattice), self._cover(lattice), self._folds(lattice, pixels)]
-            excess = sum(len(layer["codes"]) for layer in layers if layer) / self.share(0.58)
-            if excess <= 1 or max(lattice.shape) <= 16:
-                break
-            lattice = Lattice(self.window, math.ceil(lattice.step * excess**0.5))
-        colours, (height, width) = self._colours(), self.window.shape
-        (outline,) = paths(lattice, [self.area.perimeter], self.share(0.1))
-        return frame(lattice) | {
-            "ground": f"M0 0H{width}V{height}H0Z",
+        lattice, colours = Lattice.over(self.window, self.side), self._colours()
+        (outline,) = paths(lattice, [self.area.perimeter], self.share(0.07))
+        drawn = {
+            "ground": "M0 0V{}H{}V0Z".format(*self.window.shape),
             "outline": outline,
-            "layers": [layer for layer in (colours, *layers) if layer],
-            "overlays": [
-                *self._samples(pixels, on=not colours),
-                overlay("Perimeter", "perimeter", [outline]),
-            ],
+            "overlays": [*self._samples(pixels, not colours), overlay("Perimeter", "perimeter", [outline])],
             "counts": {name: pixels[name].quantile([0, 0.5, 1]).tolist() for name in self.counts},
         }
+        room = max(self.most_bytes - len(json.dumps([drawn, colours, frame(lattice)])), self.share(0.3))
+        while True:
+            layers = [*self._scores(lattice), self._cover(lattice), self._folds(lattice, pixels)]
+            excess = len(json.dumps(layers)) / room
+            if excess <= 1 or max(lattice.shape) <= 16:
+                return frame(lattice) | drawn | {"layers": list(filter(None, [colours, *layers]))}
+            lattice = Lattice(self.window, math.ceil(lattice.step * excess**0.5))
 
     def _samples(self, pixels: pd.DataFrame, on: bool) -> Iterator[Json]:
         shown = pixels.sample(min(len(pixels), self.share(0.1) // POINT_BYTES), random_state=0)

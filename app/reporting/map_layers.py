@@ -93,7 +93,7 @@ def place(window: Window, xy: np.ndarray) -> np.ndarray:
 
 
 def paths(lattice: Lattice, shapes: Any, most_bytes: int) -> list[str]:
-    """Return each polygon's SVG path, simplified until all fit. If need be, the smallest rings are left out."""
+    """Return each polygon's SVG path, simplified until all fit, if need be without the smallest rings."""
     window = lattice.window
     parts, owners = shapely.get_parts(shapes, return_index=True)
     rings, of_part = shapely.get_rings(parts, return_index=True)
@@ -115,5 +115,5 @@ def paths(lattice: Lattice, shapes: Any, most_bytes: int) -> list[str]:
 
 
 def overlay(title: str, style: str, drawn: Sequence[str], names: Sequence[str] = (), on: bool = True) -> Json:
-    """Return paths to draw over the layers. The viewer names those under the pointer, if they have `names`."""
+    """Return paths to draw over the layers. The viewer gives the `names` of those under the pointer."""
     return {"title": title, "style": style, "paths": drawn, "names": names, "on": on}

@@ -82,20 +82,22 @@ def _where(classes: np.ndarray) -> dict[str, float]:
     return shares[shares >= 0.05].to_dict()
 
 
-def _zones(folder: Output) -> gpd.GeoDataFrame:
+def _zones(folder: Output) -> gpd.GeoDataFrame | None:
     """Return the zones that the map reaches, by rank, named by the likeliest of their own columns."""
     zones = gpd.read_file(io.BytesIO((folder / "zones.gpkg").read()))
+    if (zones := zones[zones["mapped_ha"] > 0]).empty:
+        return None
     own = zones.iloc[:, : zones.columns.get_loc("rank")]
     column = max(
         own,
         key=lambda name: (
-            not pd.api.types.is_numeric_dtype(own[name]) and own[name].nunique() > len(own) / 2,
+            not pd.api.types.is_numeric_dtype(own[name]) and own[name].nunique() >= len(own) / 2,
             bool(NAME_COLUMN.search(name)),
             own[name].nunique(),
         ),
     )
     names = own[column].convert_dtypes().astype("string").fillna("unnamed")
-    return zones.assign(zone=names)[zones["mapped_ha"] > 0]
+    return zones.assign(zone=names)
 
 
 def _zone_table(zones: gpd.GeoDataFrame) -> pd.DataFrame:
@@ -103,7 +105,9 @@ def _zone_table(zones: gpd.GeoDataFrame) -> pd.DataFrame:
     shares |= {"applicable": "applicable_share", "recently burned": "recently_burned_share"}
     table = pd.DataFrame(zones[["rank", "zone", "mean_score"]])
     table["burnable (ha)"] = zones["burnable_ha"].round()
-    return table.assign(**{f"{name} (%)": (100 * zones[own]).round() for name, own in shares.items()})
+    for name, column in shares.items():
+        table[f"{name} (%)"] = (100 * zones[column]).round().astype("Int64")
+    return table
 
 
 def _responses(responses: pd.DataFrame, order: list[str]) -> list[dict[str, Any]]:
@@ -116,7 +120,8 @@ def _responses(responses: pd.DataFrame, order: list[str]) -> list[dict[str, Any]
     )
     heights, charts = [0, *responses["effect"][responses["class"].isna()]], []
     for (descriptor, feature), own in list(groups)[:MOST_RESPONSES]:
-        band = feature.removeprefix(f"{descriptor}_").replace("_", " ").replace("@", " within ")
+        band = feature.removeprefix(f"{descriptor}_").replace("_", " ")
+        band = re.sub(r"^fire density@(\d+)m$", r"log density at \1 m", band)
         chart: dict[str, Any] = {"title": f"{descriptor}: {band}"}
         if own["class"].isna().all():
             chart["curve"] = line_chart({"map": (own["value"], own["effect"])}, heights)

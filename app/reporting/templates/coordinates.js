@@ -37,7 +37,7 @@ function ticksAlong(map, box, axis) {
   const PIECES = 50, ticks = [];
   const at = (share) => degreesAt(map, box.x + !axis * share * box.width, box.y + axis * share * box.height)[axis];
   const step = roundBelow(Math.abs(at(1) - at(0)) / 2), decimals = clamp(-Math.floor(Math.log10(step)), 0, 6);
-  for (let piece = 4; piece < PIECES - 4; piece++) {
+  for (let piece = 4; piece < PIECES - 8; piece++) {
     const from = at(piece / PIECES), to = at((piece + 1) / PIECES);
     const value = Math.floor(Math.max(from, to) / step) * step;
     if (value <= Math.min(from, to)) continue;

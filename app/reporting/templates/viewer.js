@@ -83,7 +83,9 @@ class Viewer {
 
   // One locator shows the view within the map, and the other the map among the page's maps.
   showLocators() {
-    this.find(".locator svg").setAttribute("viewBox", `0 0 ${this.map.size.join(" ")}`);
+    const side = 1.04 * this.wholeWidth, sides = [side, side / this.aspect];
+    const corner = sides.map((length, axis) => (this.map.size[axis] - length) / 2);
+    this.find(".locator svg").setAttribute("viewBox", [...corner, ...sides].join(" "));
     this.find(".locator path").setAttribute("d", this.map.outline);
     const among = this.find(".among svg");
     if (!among) return;
