@@ -103,7 +103,8 @@ def paths(lattice: Lattice, shapes: Any, most_bytes: int) -> list[str]:
     while True:
         # As lines, small rings shrink to a point instead of vanishing.
         points, of_ring = shapely.get_coordinates(rings, return_index=True)
-        rings = shapely.simplify(shapely.linestrings(points, indices=of_ring), tolerance, False)
+        lines = shapely.linestrings(points, indices=of_ring)
+        rings = shapely.simplify(lines, tolerance, preserve_topology=False)
         if (counts := shapely.get_num_coordinates(rings)).sum() <= most_points:
             break
         tolerance *= 2

@@ -2,7 +2,9 @@
 
 import io
 import re
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
@@ -84,7 +86,9 @@ def _where(classes: np.ndarray) -> dict[str, float]:
 
 def _zones(folder: Output) -> gpd.GeoDataFrame | None:
     """Return the zones that the map reaches, by rank, named by the likeliest of their own columns."""
-    zones = gpd.read_file(io.BytesIO((folder / "zones.gpkg").read()))
+    with tempfile.TemporaryDirectory(prefix="embercube-map-") as scratch:
+        (copy := Path(scratch, "zones.gpkg")).write_bytes((folder / "zones.gpkg").read())
+        zones = gpd.read_file(copy)
     if (zones := zones[zones["mapped_ha"] > 0]).empty:
         return None
     own = zones.iloc[:, : zones.columns.get_loc("rank")]

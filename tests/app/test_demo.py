@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 import embercube as ec
 from embercube.cube.errors import InputError
 from embercube.demo.study import write_demo
+from tests.support import pages
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +74,21 @@ def test_inputs_are_written_once_and_never_over_other_files(demo, tmp_path):
     (tmp_path / "study.toml").write_text("mine")
     with pytest.raises(InputError, match="other than the demo"):
         write_demo(tmp_path)
+
+
+def test_the_report_in_a_browser(demo, browse, tmp_path):
+    out, _ = demo
+    with browse(out) as page:
+        pages.check_fire_values(page, out, pd.read_csv(out / "results/maps.csv").query("fire == 'sim-lakes'"))
+        pages.check_report(page, tmp_path)
+    with browse(out, width=390) as page:
+        pages.check_phone(page)
+        assert page.locator("#area-maps a").get_attribute("href") == "province/maps/province-2025/index.html"
+
+
+def test_the_maps_page_in_a_browser(demo, browse, tmp_path):
+    folder = demo[0] / "province/maps/province-2025"
+    with browse(folder, name="index.html") as page:
+        pages.check_map_page(page, folder, tmp_path)
+    with browse(folder, width=390, name="index.html") as page:
+        pages.check_phone(page)

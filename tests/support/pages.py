@@ -2,6 +2,8 @@
 
 import csv
 import io
+import json
+import math
 import re
 import shutil
 import subprocess
@@ -20,6 +22,16 @@ def ready(page):
 def choose_fire(page, name):
     page.select_option(".choice", label=name)
     ready(page)
+
+
+def current_map(page):
+    return page.evaluate(
+        """() => {
+            const maps = JSON.parse(document.querySelector('.viewer script').textContent);
+            const {size, step, pixelM} = maps[document.querySelector('.choice')?.selectedIndex ?? 0];
+            return {size, step, pixelM};
+        }"""
+    )
 
 
 def view(page):
@@ -56,11 +68,10 @@ def check_values(page, layers, places=12):
             assert [own[title] for own in values] == [text(own[0]) for own in file.sample(points, band)]
             assert len({own[title] for own in values}) > (title.startswith("Score"))
             lon, lat = Transformer.from_crs(file.crs, 4326, always_xy=True).transform(*np.transpose(points))
-            pixels = np.transpose(~file.transform * np.transpose(points))
+            pixels = (np.array(points) - [file.bounds.left, file.bounds.top]) / [file.res[0], -file.res[1]]
     assert np.array(angles) == pytest.approx(np.column_stack([lat, lon]), abs=1e-4)
     # The pixel that is named lies under the pointer. A fire's GeoTIFF has padding to its north and west.
-    step = page.evaluate("JSON.parse(document.querySelector('.viewer script').textContent).map(m => m.step)")
-    assert np.ptp(pixels - np.array(shares) * view(page)[2:], axis=0).max() <= max(step) + 0.5
+    assert np.ptp(pixels - np.array(shares) * view(page)[2:], axis=0).max() <= current_map(page)["step"] + 0.5
 
 
 def score_text(value):
@@ -141,7 +152,7 @@ def check_table(page, table, heading):
     return saved
 
 
-def check_print(page, folder, metres_across):
+def check_print(page, folder):
     """Print to A4 without backgrounds, measure the scale bar and find the legend. Return each page's text."""
     if not shutil.which("pdftoppm"):
         pytest.skip("pdftoppm is not on PATH")
@@ -162,11 +173,15 @@ def check_print(page, folder, metres_across):
     sheet = np.asarray(Image.open(io.BytesIO(subprocess.run(command, capture_output=True).stdout)), int)
 
     def width_of(colour, tolerance=0):
-        columns = np.flatnonzero((abs(sheet - ImageColor.getrgb(colour)).max(axis=2) <= tolerance).any(axis=0))
+        columns = np.flatnonzero(
+            (abs(sheet - ImageColor.getrgb(colour)).max(axis=2) <= tolerance).any(axis=0)
+        )
         return np.ptp(columns) + 1
 
+    shown = current_map(page)
     length, unit = page.locator(".scale").first.text_content().split()
-    printed = metres_across * width_of("#f0f") / width_of("#0ff")
+    printed = math.ceil(shown["size"][0] / shown["step"]) * shown["step"] * shown["pixelM"]
+    printed *= width_of("#f0f") / width_of("#0ff")
     assert printed == pytest.approx(float(length) * (1000 if unit == "km" else 1), rel=0.03)
     legend = page.locator(".legend").first.inner_html()
     colours = re.findall(r"#\w{6}|rgb\(.*?\)", legend)
@@ -196,7 +211,9 @@ def check_phone(page):
 
     before = readout(page)
     page.touchscreen.tap(x + 30, y + 30)
-    page.wait_for_function("old => !document.querySelector('.metres').textContent.includes(old)", arg=f"{before[0][0]:.0f}")
+    page.wait_for_function(
+        "old => !document.querySelector('.metres').textContent.includes(old)", arg=f"{before[0][0]:.0f}"
+    )
     swipe(*([(-gap, 0), (gap, 0)] for gap in (40, 60, 80)))
     page.wait_for_function("() => new Promise(requestAnimationFrame)")
     near, top = view(page), page.evaluate("scrollY")
@@ -204,3 +221,38 @@ def check_phone(page):
     swipe(*([(0, -up)] for up in (0, 40, 80, 120)))
     page.wait_for_function("top => scrollY > top + 50", arg=top)
     assert view(page) == pytest.approx(near)
+
+
+def check_report(page, scratch):
+    """Sort, download, print and go back."""
+    header, first, *_ = check_table(page, page.locator("#scores .table").first, "held-out AUC")
+    assert "{" not in page.locator("#settings").text_content()
+    check_back(page, "a[href$='.png']")
+    page.click(".reset")
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = false)")
+    text = "".join(check_print(page, scratch))
+    assert re.search(f"{first[1]} .*{first[header.index('held-out AUC')]}", text)
+    assert "Side of a block" in text and "Made-up scars per fire" in text
+
+
+def check_map_page(page, folder, scratch):
+    """Read the first screen, point, sort, download, go back and print."""
+    own, forest = json.loads((folder / "map.json").read_text())["backtest_summary"][:2]
+    assert (folder / "index.html").stat().st_size < 25e6
+    for part in (".findings", ".frame", ".legend .swatch"):
+        box = page.locator(part).first.bounding_box()
+        assert box["y"] + box["height"] < page.viewport_size["height"] + 30 * (part == ".findings")
+    first = page.locator(".findings").inner_text()
+    assert "AUC" not in first and "very high class" in first
+    assert re.search(
+        rf"method\s+{own['fire_auc']:.0%}\s+The usual random forest\s+{forest['fire_auc']:.0%}", first
+    )
+    for link in page.locator("a").evaluate_all("all => all.map(a => a.getAttribute('href'))"):
+        assert page.locator(link).count() == 1 if link[0] == "#" else (folder / link).is_file()
+    check_area_values(page, folder)
+    check_table(page, page.locator("#backtest .table").last, "burned (ha)")
+    check_back(page, "a[href='README.txt']")
+    page.click(".reset")
+    page.locator(".pane select").select_option("Class")
+    sheets = check_print(page, scratch)
+    assert len(sheets) <= 5 and "non-burnable" in sheets[0]

@@ -6,10 +6,10 @@ import io
 import json
 import re
 import shutil
+import zlib
 
 import numpy as np
 import pytest
-import rasterio
 from PIL import Image
 
 import embercube as ec
@@ -17,6 +17,7 @@ from embercube.cluster.runner import InlineRunner
 from embercube.reporting import drawing, within_sections
 from embercube.reporting.sections import CHAPTERS
 from embercube.steps import report
+from tests.support import pages
 from tests.support import raster_study as simulated
 from tests.support.raster_study import GROUND, X, Y
 
@@ -80,11 +81,7 @@ def html(out):
 
 
 def maps(out):
-    return {m["name"]: m for m in json.loads(re.search(r'id="map-data".*?>(.*?)</script>', html(out))[1])}
-
-
-def picture(layer):
-    return np.asarray(Image.open(io.BytesIO(base64.b64decode(layer["image"].split(",")[1]))).convert("RGBA"))
+    return {m["name"]: m for m in json.loads(re.search(r'/json">(.*?)</script>', html(out))[1])}
 
 
 def test_every_experiment_has_a_figure_a_table_and_files(browse, out):
@@ -114,97 +111,97 @@ def test_the_page_opens_with_answers_from_the_results(browse, out, result):
 
 def test_names_stay_text(browse, out):
     with browse(out) as page:
-        assert set(page.locator("#fire option").all_text_contents()) == set(FIRES)
+        assert set(page.locator(".choice option").all_text_contents()) == set(FIRES)
         assert set(FIRES) <= set(page.locator("#scores td").all_text_contents())
         assert page.locator("script").count() == 2
+        saved = pages.check_table(page, page.locator("#scores .table").first, "within AUC")
+        assert {row[0] for row in saved[1:]} == {SCRIPT, f"'{FORMULA}", DOLLARS}
     for path in (out / "results").glob("*.csv"):
         with path.open(encoding="utf-8", newline="") as file:
             assert not [cell for row in csv.reader(file) for cell in row if cell.startswith("=")]
     assert "'=1+1" in (out / "results/summary.csv").read_text(encoding="utf-8")
 
 
-def test_the_maps_pan_and_zoom_together(browse, out):
+def test_the_maps_pan_and_zoom_together_by_mouse_and_keyboard(browse, out):
     def view():
-        left, right = (svg.get_attribute("viewBox") for svg in page.locator(".view svg").all())
-        assert left == right
-        return np.array(left.split(), float)
+        assert len({svg.get_attribute("viewBox") for svg in page.locator(".frame svg").all()}) == 1
+        return pages.view(page)
 
     with browse(out) as page:
-        whole, svg = view(), page.locator(".view svg").first
-        page.click("#zoom-in")
-        near = view()
+        whole = view()
+        page.click(".zoom-in")
+        near, box = view(), pages.frame_box(page)
         assert near[2:] == pytest.approx(whole[2:] / 2)
-        svg.hover()
-        box = svg.bounding_box()
+        page.mouse.move(*box[:2] + 200)
         page.mouse.down()
-        page.mouse.move(box["x"] + box["width"] / 2 - 50, box["y"] + box["height"] / 2)
+        page.mouse.move(*box[:2] + [150, 200])
         page.mouse.up()
-        assert (view() - near)[0] == pytest.approx(50 * near[2] / box["width"], abs=0.5)
+        assert (view() - near)[0] == pytest.approx(50 * near[2] / box[2], abs=0.5)
         page.keyboard.press("+")
         assert view()[2] == pytest.approx(whole[2] / 4)
+        (x, y), _, _ = pages.readout(page)
+        page.keyboard.press("ArrowRight")
+        assert pages.readout(page)[0] == pytest.approx((x + view()[2], y), abs=10)  # A tenth, in metres.
+        assert float(page.locator(".locator rect").get_attribute("x")) == view()[0]
         page.mouse.wheel(0, 200)
         page.wait_for_timeout(300)
         assert view()[2] > whole[2] / 3
-        page.click("#reset")
+        page.click(".reset")
         assert view() == pytest.approx(whole)
 
 
-def test_the_controls_choose_the_fire_the_layer_and_the_overlays(browse, out):
+def test_every_score_under_the_pointer_is_the_geotiffs(browse, out, result):
     with browse(out) as page:
-        pane = page.locator(".pane").first
-        for name, own in maps(out).items():
-            page.select_option("#fire", label=name)
-            assert pane.locator(".perimeter path").last.get_attribute("d") == own["perimeter"]
-            for layer in ("colours", "score", "cover", "folds"):
-                pane.locator("select").select_option(layer)
-                assert pane.locator("image").get_attribute("href") == own["layers"][layer]["image"]
-        assert pane.locator(".key .chip").count() == 5
-        page.check("#samples")
-        assert [pane.locator(k).get_attribute("d").count("M") for k in (".burned", ".controls")] == [300, 900]
-        page.uncheck("#perimeter")
-        assert pane.locator(".perimeter path").last.get_attribute("d") == ""
+        pages.check_fire_values(page, out, result["maps"].query("fire == @FORMULA"))
+        page.get_by_label("Burned samples").check()
+        assert page.locator("g.burned path").first.get_attribute("d").count("M") == 300
+        page.get_by_label("Perimeter").uncheck()
+        assert not page.locator("g.perimeter").count()
 
 
-def test_tables_unfold_and_sort(browse, out):
+def test_back_returns_to_the_chosen_fire(browse, out):
     with browse(out) as page:
-        page.click("#scores summary")
-        page.click("#scores th:has-text('within AUC')")
-        values = list(map(float, page.locator("#scores td:nth-child(3)").all_inner_texts()))
-        assert len(values) == 9 and values == sorted(values)
+        pages.check_back(page, "a[href$='.png']")
 
 
-def test_the_page_fits_a_phone(browse, out):
+def test_numbers_sort_as_numbers_however_they_are_written(browse, out):
+    with browse(out) as page:
+        cells = page.locator("#settings td:nth-child(2)")
+        page.locator("#settings tbody").evaluate(
+            """body => [...body.rows].forEach((row, n) =>
+                n < 5 ? row.cells[1].textContent = ["1,000 m", "none", "1e-05", "500 m", "0.1"][n] : row.remove())"""
+        )
+        page.click("#settings th:has-text('value') button")
+        assert cells.all_text_contents() == ["1e-05", "0.1", "500 m", "1,000 m", "none"]
+
+
+def test_the_page_works_on_a_phone(browse, out):
     with browse(out, width=390) as page:
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        pages.check_phone(page)
 
 
 def test_the_layers_lie_where_the_data_does(out, result):
     own = maps(out)[SCRIPT]
-    west, north = X - 1500, Y + 1500
-    assert own["size"] == pytest.approx([300, 300], abs=2)
-    pixels = simulated.pixels(out).query("fire == @SCRIPT")
-    places = np.array(re.findall(r"M(\d+) (\d+)", own["samples"]["burned"]), int)
-    burned = pixels.query("burned == 1")
-    shift = places.min(axis=0) - [(burned["x"].min() - west) // 10, (north - burned["y"].max()) // 10]
-    assert abs(shift).max() <= 1
-    columns, rows = (
-        ((pixels["x"] - west) // 10 + shift[0]).astype(int),
-        ((north - pixels["y"]) // 10 + shift[1]).astype(int),
+    assert own["size"] == pytest.approx([300, 300], abs=2) and own["step"] == 1
+    pixels, (west, north) = simulated.pixels(out).query("fire == @SCRIPT"), own["corner"]
+    places = np.column_stack([pixels["x"] - west, north - pixels["y"]]) / 10
+    _, burned, perimeter = (
+        np.array(re.findall(r"([\d.]+) ([\d.]+)", overlay["paths"][0]), float) for overlay in own["overlays"]
     )
-    outline = np.array(re.findall(r"([\d.]+) ([\d.]+)", own["perimeter"]), float)
-    assert np.hypot(*(outline - shift - 150).T) == pytest.approx(60, abs=0.2)
+    assert sorted(burned.tolist()) == sorted(places[pixels["burned"] == 1].tolist())
+    assert np.hypot(*(perimeter - [(X - west) / 10, (north - Y) / 10]).T) == pytest.approx(60, abs=0.2)
 
-    def names(layer):
-        key = {colour.lower(): name for name, colour in own["layers"][layer]["key"]}
-        return [key["#" + bytes(colour[:3]).hex()] for colour in picture(own["layers"][layer])[rows, columns]]
+    def names(title):
+        (layer,) = (layer for layer in own["layers"] if layer["title"] == title)
+        codes = np.frombuffer(zlib.decompress(base64.b64decode(layer["codes"])), np.uint8)
+        return [
+            layer["key"][code - 1][0]
+            for code in codes.reshape(own["size"][::-1])[*places.T[::-1].astype(int)]
+        ]
 
     folds = result["folds"].query("fire == @SCRIPT and allocation == 0").set_index("block")["fold"]
-    assert names("folds") == [f"fold {fold}" for fold in pixels["block"].map(folds)]
-    assert names("cover") == [f"class {code:.0f}" for code in pixels["cover_class"]]
-    with rasterio.open(out / result["maps"].query("fire == @SCRIPT")["path"].iloc[0]) as file:
-        scores = [value[0] for value in file.sample(zip(pixels["x"], pixels["y"], strict=True))]
-    brightness = picture(own["layers"]["score"])[rows, columns, :3] @ [0.3, 0.6, 0.1]
-    assert np.corrcoef(scores, brightness)[0, 1] > 0.9
+    assert names("Folds") == [f"fold {fold}" for fold in pixels["block"].map(folds)]
+    assert names("Land cover (cover)") == [f"class {code:.0f}" for code in pixels["cover_class"]]
 
 
 def test_a_simulated_study_says_so(browse, out):
@@ -231,7 +228,7 @@ def test_a_changed_study_leaves_no_old_figure(study, out, tmp_path, blank_figure
     ec.run(ec.load_study(study).model_copy(update={"seed": 5}), tmp_path / "out", **QUICK)
     assert not (tmp_path / "out/figures/placebo.png").exists()
     assert "The placebo experiment was not run." in html(tmp_path / "out")
-    assert maps(tmp_path / "out")[SCRIPT]["samples"] != maps(out)[SCRIPT]["samples"]
+    assert maps(tmp_path / "out")[SCRIPT]["overlays"] != maps(out)[SCRIPT]["overlays"]
 
 
 def test_one_fire_is_not_said_to_hold_elsewhere(browse, lone, tmp_path, blank_figures):
@@ -246,7 +243,7 @@ def test_a_table_only_run_maps_its_samples_and_folds(browse, lone, tmp_path, bla
     assert ec.run(lone, tmp_path / "out", table_only=True, **QUICK).problems == []
     with browse(tmp_path / "out") as page:
         assert page.locator(".pane:visible option").all_text_contents() == ["Folds"]
-        assert page.is_checked("#samples")
+        assert page.get_by_label("Burned samples").is_checked()
 
 
 def test_failed_work_is_listed_and_tried_again(lone, tmp_path, monkeypatch):

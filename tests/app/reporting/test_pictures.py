@@ -19,12 +19,13 @@ def test_thinning_spans_the_tiles_and_keeps_to_its_memory(tmp_path, monkeypatch)
     with open_job(study, tmp_path / "out", runner=InlineRunner()) as job:
         area = job.fires[0].area
     assert len(area.tiles) == 4
-    east, north = pictures.thinned(cube, "place", area.grid, area.tiles, 70)["values"]
     lattice = pictures.Lattice.over(Window.hull(*area.tiles), 70)
+    east, north = pictures.thinned(cube, "place", area.grid, area.tiles, lattice)["values"]
     assert (east == (lattice.columns + 0.5) * 10 - simulated.X).all()
     assert (-(lattice.rows + 0.5) * 10 - simulated.Y == north.T).all()
     monkeypatch.setattr(pictures, "MOST_BYTES", 5000)
-    assert pictures.thinned(cube, "place", area.grid, area.tiles, 70)["values"].nbytes <= 5000
+    lattice = pictures.Lattice.over(lattice.window, pictures.affordable_side(cube.layers["place"]))
+    assert pictures.thinned(cube, "place", area.grid, area.tiles, lattice)["values"].nbytes <= 5000
 
 
 def test_colours_are_scikit_learns_components():
@@ -50,7 +51,6 @@ def test_one_band_is_grey():
     assert (colours[..., 0] == colours[..., 2]).all() and np.ptp(colours[..., 0]) == 255
 
 
-@pytest.mark.parametrize("exact", [False, True])
-def test_noise_is_shrunk_until_it_fits(exact):
+def test_noise_is_shrunk_until_it_fits():
     noise = np.random.default_rng(0).integers(256, size=(400, 300, 4), dtype=np.uint8)
-    assert 4000 < len(pictures.as_data_uri(noise, 20_000, exact)) < 20_100
+    assert 4000 < len(pictures.as_data_uri(noise, 20_000)) < 20_100
