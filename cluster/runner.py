@@ -145,7 +145,7 @@ class Runner:
         return ThreadRunner(self._workers, progress=self.progress)
 
     def without_cluster(self) -> "Runner":
-        """Return a runner for a job that is too small to be worth starting a cluster, unless one is asked for."""
+        """Return a runner for a job too small to be worth starting a cluster, unless one is asked for."""
         is_asked = self._client or self._scheduler or self._memory or self._dashboard
         return self if is_asked else self.in_this_process()
 

@@ -132,6 +132,6 @@ def backtest(
         print_table(list(shown), shown.to_numpy().tolist(), "\nFire AUC by year")
     if len(skipped := result["backtest_skipped"]):
         print(
-            f"\n{len(skipped)} year(s) or descriptor(s) left out, with reasons in results/backtest_skipped.csv"
+            f"\n{len(skipped)} year(s) or descriptor(s) left out; see results/backtest_skipped.csv"
         )
     close(result)

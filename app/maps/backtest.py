@@ -113,7 +113,7 @@ def _regions(job: Job) -> list[tuple[str, BaseGeometry, list[int]]]:
 
 
 def backtest(job: Job, choices: Choices, area: tuple[str, BaseGeometry] | None = None) -> Tables:
-    """Bring `results/backtest*` up to date, for a named area or else for the land around each region's fires."""
+    """Bring `results/backtest*` up to date, for a named area or else for each region of fires."""
     years: list[Rows] = []
     plans: list[AreaPlan] = []
     regions = _regions(job) if area is None else [(*area, _years_in(job, area[1]))]

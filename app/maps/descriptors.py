@@ -127,11 +127,9 @@ def find_descriptors(
 
 
 def _is_mistake(name: str, source: Source, area: Area, year: int) -> bool:
-    """Tell a wrong path from a year without data: the user's own files then have no other year either."""
+    """Tell a wrong setting from a year without data: the source then has no other year either."""
     if not source.yearly:
         return True
-    if not hasattr(source, "path"):
-        return False
     try:
         _newest(name, source, area, [*range(year - 1, year - 30, -1), *range(year + 1, year + 30)])
     except (InputError, NotPublished):

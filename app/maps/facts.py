@@ -1,4 +1,4 @@
-"""What a trained model says of itself. It goes into `model.zip`, and from there to every map that it draws."""
+"""What a trained model says of itself. It goes into `model.zip`, and so to every map that it draws."""
 
 import json
 from collections.abc import Mapping

@@ -79,7 +79,7 @@ def projected_near(job: Job, area: Area, shapes: np.ndarray) -> np.ndarray:
 
 
 def past_fires(job: Job, area: Area, year: int, named: Sequence[str] = ()) -> list[PastFire]:
-    """Return, oldest first, the `named` fires, where `all` is each before `year`; else the earlier ones nearby."""
+    """Return by date the `named` fires (`all` is each before `year`), or else the earlier ones nearby."""
     studied = job.burns[job.burns["studied"]]
     is_earlier = (studied["date"].dt.year < year).to_numpy()
     by_name, takes_all = _named(studied, named)
@@ -152,9 +152,9 @@ def require_training(job: Job, area: Area, year: int, fires: Sequence[PastFire],
         f" The earliest nearby is from {close['date'].min().year}: map a later year." if len(close) else ""
     )
     raise InputError(
-        f"No fire of the study burned within {job.study.evaluate.region_km:g} km of the area {before}.{later} "
-        f"{NO_TRANSFER} Add the region's past fires to the study or, to map it all the same, name the "
-        f"training fires with --train NAME (repeat it) or --train all. The study has: "
+        f"No fire of the study burned within {job.study.evaluate.region_km:g} km of the area {before}."
+        f"{later} {NO_TRANSFER} Add the region's past fires to the study or, to map it all the same, name "
+        f"the training fires with --train NAME (repeat it) or --train all. The study has: "
         + ", ".join(studied["name"][:10])
         + (", ..." if len(studied) > 10 else ".")
     )

@@ -1,4 +1,4 @@
-"""What a map reads before it trains: static tiles, and yearly values in small windows. Each is stored once."""
+"""What a map reads before it trains: static tiles, and yearly values in small windows. All is stored."""
 
 import io
 from collections import Counter, defaultdict
@@ -60,7 +60,7 @@ def by_tile(points: pd.DataFrame, grid: Window) -> Iterator[tuple[Window, np.nda
     groups = points.groupby([points["epsg"], rows // TILE, columns // TILE], sort=False).indices
     for (epsg, _, _), own in groups.items():
         edges = rows[own].min(), columns[own].min(), rows[own].max() + 1, columns[own].max() + 1
-        yield Window(epsg if isinstance(epsg, str) else int(epsg), *map(int, edges), grid.pixel), own
+        yield grid._replace(epsg=epsg if isinstance(epsg, str) else int(epsg)).at(*map(int, edges)), own
 
 
 def find_static(
@@ -141,7 +141,7 @@ def store(runner: Runner, static: Sequence[StaticInput], yearly: Sequence[Yearly
         alone = replace(own, stored=replace(own.stored, tiles={}))
         tasks += [(alone, tiles) for tiles in share_out(missing, side, runner.slots)]
     unread = [own for own in yearly if not own.file.exists()]
-    descriptors = {own.descriptor for own in (*unread, *(own for own, _ in tasks))}
+    descriptors = {own.descriptor for own in unread} | {own.descriptor for own, _ in tasks}
     require_readable(runner, (item for descriptor in descriptors for item in descriptor.found.inputs))
     run_all(runner, _store_tiles, tasks, "Reading static layers")
     run_all(runner, _store_values, unread, "Reading yearly layers")

@@ -99,7 +99,7 @@ class Model:
                 )
 
     def score(self, table: "pd.DataFrame") -> np.ndarray:
-        """Score rows that have the columns of `pixels.parquet`, and the model's surroundings if it has any."""
+        """Score rows that have the columns of `pixels.parquet`, and any surroundings of the model."""
         total = np.zeros(len(table))
         for stage in self.stages:
             x = np.column_stack([_column(table, name) for name in stage.features])

@@ -149,7 +149,7 @@ class AreaPlan:
 def place(
     study: Study, outline: BaseGeometry, year: int, names: Sequence[str], pixel: float | None = None
 ) -> Area:
-    """Place a longitude, latitude outline on the grid of the study's `[map]`, else of its finest descriptor."""
+    """Place an outline in degrees on the grid of the study's `[map]`, else of its finest descriptor."""
     sources = [study.descriptors[name] for name in names if not why_unusable(study.descriptors[name], year)]
     return any_grid.area_for(sources, outline, year - 1, study.map.resolution_m or pixel, study.map.crs)
 

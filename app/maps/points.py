@@ -28,8 +28,9 @@ from embercube.maps.fires import PastFire, burns_in, polygons_of
 from embercube.runs.job import Job
 
 BURNED, LAND, SCAR, CONTROL, EVER_BURNED, RANKED = range(6)
-"""Roles: a fire's pixels in the area, and the area's; a whole fire's, and those around it; the forest's burned
-pixels; and the land that a backtest ranks, which is drawn apart from the training's, as trees remember theirs."""
+"""Roles: a fire's pixels in the area, and the area's; a whole fire's, and those around it;
+the forest's burned pixels; and the land that a backtest ranks, which is drawn apart from the training's
+because trees remember theirs."""
 ROLES = {"area": (BURNED, LAND), "surroundings": (SCAR, CONTROL)}
 LAND_PIXELS = 30_000
 PIXELS_A_YEAR, LEAST_PIXELS, MOST_PIXELS = 4000, 8, 2000
@@ -160,7 +161,7 @@ class PointSampler:
                 yield number, fire.inside, min(1, FOREST_PIXELS / burned)
 
     def ever_burned(self) -> pd.DataFrame:
-        """Draw the forest's burned pixels. Those with `lot` under a fire's `share` are even, up to that fire."""
+        """Draw the forest's burned pixels. Those with `lot` under a year's least `share` are even."""
         draws, shares = [], []
         for number, shape, share in self._forest_shares():
             rng = self._rng("forest", self.fires[number].digest)

@@ -1,6 +1,7 @@
 """Write an area map's files from its scored tiles."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -49,7 +50,7 @@ def publish(name: str, plan: AreaPlan, model: Model, is_own: bool, parts: Parts,
     label = name.removesuffix(f"-{plan.year}") + " (SIMULATED data)" * (
         job.study.simulated or model.facts["simulated"]
     )
-    steps = [
+    steps: list[Callable[[], Any]] = [
         partial(survey, plan, model, parts),
         partial(_draw_drivers, model, f"{plan.year}: {label}", folder),
     ]

@@ -59,9 +59,9 @@ def _training(model: Model, year: int, is_near: bool) -> str:
         sentences[0] += " against the land around them, as in the paper's probe."
         if not facts.get("is_forced", True):
             sentences.append(
-                f"The map falls back on this, without surroundings or fire density, because the area has under "
-                f"{LEAST_FIRES} earlier fires or under {LEAST_YEARS} years of them. It ranks land near a fire, "
-                "and cannot tell which part of the region burns."
+                f"The map falls back on this, without surroundings or fire density, because the area has "
+                f"under {LEAST_FIRES} earlier fires or under {LEAST_YEARS} years of them. It ranks land near "
+                "a fire, and cannot tell which part of the region burns."
             )
     for stage in facts.get("yearly", ()):
         years = "–".join(map(str, sorted({stage["years"][0], stage["years"][-1]})))
@@ -83,8 +83,8 @@ def _training(model: Model, year: int, is_near: bool) -> str:
         sentences.append(f"No training fire is near this area. {NO_TRANSFER}")
     if (far := facts.get("far_from_fires_share", 0)) >= 0.1:
         sentences.append(
-            f"{far:.0%} of the training area is over {FAR_M // 1000} km from any training fire. If the archive "
-            "does not cover that land, its scores are too low: map only the land that it covers."
+            f"{far:.0%} of the training area is over {FAR_M // 1000} km from any training fire. If the "
+            "archive does not cover that land, its scores are too low: map only the land that it covers."
         )
     return " ".join(sentences)
 
@@ -94,7 +94,7 @@ def describe(
 ) -> dict[str, Any]:
     """Return what is known of a map before its layers are written. `is_own`: it trained its model."""
     facts, window, found = model.facts, plan.area.window, plan.descriptors
-    record = {"name": name, "year": plan.year} | {
+    record: dict[str, Any] = {"name": name, "year": plan.year} | {
         key: facts[key] for key in ("descriptor", "learner", "background")
     }
     record |= {"statement": tags["STATEMENT"], "meaning": tags["MEANING"], "credits": tags["CREDITS"]}
@@ -134,9 +134,7 @@ def _advice(record: Mapping[str, Any]) -> str:
         for n, row in sorted(curve.items())
     ]
     if not steps:
-        return (
-            f"{text} For the AUC to expect, run the adaptation experiment into this output, then map again."
-        )
+        return f"{text} For the AUC to expect, run the adaptation experiment, then map again."
     return f"{text} In the study's fires, the AUC by number of random local blocks was {', '.join(steps)}."
 
 

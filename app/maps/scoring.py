@@ -113,7 +113,7 @@ class TileScorer:
             if not usable.all():
                 x, chosen[rows[~usable], columns[~usable]] = x[usable], False
             if len(x):
-                filled += np.count_nonzero(usable & ~complete)
+                filled += int((usable & ~complete).sum())
                 for plane, values in zip(planes, self._values(x, box, chosen), strict=True):
                     plane[box][chosen] = values
         return ScoredTile(planes[0], planes[1], planes[2], filled)

@@ -150,7 +150,7 @@ def survey(plan: AreaPlan, model: Model, parts: Parts) -> Survey:
 
 
 def _check_skipped(plan: AreaPlan, parts: Parts, by_tile: list[dict[str, dict[str, str]]]) -> dict[str, str]:
-    every = {}
+    every: dict[str, str] = {}
     for name, own in plan.descriptors.yearly.items():
         every |= (skipped := {key: why for tile in by_tile for key, why in tile.get(name, {}).items()})
         try:

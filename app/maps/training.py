@@ -1,4 +1,4 @@
-"""Train a year's model: the static descriptors on all fires, then the yearly ones on the fires that have them."""
+"""Train a year's model: static descriptors on all fires, then yearly ones on the fires that have them."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -39,9 +39,9 @@ def verdict(summary: pd.DataFrame, years: pd.DataFrame) -> str:
     sentences = [
         _headline(rows),
         f"On the {own['fires']} fire{'s' * (own['fires'] > 1)} of {span}, maps made from earlier years had a "
-        f"fire AUC of {own['fire_auc']:.3f} (95% interval {_interval(own, 'fire_auc')}; chance is 0.5), the "
-        f"forest {forest['fire_auc']:.3f} and fire density {history['fire_auc']:.3f}: leads of {_lead(forest)} "
-        f"and {_lead(history)}.",
+        f"fire AUC of {own['fire_auc']:.3f} (95% interval {_interval(own, 'fire_auc')}; chance is 0.5), "
+        f"the forest {forest['fire_auc']:.3f} and fire density {history['fire_auc']:.3f}: leads of "
+        f"{_lead(forest)} and {_lead(history)}.",
         f"By burned area, the AUCs were {own['auc']:.3f}, {forest['auc']:.3f} and {history['auc']:.3f}, and "
         f"{own['top20']:.0%} of it lay in the maps' top 20% of burnable land.",
     ]

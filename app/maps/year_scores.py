@@ -66,7 +66,7 @@ def _map(training: Training, scored: _Scored) -> Iterator[ModelScores]:
 
 
 def _forest(training: Training, scored: _Scored) -> ModelScores:
-    """Train on the area's ever and never burned land or, if it lacks either, on the rows that train the map."""
+    """Train on the area's ever and never burned land or, if it lacks either, on the map's own rows."""
     sample, points, land = training.sample, training.burnable, scored.land
     count = sum(fire.first_map <= training.year for fire in sample.plan.fires)
     ever = points[(points["role"] == EVER_BURNED) & (points["fire"] < count)]

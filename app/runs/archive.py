@@ -1,4 +1,4 @@
-"""What area maps and backtests take from a study's files, so that any run can tell when they are out of date."""
+"""What area maps and backtests take from a study's files, so that any run can tell if they still hold."""
 
 import datetime
 import os

@@ -72,7 +72,8 @@ def windows_of(pixels: np.ndarray, grid: Window, side: int) -> dict[Window, list
 
 def read_clusters(source: Source, found: Found, pixels: np.ndarray, grid: Window, side: int) -> np.ndarray:
     """Return the decoded values at some pixels, as float32 (pixels, bands)."""
-    windows, skipped = windows_of(pixels, grid, side), {}
+    windows = windows_of(pixels, grid, side)
+    skipped: dict[str, str] = {}
     values = np.full((len(pixels), len(found.layer.bands)), np.nan, np.float32)
     batches = defaultdict(list)
     for window in windows:

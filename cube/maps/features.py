@@ -83,7 +83,7 @@ class TileFeatures:
         return values.reshape(len(values), -1).take(flat, axis=1).T
 
     def at(self, rows: np.ndarray, columns: np.ndarray, spare: int = 0) -> tuple[np.ndarray, ...]:
-        """Return float32 (pixels, features + `spare` unset columns), the usable pixels, and the complete ones.
+        """Return float32 (pixels, features + `spare` unset columns), and which are usable and complete.
 
         A gap in a continuous layer takes the mean of its surroundings, if another descriptor has a value
         there. This keeps the coast, which coarse rasters often miss.
@@ -122,7 +122,7 @@ class TileFeatures:
 
 
 def _fill_gaps(features: np.ndarray, gaps: np.ndarray, bands: int) -> np.ndarray:
-    """Give each scale that is missing in some rows the next wider one's values; return which rows have any."""
+    """In some rows, give each missing scale the next wider one's values. Return which have any."""
     scales = features[gaps].reshape(len(gaps), -1, bands)
     for number in reversed(range(scales.shape[1] - 1)):
         np.copyto(scales[:, number], scales[:, number + 1], where=~np.isfinite(scales[:, number]))

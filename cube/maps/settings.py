@@ -12,7 +12,7 @@ class MapSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     descriptor: str | None = None
-    """A descriptor or combination. By default an area's map takes all, and a fire's leads with an embedding."""
+    """A descriptor or combination. By default an area's map takes all, and a fire's an embedding first."""
     learner: Literal["linear", "lightgbm"] = "linear"
     """For area maps and the backtest. The map of a fire always uses its probes."""
     resolution_m: float | None = Field(None, ge=10, le=100_000)

@@ -90,7 +90,7 @@ def _interpolate(
 
 @dataclass(frozen=True, eq=False)
 class CoarseGrid:
-    """Sums as (y, x, channel) over a window, in cells of `factor` pixels. The last channel is their weight."""
+    """Sums as (y, x, channel) over a window, in cells of `factor` pixels. The last is the weight."""
 
     window: Window
     factor: int
