@@ -77,18 +77,8 @@ def main() -> None:
     if not (folder / "zones.gpkg").exists():
         write_inputs(folder)
     shutil.rmtree(folder / "out", ignore_errors=True)
-    options = (
-        "--area",
-        "area.gpkg",
-        "--year",
-        2023,
-        "--zones",
-        "zones.gpkg",
-        "--no-backtest",
-        "--out",
-        "out",
-    )
-    run = embercube("map", "archive.toml", *options, cwd=folder)
+    options = "--area area.gpkg --year 2023 --zones zones.gpkg --no-backtest --out out"
+    run = embercube("map", "archive.toml", *options.split(), cwd=folder)
     what = "A 10,000 km² map of 128 bands and WorldCover with every layer"
     report(
         what,

@@ -36,7 +36,9 @@ def sum_zones(name: str, plan: AreaPlan, zones: gpd.GeoDataFrame) -> pd.DataFram
         draft.write_parquet(parquet, table)
         draft.write_csv(csv, table)
         ranked, buffer = gpd.GeoDataFrame(table, geometry=zones.geometry.array), io.BytesIO()
-        ranked.sort_values("rank", kind="stable").to_file(buffer, driver="GPKG", layer="zones", index=False)
+        ranked = ranked.sort_values("rank", kind="stable")
+        # The QGIS of long-term releases warns of later versions of the format.
+        ranked.to_file(buffer, driver="GPKG", layer="zones", index=False, VERSION="1.2")
         (draft / package).write(buffer.getbuffer())
         records.commit(target, files)
     return output.read_parquet(parquet)
