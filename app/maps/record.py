@@ -140,7 +140,8 @@ def _advice(record: Mapping[str, Any]) -> str:
 
 def notes(record: Mapping[str, Any]) -> list[str]:
     """Return the paragraphs that go wherever the map is shown. The backtest's verdict leads."""
-    cover = f"{record['applicability']['inside_share']:.0%} of the scored land is inside the area of applicability."
+    inside = record["applicability"]["inside_share"]
+    cover = f"{inside:.0%} of the scored land is inside the area of applicability."
     if (gap := 1 - record["scored_ha"] / record["area_ha"]) >= 0.005:
         cover += f" {gap:.0%} of the area has no score, for lack of descriptor values."
     if record["filled_share"] >= 0.005:
