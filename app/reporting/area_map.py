@@ -10,11 +10,12 @@ import pandas as pd
 import shapely
 
 from embercube.cube.area import Area
+from embercube.cube.grid import reproject
 from embercube.cube.maps.geotiff import open_cog
 from embercube.cube.maps.styles import HEAT, LAYERS
 from embercube.reporting import map_layers
 from embercube.reporting.map_layers import MOST_SHAPES, Json, class_layer, overlay, paths, score_layer
-from embercube.reporting.pictures import Lattice
+from embercube.reporting.lattice import Lattice
 from embercube.runs.output import Output
 
 SIDE = 2048
@@ -71,7 +72,7 @@ def _fires(lattice: Lattice, fires: gpd.GeoDataFrame, year: int) -> list[Json]:
             f"{fire.name[:NAME_LETTERS]} ({fire.date.year}, {fire.area_ha:,.0f} ha)"
             for fire in shown.itertuples()
         ]
-        drawn = paths(lattice, shown.geometry.to_crs(lattice.window.crs).to_numpy(), OVERLAY_BYTES)
+        drawn = paths(lattice, shown.geometry.to_numpy(), OVERLAY_BYTES, in_degrees=True)
         title += f" (the {MOST_SHAPES:,} largest)" * (len(own) > MOST_SHAPES)
         overlays.append(overlay(title, style, drawn, names, on=False))
     return overlays
@@ -81,7 +82,7 @@ def _zones(lattice: Lattice, zones: gpd.GeoDataFrame) -> Json:
     window, shown = lattice.window, zones.head(MOST_SHAPES)
     # Only what is near the map is projected: a zone's metres mean nothing on the far side of the Earth.
     close = shown.geometry.clip_by_rect(*window.footprint().buffer(0.05).bounds)
-    shapes = close.to_crs(window.crs).to_numpy()
+    shapes = reproject(close.to_numpy(), 4326, window.epsg)
     names = [
         name[:NAME_LETTERS] + ("" if pd.isna(rank) else f" (rank {rank:,.0f})")
         for name, rank in zip(shown["zone"], shown["rank"], strict=True)

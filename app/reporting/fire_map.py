@@ -10,6 +10,7 @@ import pandas as pd
 
 from embercube.cube.grid import PIXEL_M, StudyArea, Window
 from embercube.cube.maps.geotiff import open_cog
+from embercube.reporting.lattice import Lattice
 from embercube.reporting.map_layers import (
     POINT_BYTES,
     Json,
@@ -21,7 +22,7 @@ from embercube.reporting.map_layers import (
     read_pixels,
     score_layer,
 )
-from embercube.reporting.pictures import Lattice, affordable_side, as_data_uri, component_colours, thinned
+from embercube.reporting.pictures import affordable_side, as_data_uri, component_colours, thinned
 from embercube.reporting.results import COLOURS
 from embercube.runs.output import Output
 from embercube.zarr_store.cube import Cube

@@ -11,8 +11,9 @@ from pyproj import Geod
 from rasterio import DatasetReader
 from rasterio.windows import Window as Box
 
-from embercube.cube.grid import Window, transformer
-from embercube.reporting.pictures import Lattice
+from embercube.cube.geometry import METRES_PER_DEGREE
+from embercube.cube.grid import Window, reproject, transformer
+from embercube.reporting.lattice import Lattice
 
 Json = dict[str, Any]
 DECIMALS = 2
@@ -92,22 +93,25 @@ def place(window: Window, xy: np.ndarray) -> np.ndarray:
     return xy / [window.pixel, -window.pixel] - [window.left, window.top]
 
 
-def paths(lattice: Lattice, shapes: Any, most_bytes: int) -> list[str]:
-    """Return each polygon's SVG path, simplified until all fit, if need be without the smallest rings."""
+def paths(lattice: Lattice, shapes: Any, most_bytes: int, in_degrees: bool = False) -> list[str]:
+    """Return each polygon's SVG path, simplified until all fit. Rings too small to see are left out."""
     window = lattice.window
-    parts, owners = shapely.get_parts(shapes, return_index=True)
-    rings, of_part = shapely.get_rings(parts, return_index=True)
+    tolerance = lattice.step * window.pixel / 4 / (METRES_PER_DEGREE if in_degrees else 1)
+    # As lines, the smallest polygons shrink to a point instead of vanishing.
+    rings, owners = shapely.get_parts(shapely.boundary(shapes), return_index=True)
+    lengths, longest = shapely.length(rings), np.zeros(len(shapes))
+    np.maximum.at(longest, owners, lengths)
     most_points = max(most_bytes // POINT_BYTES, 100)
-    kept = np.argsort(-shapely.length(rings), kind="stable")[: most_points // 8]
-    rings, owners, tolerance = rings[kept], owners[of_part[kept]], lattice.step * window.pixel / 4
+    kept = np.flatnonzero(lengths >= np.minimum(8 * tolerance, longest[owners]))
+    kept = kept[np.argsort(-lengths[kept], kind="stable")[: most_points // 8]]
+    rings, owners = rings[kept], owners[kept]
     while True:
-        # As lines, small rings shrink to a point instead of vanishing.
-        points, of_ring = shapely.get_coordinates(rings, return_index=True)
-        lines = shapely.linestrings(points, indices=of_ring)
-        rings = shapely.simplify(lines, tolerance, preserve_topology=False)
+        rings = shapely.simplify(rings, tolerance, preserve_topology=False)
         if (counts := shapely.get_num_coordinates(rings)).sum() <= most_points:
             break
         tolerance *= 2
+    if in_degrees:
+        rings = reproject(rings, 4326, window.epsg)
     numbers = list(map(str, place(window, shapely.get_coordinates(rings)).round(1).ravel().tolist()))
     drawn: list[list[str]] = [[] for _ in shapes]
     for owner, count, end in zip(owners.tolist(), counts.tolist(), counts.cumsum().tolist(), strict=True):

@@ -24,7 +24,7 @@ from embercube.runs.output import Output
 MODELS = {
     "map": "This method",
     "forest": "The usual random forest",
-    "history": "Past fires alone",
+    "history": "Fire density alone",
     "static": "Without the yearly descriptors",
 }
 PARTS = (

@@ -27,6 +27,8 @@ from embercube.zarr_store.location import Location
 
 PAGE = "report.html"
 SUFFIXES = ("png", "pdf")
+SHOWN = ("fires", "credits", "samples/")
+"""The expected keys that shape the page. Others belong to area maps."""
 MOST_MAPS = 200
 """In a larger study, the largest fires get a map on the page."""
 MAP_BYTES = 16_000_000
@@ -44,7 +46,7 @@ def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
         "report",
         ["fires", "credits", *results],
         shown=[
-            records.expected,
+            {name: key for name, key in records.expected.items() if name.startswith(SHOWN)},
             [own.key for own in results.values()],
             [setting(job.study, field) for field in type(job.study).model_fields],
         ],

@@ -14,7 +14,7 @@ import embercube as ec
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.grid import Window
 from embercube.reporting import area_map, map_layers
-from embercube.reporting.pictures import Lattice
+from embercube.reporting.lattice import Lattice
 from tests.support import pages
 from tests.support.map_region import FIRES, frame, write_region
 from tests.support.raster_study import EPSG, X, Y, times

@@ -104,8 +104,8 @@ def test_the_page_opens_with_answers_from_the_results(browse, out, result):
     with browse(out) as page:
         answers = page.locator(".answer").all_inner_texts()
     assert len(answers) == 5
-    assert f"AUC {means['within_auc'].max():.2f} at best" in answers[0]
-    assert f"noise: AUC {means.loc['noise', 'held_out_auc']:.2f}" in answers[2]
+    assert "above its placebo" in answers[0]
+    assert f"{means.loc['noise', 'held_out_auc']:.2f}" in answers[2]
     assert "Backtest of place" in answers[4]
 
 

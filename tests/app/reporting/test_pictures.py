@@ -7,6 +7,7 @@ import embercube as ec
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.grid import Window
 from embercube.reporting import pictures
+from embercube.reporting.lattice import Lattice
 from embercube.runs.job import open_job
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Layer
@@ -19,12 +20,12 @@ def test_thinning_spans_the_tiles_and_keeps_to_its_memory(tmp_path, monkeypatch)
     with open_job(study, tmp_path / "out", runner=InlineRunner()) as job:
         area = job.fires[0].area
     assert len(area.tiles) == 4
-    lattice = pictures.Lattice.over(Window.hull(*area.tiles), 70)
+    lattice = Lattice.over(Window.hull(*area.tiles), 70)
     east, north = pictures.thinned(cube, "place", area.grid, area.tiles, lattice)["values"]
     assert (east == (lattice.columns + 0.5) * 10 - simulated.X).all()
     assert (-(lattice.rows + 0.5) * 10 - simulated.Y == north.T).all()
     monkeypatch.setattr(pictures, "MOST_BYTES", 5000)
-    lattice = pictures.Lattice.over(lattice.window, pictures.affordable_side(cube.layers["place"]))
+    lattice = Lattice.over(lattice.window, pictures.affordable_side(cube.layers["place"]))
     assert pictures.thinned(cube, "place", area.grid, area.tiles, lattice)["values"].nbytes <= 5000
 
 
