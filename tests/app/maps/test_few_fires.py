@@ -16,7 +16,7 @@ from embercube.runs.output import Output
 from tests.support.map_region import AREA, FIRES, GROUND, LAKE, LAVA, frame, write_region
 from tests.support.maps import make, read, scores, values_at
 from tests.support.processes import embercube
-from tests.support.raster_study import X, Y, edit, pixels, write_fires
+from tests.support.raster_study import X, Y, edit, pixels, write_fires, write_raster
 from tests.support.servers.s3 import S3Server
 
 
@@ -80,6 +80,29 @@ def test_distant_fires_must_be_named_and_their_publishers_are_credited(tmp_path)
     assert "label_first.csv" in repr(result)
     with rasterio.open(f"{result.folder}/score.tif") as file:
         assert file.tags()["CREDITS"].count("Fire perimeters: County archive") == 1
+
+
+def test_a_fire_in_another_zone_trains_on_its_own_grid(tmp_path):
+    study, far = write_region(tmp_path), GROUND._replace(epsg=32630)
+    (tmp_path / "land").mkdir()
+    with rasterio.open(tmp_path / "land.tif") as file:
+        for name, window in (("here", GROUND), ("far", far)):
+            write_raster(tmp_path / f"land/{name}.tif", file.read(), file.descriptions, window)
+    gpd.read_file(tmp_path / "fires.gpkg").set_crs(far.epsg, allow_override=True).to_file(
+        tmp_path / "far.gpkg"
+    )
+    for old, new in (("land.tif", "land/*.tif"), ("fires.gpkg", "far.gpkg"), ('"water.tif"', "false")):
+        edit(study, old, new)
+    result = make(
+        study,
+        2022,
+        train="all",
+        descriptor="land",
+        area=frame(shapely.Point(*FIRES["third"][:2]).buffer(900)),
+    )
+    score, x, y = read(result.folder, "score")
+    burned = np.hypot(x - FIRES["third"][0], y - FIRES["third"][1]) < FIRES["third"][2]
+    assert result.record["new_region"] and np.nanmean(score[burned]) > np.nanquantile(score[~burned], 0.8)
 
 
 def test_one_fire_smaller_than_a_pixel_trains_a_map(tmp_path):

@@ -13,9 +13,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import embercube as ec
+from embercube.cube.grid import transformer
 from embercube.cube.sources import any_grid
 from embercube.maps import year_scores
-from tests.support.maps import make, read, scores
+from tests.support.maps import make, read, scores, values_at
 from tests.support.raster_study import edit, times
 from tests.support.simulated_regions import AREA, LAKE, write_fires, write_region
 
@@ -89,6 +90,15 @@ def test_a_saved_model_draws_the_same_map_and_fixed_breaks_class_it(first, study
 def test_a_saved_model_gives_part_of_the_area_the_same_scores(first, study):
     part = make(study, 2020, "other", area=AREA.buffer(-9000), model=first[1].folder)
     np.testing.assert_allclose(scores(part), scores(first[1])[90:-90, 90:-90], atol=1e-4)
+
+
+def test_a_saved_model_serves_another_crs_and_resolution(first, study):
+    edit(study, "[map]", '[map]\nresolution_m = 150\ncrs = "EPSG:3035"')
+    other = make(study, 2020, "other", area=AREA.buffer(-3000), model=first[1].folder)
+    assert (other.record["epsg"], other.record["resolution_m"]) == (3035, 150)
+    score, x, y = read(other.folder, "score")
+    places = transformer(3035, 32634).transform(x[known := np.isfinite(score)], y[known])
+    assert np.corrcoef(score[known], values_at(f"{first[1].folder}/score.tif", *places))[0, 1] > 0.85
 
 
 def test_a_foreign_file_or_another_descriptor_is_refused(first, study):

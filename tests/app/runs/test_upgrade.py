@@ -120,6 +120,7 @@ def test_its_model_draws_a_map_with_its_fit_on_all_pixels(folder):
             read(new, name)[0][scored], read(old, name)[0][scored], rtol=0.01, atol=1e-4
         )
     rows = pixels(folder / "full")
+    rows = rows[shapely.contains_xy(area[0], rows["x"], rows["y"])]
     found = values_at(f"{new}/score.tif", rows["x"], rows["y"])
     saved = json.loads(zipfile.ZipFile(old / "model.zip").read("model.json"))["members"][-1]
     expected = rows[saved["features"]] @ saved["weights"] + saved["intercept"] - saved["log_odds"]
