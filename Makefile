@@ -8,6 +8,9 @@ BIN := $(VENV)/bin
 # Reinstalling rebuilds the link tree, which would erase a cache kept beside the source.
 export NUMBA_CACHE_DIR ?= $(CURDIR)/.cache/numba
 
+# Tests start many processes, each of which would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint benchmarks install pins
 
 demo: install

@@ -131,7 +131,5 @@ def backtest(
         shown = years[["map", "forest", "history"]].map("{:.2f}".format).reset_index()
         print_table(list(shown), shown.to_numpy().tolist(), "\nFire AUC by year")
     if len(skipped := result["backtest_skipped"]):
-        print(
-            f"\n{len(skipped)} year(s) or descriptor(s) left out; see results/backtest_skipped.csv"
-        )
+        print(f"\n{len(skipped)} year(s) or descriptor(s) left out; see results/backtest_skipped.csv")
     close(result)

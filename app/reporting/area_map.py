@@ -14,8 +14,8 @@ from embercube.cube.grid import reproject
 from embercube.cube.maps.geotiff import open_cog
 from embercube.cube.maps.styles import HEAT, LAYERS
 from embercube.reporting import map_layers
-from embercube.reporting.map_layers import MOST_SHAPES, Json, class_layer, overlay, paths, score_layer
 from embercube.reporting.lattice import Lattice
+from embercube.reporting.map_layers import MOST_SHAPES, Json, class_layer, overlay, paths, score_layer
 from embercube.runs.output import Output
 
 SIDE = 2048

@@ -70,7 +70,17 @@ def test_the_place_of_the_highest_class_is_the_geotiffs(out):
     with rasterio.open(out / "maps/region-2023/classes.tif") as file:
         rows, columns = np.nonzero(file.read(1) == 5)
         ninths = np.bincount(3 * (3 * rows // file.height) + 3 * columns // file.width)
-    part = "north-west north north-east west centre east south-west south south-east".split()[ninths.argmax()]
+    part = [
+        "north-west",
+        "north",
+        "north-east",
+        "west",
+        "centre",
+        "east",
+        "south-west",
+        "south",
+        "south-east",
+    ][ninths.argmax()]
     assert f"{ninths.max() / len(rows):.0%} lies in the {part}" in (
         out / "maps/region-2023/index.html"
     ).read_text("utf-8")

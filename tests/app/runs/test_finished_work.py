@@ -143,7 +143,7 @@ def test_a_fire_that_fails_under_new_settings_keeps_its_cube_rows_and_map(projec
     read, before = Raster.read, work(project.out)
 
     def fail_in_the_east(self, found, windows):
-        if windows[0].bounds[0] > WEST + 1500:
+        if any(window.bounds[0] > WEST + 1500 for window in windows):
             raise ec.SourceError("down")
         return read(self, found, windows)
 
@@ -162,7 +162,7 @@ STEPS = {
     "Sampling": ("pixels.parquet/", "results/", "maps/", "report"),
     "Evaluating": ("results/", "maps/", "report"),
     "Mapping fires": ("maps/",),
-    "Drawing the report": ("report", "figures/"),
+    "Drawing figures": ("report", "figures/"),
 }
 """Each step's label, and the files that it and the later steps replace."""
 
@@ -337,6 +337,7 @@ def test_an_area_map_whose_successor_fails_stays(project, monkeypatch):
     project.map_area(name="x")
     before = visible(project.out / "maps/x")
     monkeypatch.setattr(Raster, "read", raising(ec.SourceError("503")))
+    project.study["descriptors"]["a"]["path"] = "c.tif"
     with pytest.raises(OSError, match="503"):
         project.map_area(name="x", learner="lightgbm")
     assert before.items() <= visible(project.out / "maps/x").items()

@@ -1,14 +1,16 @@
 """A step that runs alone leaves no page or map in place that its changes made untrue."""
 
+import shutil
+
 import pystac
 import pytest
 
 import embercube as ec
 from embercube.cli.closing import close
 from embercube.cluster.runner import InlineRunner
-from embercube.reporting import drawing
 from embercube.runs.output import Output
 from embercube.steps import map_fires
+from tests.support import outputs
 from tests.support.raster_study import (
     FIRES,
     GROUND,
@@ -30,7 +32,7 @@ TEXT = STUDY.replace("allocations = 2", 'allocations = 2\nonly = ["within", "tra
 
 @pytest.fixture(autouse=True)
 def blank_figures(monkeypatch):
-    monkeypatch.setattr(drawing, "render", lambda *_: {"png": b"png", "pdf": b"pdf"})
+    outputs.blank_figures(monkeypatch)
 
 
 def step(name, study, **options):
@@ -38,10 +40,19 @@ def step(name, study, **options):
     assert not getattr(ec, name)(study, **options).problems
 
 
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    study = write_study(tmp_path_factory.mktemp("finished"), FIRES | TINY, TEXT)
+    with pytest.MonkeyPatch.context() as patch:
+        outputs.blank_figures(patch)
+        step("run", study)
+    return study.parent
+
+
 @pytest.fixture
-def study(tmp_path):
-    study = write_study(tmp_path, FIRES | TINY, TEXT)
-    step("run", study)
+def study(finished, tmp_path):
+    study = shutil.copytree(finished, tmp_path / "project") / "study.toml"
+    step("build", study)  # Records the new paths.
     return study
 
 
