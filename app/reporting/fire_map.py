@@ -43,6 +43,8 @@ LAND = {
     "mangroves": "#5ccf9a",
     "moss and lichen": "#f6d7b0",
 }
+SCORE_BYTES = 1.6
+"""What a pixel of a score usually takes on the page."""
 OTHER_LAND = (*COLOURS, *FOLDS[:-1], "#882255", "#332288", "#117733", "#8C510A", "#AA4499", "#004949")
 
 
@@ -94,6 +96,9 @@ class FireMap:
             "counts": {name: pixels[name].quantile([0, 0.5, 1]).tolist() for name in self.counts},
         }
         room = max(self.most_bytes - len(json.dumps([drawn, colours, frame(lattice)])), self.share(0.3))
+        # Start from what is likely to fit, since each try reads the whole GeoTIFF.
+        likely = math.ceil((self.window.size * len(self.scores) * SCORE_BYTES / room) ** 0.5)
+        lattice = Lattice(self.window, max(lattice.step, likely))
         while True:
             layers = [*self._scores(lattice), self._cover(lattice), self._folds(lattice, pixels)]
             excess = len(json.dumps(layers)) / room

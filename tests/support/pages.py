@@ -239,9 +239,9 @@ def check_map_page(page, folder, scratch):
     """Read the first screen, point, sort, download, go back and print."""
     own, forest = json.loads((folder / "map.json").read_text())["backtest_summary"][:2]
     assert (folder / "index.html").stat().st_size < 25e6
-    for part in (".findings", ".frame", ".legend .swatch"):
+    for part in ("#record", ".frame", ".legend .swatch"):
         box = page.locator(part).first.bounding_box()
-        assert box["y"] + box["height"] < page.viewport_size["height"] + 30 * (part == ".findings")
+        assert box["y"] + box["height"] < page.viewport_size["height"]
     first = page.locator(".findings").inner_text()
     assert "AUC" not in first and "very high class" in first
     assert re.search(

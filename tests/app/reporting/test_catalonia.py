@@ -22,6 +22,7 @@ def test_the_regional_maps_page(shared_data, browse, tmp_path):
 def test_the_report_of_the_last_large_fires(shared_data, browse, tmp_path):
     data = shared_data / "catalonia"
     text = (data / "large-fires.toml").read_text().replace("2003-01-01", "2016-01-01")
+    text += "[labels]\nmargin_m = 2000\nburned = 500\ncontrols = 1500\n"
     (tmp_path / "study.toml").write_text(text.replace('path = "', f'path = "{data.as_posix()}/'))
     out = tmp_path / "out"
     result = ec.run(tmp_path / "study.toml", out, only="transfer", runner=InlineRunner())
