@@ -4,6 +4,7 @@ Run `python -m benchmarks.placebo [size] [sharp] [smooth] [small] [cost]`; by de
 """
 
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -56,7 +57,10 @@ def small() -> None:
         trials //= 4
         for method, label in (("cube", "moved scars"), ("sample", "patches")):
             studies = 2 * trials if signal is None and method == "cube" else trials
-            found = [small_fires.p_values(seed, method, signal) for seed in range(studies)]
+            with ProcessPoolExecutor(2) as pool:
+                found = list(
+                    pool.map(partial(small_fires.p_values, method=method, signal=signal), range(studies))
+                )
             passed = sum(combined <= 0.05 for combined, _ in found)
             singly = (np.concatenate([own for _, own in found]) <= 0.05).mean()
             low, high = binomtest(passed, studies).proportion_ci()

@@ -42,7 +42,10 @@ def print_summary(result: "Result") -> None:
             key[heading] = f"{meaning} ({count(fires, 'fire')})"
     if len(margin := margins(found)):
         tests = found.rows("placebo_combined", reference="").set_index("descriptor")["p_value"]
-        columns |= {"over placebo": margin.map("{:+.2f}".format), "p": tests.clip(0.001).map("{:.3f}".format)}
+        columns |= {
+            "over placebo": margin.map("{:+.2f}".format),
+            "p": tests.map(lambda p: f"{p:.3f}" if p >= 0.001 else "<0.001"),
+        }
         fires = result["placebo"]["fire"].nunique()
         key["over placebo"] = (
             f"the real scar's AUC less that of made-up scars nearby ({count(fires, 'fire')})"

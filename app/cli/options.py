@@ -57,7 +57,7 @@ def print_table(header: list[str], rows: list[list[Any]], title: str = "") -> No
     table, columns = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0)), []
     for column in zip(header, *rows, strict=True):
         name, *cells = ("".join(c if c.isprintable() else " " for c in str(cell)) for cell in column)
-        numeric = all(cell[:1] in "0123456789-+" and cell.isascii() for cell in cells)
+        numeric = all(cell[:1] in "0123456789-+<" and cell.isascii() for cell in cells)
         width = max(map(cell_len, [name, *cells]))
         table.add_column(Text(name), justify="right" if numeric else "left", width=width)
         columns.append(Segments([Segment(cell.rjust(width * numeric)) for cell in cells], new_lines=True))
