@@ -53,7 +53,7 @@ def test_removing_the_fires_and_data_of_the_maps_year_and_later_changes_nothing(
     (study.parent / "embedding_2020.tif").unlink()
     again = make(study, 2020, "fresh", backtest=True)
     for file in Path(first[1].folder).iterdir():
-        if file.name != "map.json":
+        if file.name not in ("map.json", "index.html"):  # These name the files, and outline any later fires.
             assert file.read_bytes() == Path(again.folder, file.name).read_bytes(), file.name
 
 
