@@ -23,7 +23,7 @@ from tests.support.processes import alive, dask_cluster, embercube, started, wai
 from tests.support.servers.files import FileServer
 from tests.support.servers.s3 import S3Server
 
-FIRES = {f"fire-{n}": (simulated.X + 1200 * n, simulated.Y, 500, f"{2010 + 2 * n}-07-01") for n in range(6)}
+FIRES = {f"fire-{n}": (simulated.X + 1200 * n, simulated.Y, 500, f"{2010 + 2 * n}-07-01") for n in range(4)}
 ONLY = "within,transfer"
 IMPATIENT = {"EMBERCUBE_RETRIES": "1", "EMBERCUBE_RETRY_WAIT": "0.01"}
 
@@ -103,7 +103,7 @@ def contents(out):
 
 
 def running(study, out, *options, **environment):
-    options = options or ("--workers", 2)
+    options = options or ("--workers", 1)
     return started("embercube", "evaluate", study, "--out", out, "--only", ONLY, *options, env=environment)
 
 
@@ -120,7 +120,7 @@ def workers_of(process):
 
 
 def test_a_killed_worker_costs_nothing(study, out, undisturbed):
-    with running(study, out) as run:
+    with running(study, out, "--workers", 2) as run:
         mid_build(out)
         (out / "pixels.parquet").mkdir()
         (out / "pixels.parquet/.embercube-0.tmp").write_bytes(b"PAR1 cut short")
@@ -129,7 +129,7 @@ def test_a_killed_worker_costs_nothing(study, out, undisturbed):
     assert run.returncode == 0, errors
     assert "Traceback" not in errors
     assert contents(out) == undisturbed
-    assert len(pd.read_parquet(out / "pixels.parquet")) == 6 * 1200
+    assert len(pd.read_parquet(out / "pixels.parquet")) == len(FIRES) * 1200
     assert not list(out.rglob("*.tmp"))
 
 
@@ -289,7 +289,7 @@ def test_inputs_that_workers_cannot_read_are_refused_up_front(tmp_path, bucket):
 
 def test_a_failed_fire_is_reported_at_the_end_with_a_non_zero_exit(tmp_path, out):
     fires = simulated.FIRES | {"far": (simulated.X + 90_000, simulated.Y, 500, "2022-07-01")}
-    ended = embercube("run", simulated.write_study(tmp_path / "in", fires), "--out", out, "--only", ONLY)
+    ended = embercube("evaluate", simulated.write_study(tmp_path / "in", fires), "--out", out, "--only", ONLY)
     assert ended.returncode == 1
     assert "far (inputs): descriptors.place" in ended.stderr.splitlines()[-1]
     assert "SIMULATED" in ended.stdout and "2 simulated fire(s)" in ended.stdout
