@@ -5,8 +5,9 @@ from scipy.linalg import get_lapack_funcs
 
 from embercube.analysis.models import loss
 
-MAX_STEPS = {"float32": 25, "float64": 200}
-"""In float32, a fit that needs more has stalled on rounding, as on a rare class that never burned."""
+MAX_STEPS = 200
+MAX_FLOAT32_STEPS = 25
+"""A fit that needs more has stalled on rounding, as on a rare class that never burned."""
 
 
 def newton(
@@ -25,7 +26,7 @@ def newton(
     beta = np.zeros_like(penalty) if start is None else start.astype(design.dtype)
     margin = design @ beta
     jitter = 8 * np.finfo(design.dtype).eps
-    for _ in range(MAX_STEPS[design.dtype.name]):
+    for _ in range(min(MAX_STEPS, MAX_FLOAT32_STEPS) if design.dtype == np.float32 else MAX_STEPS):
         tanh = np.tanh(margin)
         gradient = (weight * (tanh - 1)) @ design + penalty * beta
         hessian = loss.hessian(design, tanh, weight)

@@ -62,8 +62,8 @@ def test_coordinates_alone_find_a_compact_scar_and_missing_baselines_are_named()
     assert one(results["baselines"])["within_auc"] > 0.95
     assert [reason.partition(":")[0] for reason in results["skipped"]["reason"]] == [
         "held out",
-        "land cover",
-        "terrain",
+        "it has no land-cover descriptor",
+        "it has no terrain descriptor",
     ]
 
 
