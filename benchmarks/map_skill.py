@@ -56,7 +56,7 @@ def main() -> None:
             detail += f"{forest['fire_auc_lead_low']:+.3f} to {forest['fire_auc_lead_high']:+.3f}"
             detail += f"; driver first in {sum(found)} of {SEEDS} regions" * (kind != "noise")
             report(f"Fire AUC less the forest's: {kind}", forest["fire_auc_lead"], "", detail=detail)
-    for count in (10, 40, 130):
+    for count in (10, 40):
         shares = coverage(pd.concat(every), count)
         detail = ", ".join(f"`{name}` {share:.1%}" for name, share in shares.items())
         report(
