@@ -68,7 +68,7 @@ def _from(difference: float) -> str:
 def _answer(
     found: StudyResults, section: str, question: str, judge: Callable[[str], Verdict], note: str, missing: str
 ) -> Answer:
-    judged = [(name, verdict) for name in ranked(found) if (verdict := judge(name))]
+    judged = [(name, own) for name in ranked(found) if (own := judge(name))]
     if not judged:
         return Answer(section, question, {UNTESTED: []}, missing)
     if judged[MOST_DESCRIPTORS:]:

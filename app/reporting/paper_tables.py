@@ -28,7 +28,8 @@ Groups = dict[str, pd.DataFrame]
 
 def paper_files(tables: Mapping[str, pd.DataFrame], simulated: bool) -> dict[str, str]:
     """Return the text of each file by its path. A table without a score is left out."""
-    descriptors, files = list(tables["summary"]["descriptor"].unique()), {}
+    descriptors = list(tables["summary"]["descriptor"].unique())
+    files: dict[str, str] = {}
     for name, groups in _groups(tables).items():
         scored = {group: own.dropna(subset="auc") for group, own in groups.items()}
         shown = [d for d in descriptors if any(own["descriptor"].eq(d).any() for own in scored.values())]

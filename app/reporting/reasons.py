@@ -39,7 +39,7 @@ def merged(reasons: Iterable[str]) -> dict[str, str]:
     for reason in dict.fromkeys(reasons):
         parts = _WHOLE_NUMBER.split(reason.replace("block holds", "blocks hold"))
         alike.setdefault(tuple(parts[::2]), {})[reason] = list(map(int, parts[1::2]))
-    wordings = {}
+    wordings: dict[str, str] = {}
     for words, numbers in alike.items():
         columns = zip(*numbers.values(), strict=True)
         ranges = [" to ".join(map(str, sorted({min(own), max(own)}))) for own in columns]
