@@ -23,7 +23,7 @@ FIXED = {
 
 
 @dataclass(frozen=True, eq=False)
-class Boosted:
+class TunedBooster:
     """The inner AUC of each (leaves, rounds), and the best of them fitted on all the training rows."""
 
     inner_auc: dict[tuple[int, int], float]
@@ -37,7 +37,9 @@ class Boosted:
         return scores, {"inner_auc": self.inner_auc[self.best], "setting": setting}
 
 
-def tune_boosting(x: np.ndarray, y: np.ndarray, train: np.ndarray, inner: InnerFolds, seed: int) -> Boosted:
+def tune_boosting(
+    x: np.ndarray, y: np.ndarray, train: np.ndarray, inner: InnerFolds, seed: int
+) -> TunedBooster:
     import lightgbm
 
     options = FIXED | {"random_state": seed % 2**31}
@@ -61,4 +63,4 @@ def tune_boosting(x: np.ndarray, y: np.ndarray, train: np.ndarray, inner: InnerF
     }
     leaves, rounds = best = max(inner_auc, key=inner_auc.__getitem__)
     data = lightgbm.Dataset(x[train], y[train], params=options)
-    return Boosted(inner_auc, best, lightgbm.train(options | {"num_leaves": leaves}, data, rounds))
+    return TunedBooster(inner_auc, best, lightgbm.train(options | {"num_leaves": leaves}, data, rounds))

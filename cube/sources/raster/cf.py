@@ -16,7 +16,7 @@ from embercube.cube.errors import InputError, nearest
 from embercube.cube.limits import RASTER_BANDS
 from embercube.cube.sources.raster.dates import dates_of_numbers, dates_of_text, dates_of_times
 from embercube.cube.sources.raster.encoding import Encoding
-from embercube.cube.sources.raster.file import Band, settle_crs
+from embercube.cube.sources.raster.file import RasterBand, settle_crs
 
 DEGREES = {"x": {"lon", "long", "longitude"}, "y": {"lat", "latitude"}}
 OTHER_NAMES = {
@@ -205,9 +205,11 @@ def _label(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value).removesuffix(".0")
 
 
-def bands_of(dataset: xr.Dataset, names: Sequence[str], is_netcdf: bool, label: object) -> tuple[Band, ...]:
+def bands_of(
+    dataset: xr.Dataset, names: Sequence[str], is_netcdf: bool, label: object
+) -> tuple[RasterBand, ...]:
     """Return a band for each variable and each position on its dimensions other than y, x and time."""
-    bands: list[Band] = []
+    bands: list[RasterBand] = []
     for name in names:
         data = dataset[name]
         y, x = (dataset[axis].dims[0] for axis in _axes(dataset, name) or ())
@@ -222,7 +224,7 @@ def bands_of(dataset: xr.Dataset, names: Sequence[str], is_netcdf: bool, label: 
             words = [labels[dim][position].strip() for dim, position in fixed if dim in labels]
             named = len(names) == 1 and words and not words[0][:1].isdigit()
             own = "_".join(words if named else [name, *words])
-            bands.append(Band(own, Slab(name, y, x, time, fixed), encoding, units, dates, name))
+            bands.append(RasterBand(own, Slab(name, y, x, time, fixed), encoding, units, dates, name))
     if len({band.name for band in bands}) < len(bands):
         raise InputError(f"{label} labels two bands alike. Give each position of a dimension its own label.")
     return tuple(bands)

@@ -43,7 +43,7 @@ class OpenOptions(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Band:
+class RasterBand:
     """One image, or one for each step of a time axis."""
 
     name: str
@@ -57,7 +57,7 @@ class Band:
     """What it is a part of: a NetCDF variable, or the series of a file with one dated band per step."""
 
 
-Steps = tuple[Band, np.ndarray]
+Steps = tuple[RasterBand, np.ndarray]
 """A band, and positions on its time axis."""
 
 
@@ -108,9 +108,9 @@ class RasterFile(ABC):
     crs: int | str
     transform: Affine
     shape: tuple[int, int]
-    bands: tuple[Band, ...]
-    labelled_alpha: Band | None = field(default=None, kw_only=True)
-    _used_codes: dict[tuple[Band, int], bool] = field(default_factory=dict, init=False)
+    bands: tuple[RasterBand, ...]
+    labelled_alpha: RasterBand | None = field(default=None, kw_only=True)
+    _used_codes: dict[tuple[RasterBand, int], bool] = field(default_factory=dict, init=False)
 
     def __str__(self) -> str:
         return f"{self.location}/{self.member}" if self.member else str(self.location)
@@ -129,7 +129,7 @@ class RasterFile(ABC):
         return None
 
     @cached_property
-    def alpha(self) -> Band | None:
+    def alpha(self) -> RasterBand | None:
         """The band that only says where the others are missing.
 
         GDAL labels any fourth band of bytes as alpha. A true one is mostly opaque where it is not 0.
@@ -165,7 +165,7 @@ class RasterFile(ABC):
         lon, lat = transformer(self.crs, 4326).transform(centre.x, centre.y)
         return f"around longitude {lon:.2f}, latitude {lat:.2f}"
 
-    def sample(self, band: Band) -> np.ndarray:
+    def sample(self, band: RasterBand) -> np.ndarray:
         """Return stored values from all over a band's first step, the same whatever is being read."""
         sides = []
         for size in self.shape:
@@ -179,7 +179,7 @@ class RasterFile(ABC):
             [values.ravel() for y, x in boxes for values in self.stored([(band, ONLY_STEP)], (y, x))]
         )
 
-    def decode(self, band: Band, stored: np.ndarray, nodata: float | None, classes: bool) -> np.ndarray:
+    def decode(self, band: RasterBand, stored: np.ndarray, nodata: float | None, classes: bool) -> np.ndarray:
         """Return a band's stored values as floats, NaN where missing."""
         fills = [] if nodata is None else [nodata]
         lowest = np.fmin.reduce(stored, axis=None).item()
@@ -191,7 +191,7 @@ class RasterFile(ABC):
             check_classes(values, self)
         return values
 
-    def _is_a_value(self, band: Band, code: int) -> bool:
+    def _is_a_value(self, band: RasterBand, code: int) -> bool:
         """Return whether a fill code lies among a band's other values, as -9999 does among sea depths."""
         if (band, code) not in self._used_codes:
             sample = self.sample(band).astype(np.float64)

@@ -21,8 +21,8 @@ from embercube.cube.sources.raster.dates import dates_of_numbers, dates_of_text
 from embercube.cube.sources.raster.encoding import Encoding
 from embercube.cube.sources.raster.file import (
     MOST_VALUES,
-    Band,
     OpenOptions,
+    RasterBand,
     RasterFile,
     Steps,
     pixels_in,
@@ -150,7 +150,7 @@ def _sidecar(location: Location, member: str, suffix: str) -> str:
     return ""
 
 
-def _bands(dataset: Any, label: object) -> tuple[Band, ...]:
+def _bands(dataset: Any, label: object) -> tuple[RasterBand, ...]:
     descriptions = [(text or "").strip() for text in dataset.descriptions]
     names = [text or f"b{number}" for number, text in enumerate(descriptions, 1)]
     if len(set(names)) < len(names):
@@ -164,7 +164,9 @@ def _bands(dataset: Any, label: object) -> tuple[Band, ...]:
         marks |= {"nodata": nodata, "scale_factor": scale, "add_offset": offset}
         variable, dates = _series(tags, common, descriptions[index], label)
         encoding = Encoding.of(np.dtype(dtype), marks)
-        bands.append(Band(names[index], index, encoding, units or tags.get("units", ""), dates, variable))
+        bands.append(
+            RasterBand(names[index], index, encoding, units or tags.get("units", ""), dates, variable)
+        )
     return tuple(bands)
 
 

@@ -16,7 +16,7 @@ from embercube.cube.sources.raster.dates import MONTH, YEAR
 from embercube.cube.sources.raster.file import (
     MOST_VALUES,
     ONLY_STEP,
-    Band,
+    RasterBand,
     RasterFile,
     Steps,
     pixels_in,
@@ -38,7 +38,7 @@ class Choice(NamedTuple):
     nodata: float | None
     classes: bool
 
-    def is_series(self, file: RasterFile, band: Band) -> bool:
+    def is_series(self, file: RasterFile, band: RasterBand) -> bool:
         return band.dates is not None and (self.reduces or not isinstance(file, GdalFile))
 
 
@@ -51,7 +51,7 @@ class Variable(NamedTuple):
 
 
 @dataclass(eq=False)
-class Selection:
+class BandSelection:
     """The chosen variables of one file, or of files that split one grid's series by time or by variable."""
 
     file: RasterFile
@@ -93,7 +93,7 @@ class Selection:
         return wanted
 
     @cached_property
-    def static_bands(self) -> list[Band]:
+    def static_bands(self) -> list[RasterBand]:
         """What to read of a single file without a series: the chosen bands, and last any alpha band."""
         bands = [variable.pieces[0][1][0] for variable in self.variables]
         alpha = self.file.alpha
@@ -161,7 +161,7 @@ class Selection:
                 yield file.decode(band, stored, self.choice.nodata, self.choice.classes)
 
 
-def select(placed: Sequence[Placed], choice: Choice) -> list[Selection]:
+def select(placed: Sequence[Placed], choice: Choice) -> list[BandSelection]:
     """Return what each file gives, in order. Files on one grid join if they add steps or variables."""
     groups: list[list[Placed]] = []
     by_grid: dict[tuple[object, ...], list[Placed]] = {}
@@ -195,16 +195,16 @@ def _adds_variables(file: RasterFile, group: Sequence[Placed]) -> bool:
     return not isinstance(file, GdalFile) and known.isdisjoint(band.name for band in file.bands)
 
 
-def _selection(group: Sequence[Placed], choice: Choice) -> Selection:
+def _selection(group: Sequence[Placed], choice: Choice) -> BandSelection:
     first = group[0].file
-    held: dict[str, list[tuple[RasterFile, Band]]] = {}
+    held: dict[str, list[tuple[RasterFile, RasterBand]]] = {}
     for file in (one.file for one in group):
         for band in file.bands:
             name = band.variable if choice.is_series(file, band) and isinstance(file, GdalFile) else band.name
             held.setdefault(name, []).append((file, band))
     notes: dict[str, str] = {}
     variables = [_variable(name, held[name], choice, notes) for name in _chosen(first, held, choice.bands)]
-    selection = Selection(variables[0].pieces[0][0], group[0].transform, variables, choice, notes)
+    selection = BandSelection(variables[0].pieces[0][0], group[0].transform, variables, choice, notes)
     if choice.reduces and not selection.has_series:
         raise InputError(f"{first} has no time axis for `reduce` or `months` to work on. Remove them.")
     if selection.is_one_image and len(selection.static_bands) > len(variables):
@@ -217,7 +217,7 @@ def _selection(group: Sequence[Placed], choice: Choice) -> Selection:
 
 
 def _chosen(
-    file: RasterFile, held: dict[str, list[tuple[RasterFile, Band]]], bands: Sequence[int | str] | None
+    file: RasterFile, held: dict[str, list[tuple[RasterFile, RasterBand]]], bands: Sequence[int | str] | None
 ) -> list[str]:
     """Return the names of bands given by name, by number from 1, or by the variable that they are part of."""
     names = list(held)
@@ -245,7 +245,7 @@ def _chosen(
 
 
 def _variable(
-    name: str, bands: list[tuple[RasterFile, Band]], choice: Choice, notes: dict[str, str]
+    name: str, bands: list[tuple[RasterFile, RasterBand]], choice: Choice, notes: dict[str, str]
 ) -> Variable:
     """Cut a series to the year and months. Where two files hold a step, the first one's counts."""
     file, band = bands[0]

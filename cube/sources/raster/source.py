@@ -18,9 +18,9 @@ from embercube.cube.sources.raster.file import OpenOptions, reading
 from embercube.cube.sources.raster.formats import read_headers
 from embercube.cube.sources.raster.gdal import PLAIN_SUFFIXES
 from embercube.cube.sources.raster.listing import Listing, list_files
-from embercube.cube.sources.raster.painting import Level, Painter
 from embercube.cube.sources.raster.parts import digest
-from embercube.cube.sources.raster.selection import Choice, Selection, select
+from embercube.cube.sources.raster.selection import BandSelection, Choice, select
+from embercube.cube.sources.raster.tiles import Level, TileReader
 from embercube.zarr_store.layer import CLASSES, Layer
 from embercube.zarr_store.location import Location
 
@@ -174,7 +174,7 @@ class Raster(Source):
         )
         raise InputError(f"There is no raster at {tried}. Check `path`, or add the file.{year}")
 
-    def _layer(self, selections: Sequence[Selection]) -> Layer:
+    def _layer(self, selections: Sequence[BandSelection]) -> Layer:
         first = selections[0]
         for one in selections:
             if self.categorical and len(one.names) != 1:
@@ -192,7 +192,7 @@ class Raster(Source):
         return Layer(first.names, units=first.units if any(first.units) else ())
 
     def _inputs(
-        self, request: Request, selections: Sequence[Selection], options: OpenOptions
+        self, request: Request, selections: Sequence[BandSelection], options: OpenOptions
     ) -> tuple[Input, ...]:
         versions: dict[Location, dict[str, None]] = {}
         inputs: dict[Location, Input] = {}
@@ -212,7 +212,7 @@ class Raster(Source):
                 )
         return tuple(inputs.values())
 
-    def _overview(self, selection: Selection, pixel: float) -> int | None:
+    def _overview(self, selection: BandSelection, pixel: float) -> int | None:
         in_mosaic = bool(set("*?[") & set(self.path)) and selection.file.location.is_local
         return selection.overview(pixel, in_mosaic, self.embedding) if self.overviews else None
 
@@ -239,4 +239,4 @@ class Raster(Source):
         wanted = [
             (window, [levels[one] for one in listing.near([window]) if one in levels]) for window in windows
         ]
-        yield from Painter(list(levels.values()), found.layer, self.embedding).tiles(wanted)
+        yield from TileReader(list(levels.values()), found.layer, self.embedding).tiles(wanted)

@@ -41,7 +41,7 @@ class Asset:
 
 
 @dataclass(frozen=True)
-class Entry:
+class StacEntry:
     """One item."""
 
     id: str
@@ -57,7 +57,7 @@ class Entry:
         return {key: value for key, value in asdict(self).items() if key not in ("id", "updated")}
 
     @classmethod
-    def from_detail(cls, name: str, detail: Mapping[str, Any]) -> "Entry":
+    def from_detail(cls, name: str, detail: Mapping[str, Any]) -> "StacEntry":
         assets = {key: Asset(**asset) for key, asset in detail["assets"].items()}
         return cls(name, "", detail["time"], detail["step"], detail["bounds"], assets)
 
@@ -166,7 +166,9 @@ def _step(item: Item, longitude: float) -> str:
     return f"{day} {properties.get('platform', '')} {properties.get('sat:orbit_state', '')}".lower()
 
 
-def entries(listed: Sequence[tuple[Item, BaseGeometry]], names: Sequence[str], catalog: str) -> list[Entry]:
+def entries(
+    listed: Sequence[tuple[Item, BaseGeometry]], names: Sequence[str], catalog: str
+) -> list[StacEntry]:
     """Describe the items that have all of the assets, such as both polarisations."""
     found = []
     for item, shape in listed:
@@ -184,7 +186,9 @@ def entries(listed: Sequence[tuple[Item, BaseGeometry]], names: Sequence[str], c
             assets = _with_true_offsets(assets, sentinel2[0])
         updated, time = str(item["properties"].get("updated") or ""), last_instant(item).isoformat()
         found.append(
-            Entry(str(item["id"]), updated, time, _step(item, shape.centroid.x), list(shape.bounds), assets)
+            StacEntry(
+                str(item["id"]), updated, time, _step(item, shape.centroid.x), list(shape.bounds), assets
+            )
         )
     if listed and not found:
         item = listed[0][0]

@@ -17,7 +17,7 @@ from odc.geo.geobox import GeoBox
 from odc.loader import RioDriver
 
 from embercube.cube.grid import Window
-from embercube.cube.sources.stac.items import Entry
+from embercube.cube.sources.stac.items import StacEntry
 
 THREADS = 4
 """Time steps that are read at once."""
@@ -51,7 +51,7 @@ class _Driver(RioDriver):
 
 
 def load_steps(
-    entries: Sequence[Entry], margin: float, read: ReadItem, window: Window, dtype: type
+    entries: Sequence[StacEntry], margin: float, read: ReadItem, window: Window, dtype: type
 ) -> np.ndarray:
     """Return one band as (step, y, x). In a step, the first item that has a value wins.
 

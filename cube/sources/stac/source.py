@@ -28,14 +28,14 @@ from embercube.cube.sources.footprints import coverage, ground
 from embercube.cube.sources.raster.file import ONLY_STEP, OpenOptions, RasterFile
 from embercube.cube.sources.raster.formats import raster_version, read_headers
 from embercube.cube.sources.raster.gdal import GdalFile
-from embercube.cube.sources.raster.painting import Level, Painter, halves
 from embercube.cube.sources.raster.parts import digest
-from embercube.cube.sources.raster.selection import Choice, Selection, Variable
+from embercube.cube.sources.raster.selection import BandSelection, Choice, Variable
+from embercube.cube.sources.raster.tiles import Level, TileReader, halves
 from embercube.cube.sources.sentinel2.scenes import FOOTPRINT_ERROR
 from embercube.cube.sources.sentinel2.signing import Signed, needs_token
 from embercube.cube.sources.services import at_once
 from embercube.cube.sources.stac import items
-from embercube.cube.sources.stac.items import Asset, Entry
+from embercube.cube.sources.stac.items import Asset, StacEntry
 from embercube.cube.sources.stac_search import WITHHELD, Catalog, is_file
 from embercube.cube.sources.versions import version_of
 from embercube.zarr_store.layer import CLASSES, VALUES, Layer
@@ -102,7 +102,7 @@ class Stac(Source):
     def _reductions(self) -> tuple[Reduction, ...]:
         return reductions_for(self.reduce, self.categorical)
 
-    def _search(self, windows: Sequence[Window], year: int) -> tuple[list[Entry], list[shapely.Geometry]]:
+    def _search(self, windows: Sequence[Window], year: int) -> tuple[list[StacEntry], list[shapely.Geometry]]:
         """Return the items that may have pixels in some windows, and their footprints."""
         area = ground(windows, 4326).buffer(FOOTPRINT_ERROR)
         listed = items.search(self.catalog, self.collection, self.anonymous, self.query, area, year)
@@ -143,7 +143,7 @@ class Stac(Source):
                 "put its key in PC_SDK_SUBSCRIPTION_KEY, or for a bucket set `anonymous = false`."
             ) from None
 
-    def _bands(self, entry: Entry) -> list[AssetBand]:
+    def _bands(self, entry: StacEntry) -> list[AssetBand]:
         bands = []
         for name in self.assets:
             file = self._header(entry.assets[name])
@@ -184,7 +184,7 @@ class Stac(Source):
             pixel_m=min(max(one.file.pixel_sides) for one in selections),
         )
 
-    def _input(self, entry: Entry) -> Input:
+    def _input(self, entry: StacEntry) -> Input:
         paths = tuple(asset.href for asset in entry.assets.values() if Location(asset.href).is_local)
         assets = {
             name: replace(asset, href=self._recorded(asset.href)) for name, asset in entry.assets.items()
@@ -196,7 +196,7 @@ class Stac(Source):
         bare = str(Location(href))
         return bare if bare == href or self._is_signed(href) else bare + WITHHELD
 
-    def _selection(self, entry: Entry, band: AssetBand) -> Selection:
+    def _selection(self, entry: StacEntry, band: AssetBand) -> BandSelection:
         """Return an asset's band, decoded as the settings say, or else the item, or else the file."""
         asset = entry.assets[band.asset]
         file = self._header(asset)
@@ -211,12 +211,12 @@ class Stac(Source):
         encoding = replace(own.encoding, fills=fills, **scaling)  # type: ignore[arg-type]
         decoded = replace(own, encoding=encoding, units=str(stated.get("unit", own.units)))
         choice = Choice(None, 0, None, (), False, None, self.categorical)
-        return Selection(
+        return BandSelection(
             file, file.transform, [Variable(band.name, [(file, (decoded, ONLY_STEP))], False)], choice
         )
 
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:
-        entries = [Entry.from_detail(item.id, item.detail) for item in found.inputs]
+        entries = [StacEntry.from_detail(item.id, item.detail) for item in found.inputs]
         if any(asset.href.endswith(WITHHELD) for entry in entries for asset in entry.assets.values()):
             known = {entry.id for entry in entries}
             entries = [one for one in self._search(windows, self.as_of or found.year)[0] if one.id in known]
@@ -237,7 +237,7 @@ class Stac(Source):
     def _number_type(self) -> type:
         return np.float64 if self.categorical else np.float32
 
-    def _reduce(self, entries: Sequence[Entry], band: AssetBand, window: Window, out: np.ndarray) -> None:
+    def _reduce(self, entries: Sequence[StacEntry], band: AssetBand, window: Window, out: np.ndarray) -> None:
         """Fill a band's reductions, holding a bounded number of values at once."""
         from embercube.cube.sources.stac.loader import load_steps
 
@@ -257,13 +257,13 @@ class Stac(Source):
 
         out[...] = reduce_steps(batches(), self._reductions)
 
-    def _levels(self, entry: Entry, band: AssetBand, pixel: float) -> list[Level]:
+    def _levels(self, entry: StacEntry, band: AssetBand, pixel: float) -> list[Level]:
         selection = self._selection(entry, band)
         overview = selection.overview(pixel, whole=False) if self.overviews else None
         return [Level.of(replace(selection, transform=place), overview) for place in selection.file.places]
 
     def _read_item(
-        self, entries: Sequence[Entry], levels: Sequence[list[Level]], number: int, window: Window
+        self, entries: Sequence[StacEntry], levels: Sequence[list[Level]], number: int, window: Window
     ) -> np.ndarray:
         """Resample one item. The other tiles of its step lend a rim, so that no seam shows."""
         beside = [
@@ -273,6 +273,6 @@ class Stac(Source):
             for level in own
         ]
         layer = CLASSES if self.categorical else ONE_BAND
-        [tile] = Painter(beside, layer, embedding=False).tiles([(window, levels[number])])
+        [tile] = TileReader(beside, layer, embedding=False).tiles([(window, levels[number])])
         values = tile.arrays[VALUES][0]
         return np.where(values == layer.nodata, np.nan, values) if self.categorical else values

@@ -21,7 +21,7 @@ REACH_DEGREES = 30
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class VectorFeatures:
     """Single points, lines and polygons in longitude and latitude, in the file's order."""
 
     shapes: np.ndarray
@@ -60,7 +60,7 @@ def single_parts(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def read_features(
     path: str, layer: str | None, crs: str | int | None, encoding: str | None, column: str | None, label: str
-) -> Features:
+) -> VectorFeatures:
     """Read a file. Rows without a shape, or without a class where one is wanted, are left out."""
     from embercube.cube.io.vectors import read_vector
 
@@ -78,14 +78,14 @@ def read_features(
     if not len(shapes):
         raise InputError(f"{label} holds no point, line or polygon. Check `path` and `layer`.")
     if column is None:
-        return Features(shapes)
+        return VectorFeatures(shapes)
     columns = [name for name in frame.columns if name != "geometry"]
     matches = [column] if column in columns else [name for name in columns if name.strip().lower() == wanted]
     if not matches:
         raise InputError(f"`column`: {label} has no column {column!r}. {nearest(column, columns)}")
     codes, names = _classes(frame[matches[0]], f"Column {matches[0]} of {label}")
     known = np.isfinite(codes[rows])
-    return Features(shapes[known], codes[rows][known].astype(np.int32), names)
+    return VectorFeatures(shapes[known], codes[rows][known].astype(np.int32), names)
 
 
 def _classes(column: Any, label: str) -> tuple[np.ndarray, dict[int, str]]:
@@ -144,7 +144,7 @@ def to_grid(vertices: np.ndarray, epsg: int | str, pixel: float) -> np.ndarray:
 
 
 @lru_cache(maxsize=4)
-def draw(features: Features, epsg: int | str, pixel: float) -> Drawing:
+def draw(features: VectorFeatures, epsg: int | str, pixel: float) -> Drawing:
     """Move the vertices onto a grid, and join them by straight segments, as a GIS does."""
     shapes, rows = features.shapes, np.arange(len(features.shapes))
     use = parse_crs(epsg).area_of_use

@@ -15,7 +15,7 @@ from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import Window
 from embercube.cube.sources.base import Address, Found, Input, Request, Source, Tile
 from embercube.cube.sources.vector import measures
-from embercube.cube.sources.vector.features import LINE, POINT, POLYGON, Features, draw, read_features
+from embercube.cube.sources.vector.features import LINE, POINT, POLYGON, VectorFeatures, draw, read_features
 from embercube.cube.sources.versions import per_run
 from embercube.zarr_store.layer import CLASSES, NO_CLASS, VALUES, Layer
 from embercube.zarr_store.location import Location
@@ -81,7 +81,7 @@ class Vector(Source):
     def _location(self, year: int) -> Location:
         return Location(self.path.replace("{year}", str(year)))
 
-    def _read(self, location: Location, afresh: bool = False) -> Features:
+    def _read(self, location: Location, afresh: bool = False) -> VectorFeatures:
         with _loading:
             if afresh:
                 _features.cache_clear()  # type: ignore[attr-defined]
@@ -118,7 +118,7 @@ class Vector(Source):
             facts={"coverage": 1.0, "download_bytes": 0},
         )
 
-    def _layer(self, features: Features, location: Location) -> Layer:
+    def _layer(self, features: VectorFeatures, location: Location) -> Layer:
         if self.column:
             return replace(CLASSES, classes=features.names)
         if self.measure != "density":
@@ -138,7 +138,7 @@ class Vector(Source):
                 window, {VALUES: self._values(features, window)[None].astype(found.layer.dtype, copy=False)}
             )
 
-    def _values(self, features: Features, window: Window) -> np.ndarray:
+    def _values(self, features: VectorFeatures, window: Window) -> np.ndarray:
         with _loading:
             drawing = draw(features, window.epsg, window.pixel)
         if features.codes is not None:

@@ -10,8 +10,9 @@ from embercube.cube.errors import InputError, SourceError
 from embercube.cube.grid import transformer
 from embercube.cube.names import slug
 from embercube.cube.sources.base import Request
-from embercube.cube.sources.raster import Raster, painting, selection
+from embercube.cube.sources.raster import Raster, selection
 from embercube.cube.sources.raster import listing as raster_listing
+from embercube.cube.sources.raster import tiles as painting
 from embercube.cube.sources.versions import begin_run
 from tests.support.servers.files import FileServer
 from tests.support.stand_ins import CHILE, GREECE, around, read

@@ -14,7 +14,7 @@ from embercube.cube.grid import Window
 from embercube.cube.resample import Box, Method, Warp, is_coarser
 from embercube.cube.sources.base import Tile
 from embercube.cube.sources.raster.file import MOST_VALUES, pixels_in, reading
-from embercube.cube.sources.raster.selection import Selection
+from embercube.cube.sources.raster.selection import BandSelection
 from embercube.zarr_store.layer import VALUES, Layer
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Level:
     """A selection on its file's own grid, or on that of an overview."""
 
-    selection: Selection
+    selection: BandSelection
     image: "Image | None"
     """What the block reader reads, if it does."""
     transform: Affine
@@ -34,7 +34,7 @@ class Level:
     """The positions of the layer's bands among the selection's."""
 
     @classmethod
-    def of(cls, selection: Selection, overview: int | None, bands: Sequence[str] = ()) -> "Level":
+    def of(cls, selection: BandSelection, overview: int | None, bands: Sequence[str] = ()) -> "Level":
         """`bands` gives the order wanted, if it may differ from the selection's."""
         file, names = selection.file, selection.names
         image = file.image if selection.is_one_image else None
@@ -64,7 +64,7 @@ class Read(NamedTuple):
     origin: tuple[int, int]
 
 
-class Piece(NamedTuple):
+class TilePart(NamedTuple):
     """What one level gives to a part of a window. The first read is its own, and the rest its neighbours'."""
 
     warp: Warp
@@ -92,7 +92,7 @@ def halves(window: Window) -> tuple[Window, Window]:
     return window._replace(right=window.left + width // 2), window._replace(left=window.left + width // 2)
 
 
-class Painter:
+class TileReader:
     """Fills windows from levels, of which the first that has a value wins."""
 
     def __init__(self, levels: Sequence[Level], layer: Layer, embedding: bool) -> None:
@@ -114,7 +114,7 @@ class Painter:
             for (window, near), plan in zip(wanted, plans, strict=True):
                 tile, filled = Tile(window, self.layer.empty(window.shape)), np.zeros(window.shape, bool)
                 for piece in plan:
-                    self._paint(tile, filled, piece, [next(values) for _ in piece.reads])
+                    self._fill(tile, filled, piece, [next(values) for _ in piece.reads])
                 for level in near:
                     tile.notes |= level.selection.notes
                 yield tile
@@ -130,7 +130,7 @@ class Painter:
         factor = file.shape[1] / level.shape[1]
         return "bilinear" if factor > 1 and pixel < 2 * factor * max(file.pixel_sides) else "average"
 
-    def _plan(self, window: Window, level: Level) -> Iterator[Piece]:
+    def _plan(self, window: Window, level: Level) -> Iterator[TilePart]:
         crs, method = level.selection.file.crs, self._method(level, window.pixel)
         warp = Warp(window, crs, level.transform, level.shape)
         part = warp.reached()
@@ -147,7 +147,7 @@ class Painter:
         reads = [Read(level, box, (box[0].start, box[1].start))]
         if method != "nearest":
             reads += self._rim(level, box, math.ceil(warp.density) + 1)
-        yield Piece(warp, method, reads)
+        yield TilePart(warp, method, reads)
 
     def _rim(self, level: Level, box: Box, rim: int) -> Iterator[Read]:
         """Yield what the files that continue a level's grid hold in and around a box, to leave no seam."""
@@ -162,7 +162,7 @@ class Painter:
                 if rows.start < rows.stop and columns.start < columns.stop:
                     yield Read(other, (rows, columns), (rows.start + row, columns.start + column))
 
-    def _paint(self, tile: Tile, filled: np.ndarray, piece: Piece, arrays: list[np.ndarray]) -> None:
+    def _fill(self, tile: Tile, filled: np.ndarray, piece: TilePart, arrays: list[np.ndarray]) -> None:
         """Fill the pixels of a piece that are still missing."""
         warp, method, reads = piece
         if self.embedding and method != "nearest":
@@ -196,7 +196,7 @@ def _joined(reads: Sequence[Read], arrays: Sequence[np.ndarray]) -> tuple[np.nda
     return joined, (rows.start, columns.start)
 
 
-def _own_pixels(piece: Piece, data: np.ndarray) -> np.ndarray:
+def _own_pixels(piece: TilePart, data: np.ndarray) -> np.ndarray:
     """Return the pixels that a piece's own file has a value for, as opposed to its neighbours alone."""
     valid = np.isfinite(data).all(axis=0).astype(np.float32)
     if piece.method == "bilinear":
