@@ -28,7 +28,7 @@ def main() -> None:
 
     script = [
         sys.executable,
-        Path(__file__).with_name("forest_script.py"),
+        Path(__file__).parent / "peers/forest_script.py",
         data,
         "2019",
         folder / "forest.tif",

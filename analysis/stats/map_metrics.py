@@ -37,8 +37,8 @@ def boyce(land: np.ndarray, burned: np.ndarray, weight: np.ndarray) -> float:
     width = (high - low) / 10
     starts, ends = np.linspace(low, high - width, 100), np.linspace(low + width, high, 100)
     expected, observed = (
-        (_weight_below(*own, ends, inclusive=True) - _weight_below(*own, starts)) / own[1].sum()
-        for own in ((land, np.ones(len(land))), (burned, weight))
+        (_weight_below(scores, own, ends, inclusive=True) - _weight_below(scores, own, starts)) / own.sum()
+        for scores, own in ((land, np.ones(len(land))), (burned, weight))
     )
     ratios = observed[expected > 0] / expected[expected > 0]
     ratios = ratios[np.append(np.abs(np.diff(ratios)) > 1e-12, True)]

@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import embercube as ec
-from benchmarks.forest_script import Catalonia
+from benchmarks.peers.forest_script import Catalonia
 from embercube.analysis.regional import forest
 from embercube.cluster.runner import InlineRunner
 

@@ -1,6 +1,6 @@
 """The usual forest (Tonini and others, 2020) on the Catalonia files, as a plain script: our map's peer.
 
-python benchmarks/forest_script.py FOLDER YEAR forest.tif
+python benchmarks/peers/forest_script.py FOLDER YEAR forest.tif
 """
 
 import sys
@@ -58,7 +58,7 @@ class Catalonia:
         return forest.fit(self.table[rows], burned[rows]).set_params(n_jobs=1)
 
 
-def main(folder: str, year: str, target: str) -> None:
+def draw_map(folder: str, year: str, target: str) -> None:
     region = Catalonia(Path(folder))
     forest, scores = region.forest(int(year)), np.full(region.land.shape, np.nan, np.float32)
     with ThreadPoolExecutor(JOBS) as pool:  # Chunks that stay in the cache are faster than n_jobs.
@@ -69,4 +69,4 @@ def main(folder: str, year: str, target: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    draw_map(*sys.argv[1:])
