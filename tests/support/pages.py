@@ -49,7 +49,8 @@ def readout(page):
     """The x, y and the latitude, longitude that are shown, and the values by layer."""
     degrees, metres, values = page.evaluate(
         """() => [...['.degrees', '.metres'].map(name => document.querySelector(name).textContent),
-            [...document.querySelectorAll('.values div')].map(row => [...row.children].map(e => e.textContent))]"""
+            [...document.querySelectorAll('.values div')]
+                .map(row => [...row.children].map(e => e.textContent))]"""
     )
     angles = [float(n) * (-1 if side in "SW" else 1) for n, side in re.findall(r"([\d.]+)° (\w)", degrees)]
     return tuple(map(float, re.findall(r"[xy] (-?\d+)", metres))), angles, dict(values)

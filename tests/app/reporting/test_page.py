@@ -169,7 +169,8 @@ def test_numbers_sort_as_numbers_however_they_are_written(browse, out):
         cells = page.locator("#settings td:nth-child(2)")
         page.locator("#settings tbody").evaluate(
             """body => [...body.rows].forEach((row, n) =>
-                n < 5 ? row.cells[1].textContent = ["1,000 m", "none", "1e-05", "500 m", "0.1"][n] : row.remove())"""
+                n > 4 ? row.remove()
+                : row.cells[1].textContent = ["1,000 m", "none", "1e-05", "500 m", "0.1"][n])"""
         )
         page.click("#settings th:has-text('value') button")
         assert cells.all_text_contents() == ["1e-05", "0.1", "500 m", "1,000 m", "none"]
