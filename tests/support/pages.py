@@ -67,12 +67,13 @@ def check_values(page, layers, places=12):
     for title, (path, band, text) in layers.items():
         with rasterio.open(path) as file:
             assert [own[title] for own in values] == [text(own[0]) for own in file.sample(points, band)]
-            assert len({own[title] for own in values}) > (title.startswith("Score"))
+            assert len({own[title] for own in values}) > 1 or not title.startswith("Score")
             lon, lat = Transformer.from_crs(file.crs, 4326, always_xy=True).transform(*np.transpose(points))
             pixels = (np.array(points) - [file.bounds.left, file.bounds.top]) / [file.res[0], -file.res[1]]
     assert np.array(angles) == pytest.approx(np.column_stack([lat, lon]), abs=1e-4)
     # The pixel that is named lies under the pointer. A fire's GeoTIFF has padding to its north and west.
     assert np.ptp(pixels - np.array(shares) * view(page)[2:], axis=0).max() <= current_map(page)["step"] + 0.5
+    return zip(points, values, strict=True)
 
 
 def score_text(value):
@@ -80,16 +81,19 @@ def score_text(value):
 
 
 def check_area_values(page, folder):
-    names = [None, "very low", "low", "moderate", "high", "very high"]
+    names = ["no value", "very low", "low", "moderate", "high", "very high"]
     like = {0: "unlike the training pixels", 1: "like the training pixels", 255: "no value"}
-    check_values(
+    pointed = check_values(
         page,
         {
             "Score": (folder / "score.tif", 1, score_text),
             "Applicability": (folder / "applicability.tif", 1, like.get),
-            "Class": (folder / "classes.tif", 1, lambda code: names[code] or "non-burnable"),
         },
     )
+    with rasterio.open(folder / "classes.tif") as classes, rasterio.open(folder / "non_burnable.tif") as mask:
+        for point, own in pointed:
+            (code,), (masked,) = (next(file.sample([point])) for file in (classes, mask))
+            assert own["Class"] == ("non-burnable" if masked == 1 else names[code])
 
 
 def check_fire_values(page, out, maps):
