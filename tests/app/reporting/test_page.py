@@ -134,7 +134,7 @@ def test_the_maps_pan_and_zoom_together_by_mouse_and_keyboard(browse, out):
         assert near[2:] == pytest.approx(whole[2:] / 2)
         page.mouse.move(*box[:2] + 200)
         page.mouse.down()
-        page.mouse.move(*[*box[:2], 150, 200])
+        page.mouse.move(box[0] + 150, box[1] + 200)
         page.mouse.up()
         assert (view() - near)[0] == pytest.approx(50 * near[2] / box[2], abs=0.5)
         page.keyboard.press("+")
