@@ -89,6 +89,7 @@ COMMANDS = {
     "query --like": "query run/out --like area.geojson --like-fire simulated-0 -o run/like.csv",
     "info": "info run/out",
     "verify": "verify run/out",
+    "clean": "clean run/out",
     "run": "run study.toml --out run/whole",
 }
 

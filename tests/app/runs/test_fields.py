@@ -109,6 +109,8 @@ CHANGES = {
     "fires.prescribed": (True, ""),
     "fires.expect": ({"lon": 21.15, "lat": 37.93}, RESULTS),
 }
+WITH_PAGE = {"name", "seed", "simulated", "table_only", "combinations", "labels.water", "map.descriptor"}
+WITH_PAGE |= {"evaluate.c", "evaluate.only", "fires.credit", "fires.since", "descriptors.a.credit"}
 REMOTE_FIRES = {"fires.cems", "fires.feed", "fires.root"}
 """They name a service in place of `path`, and reach a run as its perimeters do."""
 
@@ -142,9 +144,16 @@ def changed(study, field):
     return study
 
 
-def run(folder, study, out):
+def last_step(field):
+    """Every field is in the page's key, so a few stand for the rest there."""
+    if field in WITH_PAGE:
+        return "run"
+    return "evaluate" if field.startswith("evaluate.") else "map"
+
+
+def run(step, folder, study, out):
     (folder / "study.toml").write_text(tomli_w.dumps(study))
-    assert not ec.run(folder / "study.toml", out, runner=InlineRunner()).problems
+    assert not getattr(ec, step)(folder / "study.toml", out=out, runner=InlineRunner()).problems
 
 
 def base_study(every_experiment):
@@ -170,9 +179,9 @@ def finished(tmp_path_factory):
     for name in ("fires", "copy"):
         fires.to_file(folder / f"{name}.gpkg", layer="fires")
 
-    def output(every_experiment):
-        if not (out := folder / f"out-{every_experiment}").exists():
-            run(folder, base_study(every_experiment), out)
+    def output(step, every_experiment):
+        if not (out := folder / f"out-{step}-{every_experiment}").exists():
+            run(step, folder, base_study(every_experiment), out)
         return out
 
     return folder, output
@@ -199,14 +208,15 @@ def test_a_rerun_after_a_change_equals_a_fresh_run_and_redoes_nothing_unrelated(
     field, finished, tmp_path, monkeypatch
 ):
     outputs.blank_figures(monkeypatch)
-    (folder, output), every_experiment = finished, field.startswith(("evaluate.", "table_only", "seed"))
-    out = shutil.copytree(output(every_experiment), tmp_path / "rerun")
+    (folder, output), step = finished, last_step(field)
+    every_experiment = field.startswith(("evaluate.", "table_only", "seed"))
+    out = shutil.copytree(output(step, every_experiment), tmp_path / "rerun")
     before, study = times(out), changed(base_study(every_experiment), field)
-    run(folder, study, out)
+    run(step, folder, study, out)
     allowed = CHANGES[field][1].replace("results", " ".join(registry.BUILT_IN)).split()
     assert redone(before, out) <= set(allowed)
 
-    run(folder, study, tmp_path / "fresh")
+    run(step, folder, study, tmp_path / "fresh")
     rerun, fresh = visible(out), visible(tmp_path / "fresh")
     # A cube that the study no longer has stays until `clean`, and a table-only run leaves all there is.
     kept = {path for path in rerun.keys() - fresh.keys() if path.startswith("cubes/")}
