@@ -29,3 +29,13 @@ def own_folders(tmp_path_factory):
         environment.setenv("AWS_CONFIG_FILE", str(folder / "config"))
         environment.delenv("AWS_PROFILE", raising=False)
         yield
+
+
+@pytest.fixture
+def requests_end_with_the_test(monkeypatch):
+    """Wait for a failed read's other requests, before the addresses of the stand-ins are undone."""
+    from embercube.zarr_store import location
+
+    yield
+    location.request_pool().shutdown()
+    location._pool_of.cache_clear()

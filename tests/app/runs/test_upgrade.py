@@ -13,6 +13,7 @@ from pathlib import Path
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyproj
 import pytest
 import shapely
 import zarr
@@ -89,6 +90,9 @@ def served(folder):
         yield
 
 
+@pytest.mark.skipif(
+    pyproj.proj_version_str != "9.5.1", reason="its key holds that PROJ's outlines to the last bit"
+)
 def test_a_table_only_sample_loses_its_masked_rows_and_no_descriptor_is_read(folder, served, reads):
     out = folder / "table"
     old = pixels(shutil.copytree(out, folder / "old"))

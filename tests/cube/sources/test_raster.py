@@ -12,7 +12,7 @@ from embercube.cube.names import slug
 from embercube.cube.sources.base import Request
 from embercube.cube.sources.raster import Raster, selection
 from embercube.cube.sources.raster import listing as raster_listing
-from embercube.cube.sources.raster import tiles as painting
+from embercube.cube.sources.raster import tiles as raster_tiles
 from embercube.cube.sources.versions import begin_run
 from tests.support.servers.files import FileServer
 from tests.support.stand_ins import CHILE, GREECE, around, read
@@ -93,10 +93,10 @@ def test_a_finer_raster_is_averaged_in_bounded_pieces(tmp_path, monkeypatch):
     height, width = GREECE.shape
     fine = np.random.default_rng(0).random((1, height * 5, width * 5), "float32")
     path = write(tmp_path / "a.tif", fine, GREECE.transform @ Affine.scale(0.2))
-    sizes, original = [], selection.Selection.read
-    monkeypatch.setattr(painting, "MOST_VALUES", 20_000)
+    sizes, original = [], selection.BandSelection.read
+    monkeypatch.setattr(raster_tiles, "MOST_VALUES", 20_000)
     monkeypatch.setattr(
-        selection.Selection, "read", lambda *a: sizes.append((got := original(*a)).size) or got
+        selection.BandSelection, "read", lambda *a: sizes.append((got := original(*a)).size) or got
     )
     np.testing.assert_allclose(values_of(path)[0], fine.reshape(height, 5, width, 5).mean((1, 3)), rtol=1e-5)
     assert max(sizes) <= 20_000

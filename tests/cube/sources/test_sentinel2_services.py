@@ -46,17 +46,10 @@ def service(tmp_path_factory):
         yield SimpleNamespace(folder=folder, items=items, answer=answer, files=files, api=api)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def quick_retries():
-    """For the whole module, since a failed read's other requests outlast its test."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("EMBERCUBE_RETRY_WAIT", "0.005")
-        patch.setenv("EMBERCUBE_RETRIES", "3")
-        yield
-
-
 @pytest.fixture(autouse=True)
-def calm(service, monkeypatch):
+def calm(service, monkeypatch, requests_end_with_the_test):
+    monkeypatch.setenv("EMBERCUBE_RETRY_WAIT", "0.005")
+    monkeypatch.setenv("EMBERCUBE_RETRIES", "3")
     monkeypatch.setattr(signing, "_tokens", {})
     for server in (service.files, service.api):
         server.reset()
