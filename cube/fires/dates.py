@@ -2,7 +2,6 @@
 
 import datetime as dt
 import re
-import warnings
 from contextlib import suppress
 
 import numpy as np
@@ -11,6 +10,7 @@ from dateutil import parser
 
 from embercube.cube.fires.local_days import local_days
 from embercube.cube.fires.schemas import as_text
+from embercube.cube.io.quiet import quietly
 from embercube.cube.missing import UNKNOWN
 
 EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
@@ -66,7 +66,7 @@ def _number(text: str) -> Readings:
 
 
 def _spelt_out(text: str) -> Readings:
-    with suppress(ValueError, OverflowError), warnings.catch_warnings(action="ignore"):
+    with suppress(ValueError, OverflowError), quietly():
         # Two defaults expose a missing day, month or year.
         first, second = (parser.parse(text, default=dt.datetime(2000 + 4 * n, n, n)) for n in (1, 3))
         if first == second:

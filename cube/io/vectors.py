@@ -2,7 +2,6 @@
 
 import tempfile
 import threading
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +27,7 @@ from embercube.cube.grid import reproject
 from embercube.cube.io import arcgis, replies
 from embercube.cube.io.integers import LONGEST_FLOAT, NULLABLE, whole_integers
 from embercube.cube.io.packages import SUFFIXES, local_copy, readable_by_gdal, unpacked_size, vector_files
+from embercube.cube.io.quiet import quietly
 from embercube.cube.polygons import lonlat_polygons, parse_boxes, require_on_globe
 from embercube.cube.text import known_encoding
 from embercube.zarr_store.location import Location
@@ -171,7 +171,7 @@ def _undecodable(label: str, file: Path, error: UnicodeDecodeError) -> InputErro
 @contextmanager
 def _reading(label: str, file: Path) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quietly():
             yield
     except InputError:
         raise

@@ -10,6 +10,7 @@ from rasterio.features import rasterize
 from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.grid import Window, transformer
+from embercube.cube.io.quiet import quietly
 
 CANDIDATES = 50_000
 """Points tried in a shape's bounding box. If that takes more, its parts are tried one by one."""
@@ -25,7 +26,8 @@ def cover(shapes: Sequence[BaseGeometry], tile: Window) -> np.ndarray:
     """Return the pixels whose centres lie in any of the shapes, which may be far larger than the tile."""
     if not (own := near(shapes, tile)):
         return np.zeros(tile.shape, bool)
-    return rasterize(own, tile.shape, transform=tile.transform, dtype="uint8").view(bool)
+    with quietly():  # rasterio silences a false warning of its own here, but not safely for threads.
+        return rasterize(own, tile.shape, transform=tile.transform, dtype="uint8").view(bool)
 
 
 def pixel_hectares(tile: Window) -> float:
