@@ -46,7 +46,7 @@ class Site(NamedTuple):
 
     @property
     def extent(self):
-        _, top, left, bottom, right = self.area
+        top, left, bottom, right = self.area[1:5]
         return Window(32634, top - 300, left - 218, bottom + 212, right + 294)
 
 
