@@ -22,7 +22,8 @@ def _exchange(values: np.ndarray, low: int, high: int, length: int) -> None:
     """Order two stretches of values pixel by pixel."""
     for k in range(length):
         a, b = values[u64(low + k)], values[u64(high + k)]
-        values[u64(low + k)], values[u64(high + k)] = a if a < b else b, a if a > b else b
+        # A comparison and a choice in their place take over three times as long.
+        values[u64(low + k)], values[u64(high + k)] = np.minimum(a, b), np.maximum(a, b)
 
 
 @compiled
