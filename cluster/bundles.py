@@ -50,4 +50,6 @@ class OneByOne(Bundles[T]):
     """Items to run again after their workers died, so few at once that each has a worker to itself."""
 
     def take(self, running: int, slots: int) -> list[T]:
-        return list(itertools.islice(self._items, int(running <= slots // 8)))
+        if running > slots // 8:
+            return []
+        return [self._returned.popleft()] if self._returned else list(itertools.islice(self._items, 1))

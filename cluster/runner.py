@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
 from concurrent.futures import as_completed as as_finished
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
@@ -18,20 +18,18 @@ import cloudpickle
 
 from embercube.cluster.bundles import Bundles, OneByOne
 from embercube.cluster.progress import progress_bar
-from embercube.cluster.task import call
+from embercube.cluster.task import ClusterError, NotAdmitted, call
 from embercube.cluster.threads import single_threaded
 
 if TYPE_CHECKING:
     from distributed import Client
 
+    from embercube.cluster.shared import SharedWorkers
+
 T = TypeVar("T")
 MOST_THREADS = 8
 MEMORY_PER_WORKER = 2 << 30
 """An embedded cluster has one worker per core, but no more than leaves each this much."""
-
-
-class ClusterError(OSError):
-    """The cluster cannot be reached or used, so no further task can run."""
 
 
 @dataclass(frozen=True)
@@ -84,13 +82,14 @@ class Runner:
         self._scheduler, self._dashboard, self._check = scheduler, dashboard, check
         self._workers, self._memory = _checked(workers, memory)
         self._client: Client | None = None
+        self._shared: SharedWorkers | None = None
         self._open = ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._client = None
+        self._client = self._shared = None
         self._open.close()
 
     @property
@@ -99,7 +98,10 @@ class Runner:
         if self._client is None:
             self._client = self._connect()
             if self._scheduler is not None:
-                self.on_each_worker(self._check)
+                from embercube.cluster.shared import SharedWorkers
+
+                self._shared = self._open.enter_context(closing(SharedWorkers(self._client)))
+                self._shared.require(self._check, ClusterError)
         return self._client
 
     def _connect(self) -> "Client":
@@ -135,10 +137,14 @@ class Runner:
         workers = self._workers or max(1, min(CPU_COUNT, fitting))
         return workers, self._memory or MEMORY_LIMIT // workers
 
+    def _shared_workers(self) -> "SharedWorkers | None":
+        """Return the workers of another cluster, connecting if need be; None for the embedded one."""
+        return self._shared if self._scheduler is not None and self.client else None
+
     @property
     def slots(self) -> int:
         """How many tasks run at once."""
-        return self._size[0] if self._scheduler is None else max(1, sum(self.client.nthreads().values()))
+        return shared.slots if (shared := self._shared_workers()) else self._size[0]
 
     def in_this_process(self) -> "Runner":
         """Return a runner for work on data that the caller holds, with a thread for each worker or core."""
@@ -149,15 +155,13 @@ class Runner:
         is_asked = self._client or self._scheduler or self._memory or self._dashboard
         return self if is_asked else self.in_this_process()
 
-    def on_each_worker(self, function: Callable[[], T]) -> dict[str, T]:
-        """Call a function on each worker of another cluster. Embedded workers see what the caller sees."""
-        if self._scheduler is None:
-            return {}
-        answers = self.client.run(function, on_error="return")
-        for worker, answer in answers.items():
-            if isinstance(answer, Exception):
-                raise ClusterError(f"Worker {worker} cannot take this job: {answer}")
-        return answers
+    def require_of_workers(self, check: Callable[[], None], error: type[Exception]) -> None:
+        """Raise an error of this type if the check raises on a worker of another cluster.
+
+        A worker that joins later and fails it is left out. Embedded workers see what the caller sees.
+        """
+        if shared := self._shared_workers():
+            shared.require(check, error)
 
     def map(
         self, function: Callable[[T], Any], items: Iterable[T], *, label: str, total: int | None = None
@@ -189,7 +193,7 @@ class Runner:
         """Keep the cluster busy. Items whose workers die are added to `killed`."""
         from distributed import KilledWorker, as_completed
 
-        client, check = self.client, cloudpickle.dumps(self._check)
+        client, shared = self.client, self._shared_workers()
         name = getattr(getattr(function, "func", function), "__name__", "task").strip("_")
         ending = as_completed(loop=client.loop)
         running: dict[Any, list[T]] = {}
@@ -201,7 +205,11 @@ class Runner:
                     slots, recount = self.slots, time.monotonic() + 1
                 while items := bundles.take(len(running), slots):
                     payload, key = cloudpickle.dumps((function, items)), f"{name}-{uuid.uuid4().hex}"
-                    future = client.submit(call, check, payload, len(items), key=key, priority=-next(order))
+                    check = cloudpickle.dumps(shared.task_check if shared else self._check)
+                    options = {"key": key, "priority": -next(order)} | (
+                        shared.restrictions() if shared else {}
+                    )
+                    future = client.submit(call, check, payload, len(items), **options)
                     running[future] = items
                     ending.add(future)
                 if not running:
@@ -220,6 +228,10 @@ class Runner:
                     ) from None
                 finally:
                     future.release()
+                if shared and isinstance(pairs[0][1], NotAdmitted):
+                    shared.admit_late()
+                    bundles.put_back(items)
+                    continue
                 bundles.timed(len(pairs), seconds)
                 bundles.put_back(items[len(pairs) :])
                 for item, (value, error) in zip(items, pairs, strict=False):

@@ -11,6 +11,14 @@ BUNDLE_SECONDS = 0.25
 """Items that take less travel together, since each Dask task costs the client some milliseconds."""
 
 
+class ClusterError(OSError):
+    """The cluster cannot be reached or used, so no further task can run."""
+
+
+class NotAdmitted(Exception):
+    """The task reached a worker that has not passed the run's checks, and was not started."""
+
+
 class TaskResults(NamedTuple):
     """The value and the error of each item that was started, and the time that they took."""
 

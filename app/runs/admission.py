@@ -27,20 +27,26 @@ def admit(version: str, output: Output | None, run: str) -> None:
         )
 
 
-def unreadable(paths: Sequence[str]) -> list[str]:
-    """Return the paths that this process cannot see."""
-    return [path for path in paths if not Path(path).exists()]
+def _require_paths(paths: Sequence[str]) -> None:
+    if missing := [path for path in paths if not Path(path).exists()]:
+        more = f" and {len(missing) - 1:,} more inputs" if missing[1:] else ""
+        raise ClusterError(
+            f"it cannot read {missing[0]}{more}. Put the inputs in a folder that all workers share, or "
+            "behind a URL."
+        )
 
 
 def require_readable(runner: Runner, items: Iterable[Input]) -> None:
     """Refuse local inputs that the workers of another cluster cannot see."""
-    paths = sorted({path for item in items for path in item.paths})
-    if not paths:
-        return
-    for worker, missing in runner.on_each_worker(partial(unreadable, paths)).items():
-        if missing:
-            raise InputError(
-                f"Worker {worker} cannot read {missing[0]}"
-                + (f" and {len(missing) - 1:,} more inputs" if missing[1:] else "")
-                + ". Put the inputs in a folder that all workers share, or behind a URL."
-            )
+    if paths := sorted({path for item in items for path in item.paths}):
+        runner.require_of_workers(partial(_require_paths, paths), InputError)
+
+
+def _require_folder(folder: str) -> None:
+    if not Path(folder).is_dir():
+        raise ClusterError("it is on another machine. Give `out`, a folder or URL that all workers reach.")
+
+
+def require_same_machine(runner: Runner, folder: str) -> None:
+    """Refuse workers that cannot see one of the client's temporary folders."""
+    runner.require_of_workers(partial(_require_folder, folder), InputError)

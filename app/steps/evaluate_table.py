@@ -1,7 +1,6 @@
 """Run the experiments on anyone's labelled table, without cubes."""
 
 import io
-import os
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -29,6 +28,7 @@ from embercube.evaluation.run import Evaluation, run_protocol
 from embercube.reporting.about import About
 from embercube.reporting.results import StudyResults
 from embercube.result import Result
+from embercube.runs.admission import require_same_machine
 from embercube.runs.estimator_key import require_classifier
 from embercube.runs.freshness import Target
 from embercube.runs.output import Output
@@ -298,8 +298,5 @@ def _scratch(output: Output | None, runner: Runner) -> Iterator[Location]:
                 yield scratch
     else:
         with tempfile.TemporaryDirectory(prefix="embercube-") as folder:
-            if not all(runner.on_each_worker(partial(os.path.isdir, folder)).values()):
-                raise InputError(
-                    "The workers are on other machines. Give `out`, a folder or URL that they all reach."
-                )
+            require_same_machine(runner, folder)
             yield Location.of(folder)
