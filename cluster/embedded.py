@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from types import ModuleType
@@ -89,17 +89,28 @@ def _start_quiet_tracker() -> None:
             sys.warnoptions.pop()
 
 
+def _dask_loggers() -> list[logging.Logger]:
+    names = [name for name in list(logging.root.manager.loggerDict) if name.split(".")[0] == "distributed"]
+    return list(map(logging.getLogger, names))
+
+
 @contextmanager
-def log_level(name: str, level: int) -> Iterator[None]:
-    """Set a logger's level, and afterwards put back its level and handlers."""
-    log = logging.getLogger(name)
-    before, handlers = log.level, list(log.handlers)
-    log.setLevel(level)
+def dask_log_levels(levels: Mapping[str, int]) -> Iterator[None]:
+    """Set some loggers' levels, and afterwards put back the level and handlers of all of Dask's.
+
+    A scheduler or nanny adds a handler that Dask removes only when the garbage collector gets to it.
+    """
+    before = {log: (log.level, list(log.handlers)) for log in _dask_loggers()}
+    for name, level in levels.items():
+        logging.getLogger(name).setLevel(level)
     try:
         yield
     finally:
-        log.setLevel(before)
-        log.handlers = handlers
+        for log in _dask_loggers():
+            level, handlers = before.get(log, (logging.NOTSET, []))
+            log.setLevel(level)
+            for handler in set(log.handlers) - set(handlers):
+                log.removeHandler(handler)
 
 
 @contextmanager
@@ -123,8 +134,7 @@ def embedded_client(workers: int, memory: int, dashboard: bool = False) -> Itera
     with (
         dask.config.set(config),
         # A last message to a stopped worker can log a traceback after the cluster's own silencing has ended.
-        log_level("distributed.batched", logging.WARNING),
-        log_level("distributed.scheduler", logging.CRITICAL),
+        dask_log_levels({"distributed.batched": logging.WARNING, "distributed.scheduler": logging.CRITICAL}),
         _restoring(["__DASK_PARENT_PID"]),
         tempfile.TemporaryDirectory(prefix="embercube-", ignore_cleanup_errors=True) as scratch,
         LocalCluster(

@@ -108,7 +108,7 @@ class Runner:
         import dask
         from distributed import Client
 
-        from embercube.cluster.embedded import embedded_client, log_level
+        from embercube.cluster.embedded import dask_log_levels, embedded_client
 
         self._open.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}))
         if self._scheduler is None:
@@ -118,7 +118,7 @@ class Runner:
             return client
         if not isinstance(self._scheduler, str):
             return self._scheduler
-        self._open.enter_context(log_level("distributed", logging.CRITICAL))
+        self._open.enter_context(dask_log_levels({"distributed": logging.CRITICAL}))
         try:
             return self._open.enter_context(Client(self._scheduler, timeout=10, set_as_default=False))
         except (OSError, ValueError) as error:

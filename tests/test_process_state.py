@@ -35,6 +35,7 @@ def state():
         },
     }
 
+gc.disable()  # Nothing may wait for the collector to put it back.
 numcodecs.blosc.use_threads = True
 threadpoolctl.threadpool_limits(2)
 before = state()
