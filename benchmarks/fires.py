@@ -31,7 +31,7 @@ def perimeters(count: int, vertices: int, suffix: str) -> Path:
         fire = np.arange(count) - (np.arange(count) % 10 == 9)
         centre = rng.uniform([-124, 33], [-104, 48], (count, 2))[fire] + rng.uniform(0, 0.02, (count, 2))
         rings = centre[:, None] + radius[..., None] * np.column_stack([np.cos(angle), np.sin(angle)])
-        dates = np.datetime64("1990-01-01") + rng.integers(0, 12_000, count)[fire]
+        dates = np.datetime64("1990-01-01") + rng.integers(0, 12_000, count)[fire].astype("timedelta64[D]")
         columns = {"FIRE_NAME": [f"FIRE {n // 2}" for n in fire], "ALARM_DATE": dates.astype(str)}
         gpd.GeoDataFrame(columns, geometry=shapely.polygons(rings), crs=4326).to_file(path)
     return path

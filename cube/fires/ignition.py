@@ -157,7 +157,7 @@ def ignitions(
             f"the date {days[row]} is not in the year {years[row]:.0f} that {year_column} gives; correct "
             'one of them, or set year_column = "" to trust the dates'
         )
-    days[contradicted] = np.datetime64("NaT")
+    days[contradicted] = np.datetime64("NaT", "D")
 
     calendar_years = np.where(np.isnan(bare) & (seasons is None), years, bare)
     year_only = np.isnat(days) & ~contradicted & ~np.isnan(calendar_years)
