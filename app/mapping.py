@@ -14,8 +14,8 @@ from embercube.cube.names import slug
 from embercube.result import Result
 from embercube.runs.estimator_key import require_classifier
 from embercube.runs.freshness import fingerprint
-from embercube.runs.job import Problem, default_output, log, new_job, new_runner, open_job
-from embercube.runs.output import Out, Output
+from embercube.runs.job import Problem, log, new_job, new_runner, open_job, output_of
+from embercube.runs.output import Out
 from embercube.study.file import Study, StudyLike, load_study
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ def plan_map(study: StudyLike, area: AreaLike, year: int | None = None, out: Out
     from embercube.maps.download import downloads
 
     study, year = load_study(study), _year(datetime.date.today().year if year is None else year)
-    output = default_output(study) if out is None else Output.of(out)
+    output = output_of(study, out)
     job = new_job(study, output, new_runner(), per_fire=False)
     return downloads(
         plan.plan_area_map(job, _named_outline(area)[1], year, _choices(study, None, None), backtest=True)

@@ -13,11 +13,12 @@ from embercube.cluster.runner import Runner
 from embercube.cube.errors import InputError, TooSmall
 from embercube.cube.fires.copies import Copies
 from embercube.cube.grid import study_area
+from embercube.cube.names import slug
 from embercube.cube.reasons import by_reason
 from embercube.cube.sources.versions import begin_run
 from embercube.runs import archive, manifest
 from embercube.runs.admission import admit
-from embercube.runs.output import FORMAT, INPUT_FILES, MANIFEST, Output
+from embercube.runs.output import FORMAT, MANIFEST, Out, Output
 from embercube.runs.recipe import Fire, Recipe, inputs_of
 from embercube.runs.records import Records
 from embercube.study.file import Study, load_study, public
@@ -181,7 +182,7 @@ class Job:
     def note_inputs(self) -> None:
         """Keep this run, and later queries, from writing over the files that the recipes read."""
         self.records.inputs |= {path for item in inputs_of(self.recipes.values()) for path in item.paths}
-        self.output.write(INPUT_FILES, "\n".join(sorted(self.records.inputs)).encode())
+        self.output.note_inputs(self.records.inputs)
 
 
 def new_job(
@@ -222,10 +223,20 @@ def new_job(
     return job
 
 
-def default_output(study: Study) -> Output:
-    from embercube.cube.names import slug
+def output_of(study: Study, out: Out) -> Output:
+    """Return the output that the user names, by default the study's name in the current folder."""
+    return Output.of(Path.cwd() / slug(study.name) if out is None else out)
 
-    return Output.of(Path.cwd() / slug(study.name))
+
+@contextmanager
+def claim(records: Records, study: Study) -> Iterator[None]:
+    """Hold an output for one run, and bring it to today's format."""
+    with records.output.claim():
+        if records.output.manifest()["format"] < FORMAT:
+            from embercube.runs.upgrade import upgrade
+
+            upgrade(records, study)
+        yield
 
 
 def new_runner(output: Output | None = None, *, runner: Runner | None = None, **options: Any) -> Runner:
@@ -251,14 +262,10 @@ def open_job(
     study = load_study(study)
     if table_only:
         study = study.model_copy(update={"table_only": True})
-    output = default_output(study) if out is None else Output.of(out)
+    output = output_of(study, out)
     runner = new_runner(output, **cluster)
     job = new_job(study, output, runner, copies := Copies(output / "state"), per_fire)
-    with output.claim(), runner:
-        if output.manifest()["format"] < FORMAT:
-            from embercube.runs.upgrade import upgrade
-
-            upgrade(job.records, study)
+    with claim(job.records, study), runner:
         copies.save()
         upstream = (name for record in job.records.stored.values() for name in record.upstream)
         archive.expect(job.records, job.burns, upstream)
@@ -266,6 +273,7 @@ def open_job(
             yield job
         finally:
             with suppress(OSError):
-                job.records.note_area_maps()
+                outdated = job.records.outdated()
+                job.records.note_area_maps(outdated)
                 save = job.save_manifest if job.has_searched else output.write_manifest
-                save(outdated=job.records.outdated())
+                save(outdated=outdated)

@@ -28,7 +28,7 @@ AREA_VERSIONS = "area="
 AREA_INPUTS = "state/area-inputs"
 """Holds, each under its key, the static tiles and the yearly samples that area maps were trained on."""
 INPUT_FILES = "state/inputs.txt"
-"""The local files that the last run read, one on each line."""
+"""The local files that runs have read, one on each line."""
 OUR_NAMES = (
     *("cubes", "pixels.parquet", "nodata.parquet", "fires.parquet", "results", "maps", "figures"),
     *("stac", "state", "report.html"),
@@ -100,10 +100,17 @@ class Output:
         current = self.manifest() if (self / MANIFEST).exists() else {}
         self.write_json(MANIFEST, current | entries | {"format": FORMAT})
 
+    def _noted_inputs(self) -> list[str]:
+        listed = self / INPUT_FILES
+        return listed.read().decode().splitlines() if listed.exists() else []
+
+    def note_inputs(self, paths: Iterable[str]) -> None:
+        """Keep queries from writing over some more files. Those of earlier runs stay on the list."""
+        self.write(INPUT_FILES, "\n".join(sorted({*self._noted_inputs(), *paths})).encode())
+
     def is_input(self, file: Location) -> bool:
-        """Tell whether the study of the last run reads a file, even if its folder has moved since."""
-        manifest, listed = self.manifest(), self / INPUT_FILES
-        paths = listed.read().decode().splitlines() if listed.exists() else []
+        """Tell whether a run has read a file or the last study names it, even if its folder has moved."""
+        manifest, paths = self.manifest(), self._noted_inputs()
         study = manifest.get("study", {})
         tables = [*study.get("fires", ()), *study.get("descriptors", {}).values(), study.get("labels", {})]
         paths += [value for table in tables for value in table.values() if isinstance(value, str)]

@@ -6,7 +6,7 @@ for, is moved back there and returns when its key is asked for again.
 """
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -245,9 +245,8 @@ class Records:
                 moved.append(name)
         return moved
 
-    def note_area_maps(self) -> None:
+    def note_area_maps(self, outdated: Collection[str]) -> None:
         """Put a note in the folder of each area map that is out of date, and take it from the others."""
-        outdated = set(self.outdated())
         for name in self.names("areas"):
             folder = self.output / f"maps/{name.removeprefix('areas/')}"
             if name not in outdated:

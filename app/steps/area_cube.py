@@ -13,8 +13,8 @@ from embercube.cube.errors import InputError
 from embercube.cube.grid import PIXEL_M, Window
 from embercube.cube.sampling.distance import edges, inside
 from embercube.cube.years import years_text
-from embercube.runs.job import default_output, log, new_runner
-from embercube.runs.output import FORMAT, INPUT_FILES, Out, Output
+from embercube.runs.job import claim, log, new_runner, output_of
+from embercube.runs.output import Out, Output
 from embercube.runs.records import Records
 from embercube.steps import cubes
 from embercube.steps.area_inputs import AreaRecipe, find_area_recipe
@@ -58,15 +58,12 @@ def build_area(
         The cluster options of `run`.
     """
     study = load_study(study)
-    output = default_output(study) if out is None else Output.of(out)
+    output = output_of(study, out)
     runner = new_runner(output, **cluster)
     recipe = find_area_recipe(study, output, area, years, name, resolution_m, crs)
-    with output.claim(), runner:
-        if output.manifest()["format"] < FORMAT:
-            from embercube.runs.upgrade import upgrade
-
-            upgrade(Records(output, study), study)
-        _note_inputs(output, recipe)
+    with claim(Records(output, study), study), runner:
+        inputs = [item for _, found in recipe.reads.values() for item in found.inputs]
+        output.note_inputs(path for item in inputs for path in item.paths)
         if not lifecycle.is_built(recipe.cube):
             _build(runner, output, recipe)
         _note_state(output, recipe, "complete")
@@ -121,14 +118,6 @@ def _note_state(output: Output, recipe: AreaRecipe, state: str) -> None:
     output.write_manifest(areas=output.manifest().get("areas", {}) | {recipe.slug: state})
 
 
-def _note_inputs(output: Output, recipe: AreaRecipe) -> None:
-    """Keep queries from writing over the files that the cube is made from."""
-    listed = output / INPUT_FILES
-    paths = set(listed.read().decode().splitlines() if listed.exists() else ())
-    paths |= {path for _, found in recipe.reads.values() for item in found.inputs for path in item.paths}
-    output.write(INPUT_FILES, "\n".join(sorted(paths)).encode())
-
-
 def plan_area(
     study: StudyLike,
     area: Any,
@@ -141,7 +130,7 @@ def plan_area(
 ) -> dict[str, Any]:
     """Estimate the downloads and disk of `build_area` without reading a pixel or writing a file."""
     study = load_study(study)
-    output = default_output(study) if out is None else Output.of(out)
+    output = output_of(study, out)
     recipe = find_area_recipe(study, output, area, years, name, resolution_m, crs)
     build, cube, window = _plan_build(output, recipe), recipe.cube, recipe.area.window
     left, pixels = build.plan.remaining, sum(tile.size for tile in recipe.area.tiles)

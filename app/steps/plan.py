@@ -7,8 +7,7 @@ from typing import Any
 
 from embercube.cube.errors import InputError
 from embercube.cube.sampling.sample import feature_columns
-from embercube.runs.job import Job, default_output, new_job, new_runner
-from embercube.runs.output import Output
+from embercube.runs.job import Job, new_job, new_runner, output_of
 from embercube.runs.recipe import Recipe
 from embercube.steps.build import plan_build
 from embercube.steps.cubes import free_bytes, needed_bytes, stored_bytes
@@ -80,7 +79,7 @@ def plan(
     study = load_study(study)
     if table_only:
         study = study.model_copy(update={"table_only": True})
-    output = default_output(study) if out is None else Output.of(out)
+    output = output_of(study, out)
     job = new_job(study, output, new_runner())
     try:
         find_recipes(job)

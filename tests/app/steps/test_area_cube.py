@@ -1,5 +1,6 @@
 import json
 import logging
+import shutil
 from pathlib import Path
 
 import geopandas as gpd
@@ -16,7 +17,7 @@ import embercube as ec
 from embercube.cli import application
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.years import parse_years, years_text
-from tests.support import area_study, query_cubes
+from tests.support import area_study, query_cubes, raster_study
 from tests.support.area_study import BOX, CRS, READS, Coded, X, Y, build, study, values_at
 
 
@@ -231,3 +232,14 @@ def test_the_commands_on_real_layers_agree_with_rioxarray(shared_data, tmp_path,
     for name, file in files.items():
         with rioxarray.open_rasterio(file, masked=True) as source:
             np.testing.assert_allclose(cube[name], source.rio.reproject_match(cube[name]), atol=1e-4)
+
+
+def test_a_later_run_on_fires_still_guards_the_inputs_of_an_areas_cube(tmp_path):
+    fires = raster_study.write_study(tmp_path, {"east": raster_study.FIRES["east"]})
+    own = shutil.copy(tmp_path / "noise.tif", tmp_path / "own.tif")
+    options = {"out": tmp_path / "out", "runner": InlineRunner()}
+    ground = {"descriptors": {"own": {"source": "raster", "path": str(own)}}}
+    ec.build_area(ground, tmp_path / "fires.gpkg", **options)
+    ec.build(fires, **options)
+    with pytest.raises(ec.InputError, match="is an input of the study"):
+        ec.clip(tmp_path / "out", tmp_path / "fires.gpkg", to=own)
