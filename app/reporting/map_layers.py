@@ -9,10 +9,10 @@ import numpy as np
 import shapely
 from pyproj import Geod
 from rasterio import DatasetReader
-from rasterio.windows import Window as Box
 
 from embercube.cube.geometry import METRES_PER_DEGREE
 from embercube.cube.grid import Window, reproject, transformer
+from embercube.cube.maps.geotiff import band_ends, read_crossings
 from embercube.reporting.lattice import Lattice
 
 Json = dict[str, Any]
@@ -49,13 +49,9 @@ def frame(lattice: Lattice) -> Json:
 def read_pixels(
     file: DatasetReader, band: int, grid: Window, lattice: Lattice
 ) -> tuple[np.ndarray, tuple[float, float]]:
-    """Return a band's values at a lattice, and the least and greatest in its whole window."""
-    values, least, most = np.empty(lattice.shape, file.dtypes[band - 1]), np.nan, np.nan
-    for tile in lattice.window.tiles():
-        box = file.read(band, window=Box.from_slices(*tile.within(grid)))
-        lattice.copy(tile, box, values)
-        least, most = np.fmin(least, np.fmin.reduce(box, None)), np.fmax(most, np.fmax.reduce(box, None))
-    return values, (float(least), float(most))
+    """Return a band's values at a lattice, and the least and greatest in the whole band."""
+    values = read_crossings(file, band, lattice.rows - grid.top, lattice.columns - grid.left)
+    return values, band_ends(file, band)
 
 
 def _packed(codes: np.ndarray) -> str:

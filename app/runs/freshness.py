@@ -77,7 +77,7 @@ RULES = {
     "area mask": Rule(1, inputs=("tiles", "outline"), costly=True),
     "sample": Rule(1, _SIZES, ("fire", "layers", "columns"), costly=True),
     "overview": Rule(2, ("seed", "simulated", *_EVALUATE), ("samples", "options"), ("fires", "results/*")),
-    "fire map": Rule(2, ("simulated", *_PROBES), ("cube", "models", "tags"), _FIRE_MAP, by_value=True),
+    "fire map": Rule(3, ("simulated", *_PROBES), ("cube", "models", "tags"), _FIRE_MAP, by_value=True),
     "list of maps": Rule(1, inputs=("rows",), upstream=("fires", "maps/*"), by_value=True),
     "area input": Rule(1, inputs=("layer", "pixels"), costly=True),
     "area model": Rule(

@@ -1,7 +1,7 @@
 """Give every valid pixel of each fire's cube an out-of-fold score, in `maps/<fire>.tif`."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from embercube.cube.grid import Window
 from embercube.cube.maps.geotiff import Sheet, write_cog
 from embercube.cube.maps.linear import Linear
 from embercube.cube.maps.parts import Parts
+from embercube.cube.maps.rounding import rounding_step
 from embercube.cube.maps.stored import Band, score_tile
 from embercube.maps.models import as_linear
 from embercube.runs.freshness import Target
@@ -115,7 +116,11 @@ def _write(task: tuple[_Map, Parts | None, int]) -> None:
         scores = partial(score_tile, Cube.open(plan.cube), bands=plan.bands)
     else:
         scores = partial(parts.read, array="scores", dtype="float32")
-    write_cog(plan.draft / plan.path, plan.sheet, ((tile, scores(tile)) for tile in plan.tiles), threads)
+    largest = max(plan.tiles, key=lambda tile: tile.size)
+    first = scores(largest)
+    sheet = replace(plan.sheet, rounding=[rounding_step(band) for band in first])
+    tiles = ((tile, first if tile == largest else scores(tile)) for tile in plan.tiles)
+    write_cog(plan.draft / plan.path, sheet, tiles, threads)
 
 
 def map_fires(job: Job) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -62,6 +63,20 @@ def _accumulate(
                         total[i] += w0 * a[i] * a[i] + w1 * b[i] * b[i] + w2 * c[i] * c[i] + w3 * d[i] * d[i]
 
 
+@kernel()
+def _look_up(values: np.ndarray, codes: np.ndarray, nodata: int, table: np.ndarray, out: np.ndarray) -> None:
+    """Add to `out` the column of `table` that belongs to each value. The last is for any other code."""
+    for row in range(len(out)):
+        total, code, share = out[row], np.int64(nodata), np.float32(np.nan)
+        for i in range(len(values)):
+            if values[i] != code:
+                code, column = np.int64(values[i]), 0
+                while column < len(codes) and codes[column] != code:
+                    column += 1
+                share = np.float32(np.nan) if code == nodata else table[row, column]
+            total[i] += share
+
+
 @dataclass(frozen=True, eq=False)
 class Linear:
     """The functions `weights @ (x - centre) + offset` of a pixel's features x, NaN where x is missing.
@@ -89,12 +104,31 @@ class Linear:
         offset = np.pad(offset + weights @ centre.astype(float), (0, min(len(stretch), 1)))
         return cls(terms, weights.astype("f4"), offset.astype("f4"), centre, stretch.astype("f4"))
 
+    @cached_property
+    def _tables(self) -> dict[str, list[tuple[np.ndarray, np.ndarray]]]:
+        """For each band of a class layer: its codes, and each one's share of every function."""
+        tables: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {term.name: [] for term in self.terms}
+        for term in self.terms:
+            start = term.columns.start
+            for codes in term.codes:
+                own = slice(start, start := start + len(codes))
+                centred = np.eye(len(codes), len(codes) + 1) - self.centre[own, None]
+                shares = [self.weights[:, own] @ centred]
+                if len(self.stretch):
+                    shares.append(self.stretch[None, own] ** 2 @ centred**2)
+                tables[term.name].append((np.array(codes, np.int64), np.vstack(shares).astype(np.float32)))
+        return tables
+
     def add(self, term: Term, arrays: Arrays, out: np.ndarray, rows: slice = slice(None)) -> None:
         """Add one layer's share of some functions to a float32 (functions, pixels) array."""
         encoding, own = term.layer.encoding, term.columns
-        values = term.features(arrays) if encoding == "class" else arrays[VALUES]
+        values = np.ascontiguousarray(arrays[VALUES]).reshape(len(arrays[VALUES]), -1)
+        if encoding == "class":
+            for band, (codes, table) in zip(values, self._tables[term.name], strict=True):
+                _look_up(band, codes, term.layer.nodata, table[rows], out)
+            return
         _accumulate(
-            np.ascontiguousarray(values).reshape(len(values), -1),
+            values,
             np.ascontiguousarray(arrays["scale"]).ravel() if encoding == "scaled" else _NONE,
             encoding == "signed-square",
             self.centre[own],

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+from sklearn.metrics import roc_auc_score
 
 import embercube as ec
 from embercube.cluster.runner import InlineRunner
@@ -24,6 +25,7 @@ from tests.support.raster_study import (
 )
 from tests.support.servers.s3 import S3Server
 
+ROUNDING = 0.004
 TINY = {"tiny": (X + 3150, Y - 1350, 90, "2022-09-01")}
 MORE = """
 [descriptors.cover]
@@ -66,7 +68,10 @@ def test_map_values_are_the_out_of_fold_scores_of_the_sampled_pixels(mapped):
         found = values_at(out / f"maps/{fire}.tif", scores)
         assert list(found) == ["noise", "place", "cover", "mixed"]
         for name, values in found.items():
-            np.testing.assert_allclose(values, scores[f"score_{name}"], atol=2e-5)
+            exact = scores[f"score_{name}"]
+            np.testing.assert_allclose(values, exact, atol=ROUNDING)
+            burned = scores["burned"]
+            assert roc_auc_score(burned, values) == pytest.approx(roc_auc_score(burned, exact), abs=0.002)
 
 
 def test_a_map_is_a_cog_on_the_cubes_grid_with_a_score_for_exactly_the_valid_pixels(mapped):
@@ -91,7 +96,7 @@ def test_a_fire_without_folds_is_scored_by_its_neighbours_and_says_so(mapped):
     rows = pixels(out).query("fire == 'tiny'")
     model = load_probes(Output.of(out), "tiny")["place"].neighbours
     expected = model.score(rows[list(model.features)].to_numpy())
-    np.testing.assert_allclose(values_at(out / "maps/tiny.tif", rows)["place"], expected, atol=2e-5)
+    np.testing.assert_allclose(values_at(out / "maps/tiny.tif", rows)["place"], expected, atol=ROUNDING)
     with rasterio.open(out / "maps/tiny.tif") as file:
         assert file.tags()["MODEL"] == "neighbours"
     assert set(result["maps"].query("fire == 'tiny'")["model"]) == {"neighbours"}
