@@ -147,8 +147,10 @@ class Warp:
     ) -> np.ndarray:
         """Interpolate between the valid neighbours, as float32; NaN where the nearest one is missing."""
         mesh, place, bands = self._source("bilinear", data, origin)
-        out = np.full((len(bands), *self.window.shape), np.nan, np.float32)
-        if nodata is None and self._copy(place, bands, out):
+        out = np.empty((len(bands), *self.window.shape), np.float32)
+        if nodata is None and self._shift is not None:
+            out[...] = np.nan
+            self._copy(place, bands, out)
             out[np.isinf(out)] = np.nan
         else:
             kernels.bilinear(mesh, place, bands, _missing(nodata), out)

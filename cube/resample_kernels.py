@@ -22,17 +22,17 @@ def line(mesh: np.ndarray, row: int, left: int, step: int, out: np.ndarray) -> N
     """Interpolate one source coordinate along a row of pixels, counted from the mesh's first node."""
     node, down = row // step, row % step / step
     done = 0
+    cell, first = divmod(left, step)
     while done < len(out):
-        cell, first = divmod(left + done, step)
         west = mesh[node, cell] + (mesh[node + 1, cell] - mesh[node, cell]) * down
         east = mesh[node, cell + 1] + (mesh[node + 1, cell + 1] - mesh[node, cell + 1]) * down
         slope = (east - west) / step
         if not math.isfinite(slope):
             west, slope = FAR, 0.0
         count = min(step - first, len(out) - done)
-        for k in range(count):
-            out[done + k] = west + slope * (first + k)
-        done += count
+        for k in range(count):  # With these types the loop uses vector instructions.
+            out[np.uint64(done + k)] = west + slope * np.int32(first + k)
+        done, cell, first = done + count, cell + 1, 0
 
 
 @kernel()
@@ -40,18 +40,18 @@ def nearest(mesh: np.ndarray, place: Place, data: np.ndarray, out: np.ndarray) -
     top, left, step, first_row, first_column = place
     height, width = data.shape[1:]
     ys, xs = np.empty(out.shape[2]), np.empty(out.shape[2])
-    places = np.empty(out.shape[2], np.int64)
+    places = np.empty(out.shape[2])
     flat = data.reshape(len(data), height * width)
     for row in range(out.shape[1]):
         line(mesh[0], top + row, left, step, ys)
         line(mesh[1], top + row, left, step, xs)
         for k in range(len(places)):
-            y, x = math.floor(ys[k]) - first_row, math.floor(xs[k]) - first_column
-            places[k] = y * width + x if 0 <= y < height and 0 <= x < width else -1
+            y, x = np.floor(ys[k]) - first_row, np.floor(xs[k]) - first_column
+            places[k] = y * width + x if (y >= 0) & (y < height) & (x >= 0) & (x < width) else -1.0
         for band in range(len(data)):
             for k in range(len(places)):
                 if places[k] >= 0:
-                    out[band, row, k] = flat[band, np.uint64(places[k])]
+                    out[band, row, k] = flat[band, np.uint64(int(places[k]))]
 
 
 @kernel(inline="always")
@@ -59,46 +59,71 @@ def _known(value: float, nodata: float) -> bool:
     return (value != nodata) & (abs(value) < np.inf)
 
 
+@kernel()
+def _neighbours(at: np.ndarray, first: int, size: int, pairs: np.ndarray, shares: np.ndarray) -> None:
+    """Give each position along a source axis its own pixel, the next nearest, and that one's weight.
+
+    `pairs` gets one number for both: 4 × the own pixel + 1 + the step to the other, or -1 beyond the data.
+    """
+    for k in range(len(at)):
+        offset, own = at[k] - np.floor(at[k]) - 0.5, np.floor(at[k]) - first
+        towards = 1.0 if offset > 0 else -1.0
+        # Beyond the data's edge, the pixel's own row or column takes all the weight.
+        is_within = (own + towards >= 0) & (own + towards < size)
+        shares[k] = abs(offset) if is_within else 0.0
+        pair = 4 * own + 1 + (towards if is_within else 0.0)
+        pairs[k] = pair if (own >= 0) & (own < size) else -1.0
+
+
 @kernel(error_model="numpy")
 def bilinear(mesh: np.ndarray, place: Place, data: np.ndarray, nodata: float, out: np.ndarray) -> None:
+    """Each column keeps its four source values until it reaches others, so a coarse source costs little."""
     top, left, step, first_row, first_column = place
     height, width = data.shape[1:]
     count = out.shape[2]
-    ys, xs = np.empty(count), np.empty(count)
-    places, shares = np.empty((count, 4), np.int64), np.empty((count, 4))
+    at, dy, dx = np.empty(count), np.empty(count), np.empty(count)
+    ys, xs, last_ys, last_xs = np.empty(count), np.empty(count), np.full(count, FAR), np.full(count, FAR)
+    moved, places = np.empty(count, np.uint64), np.empty((count, 4), np.int64)
+    values = np.zeros((len(data), 4, count + 8))  # Rows of 2ⁿ bytes would contend for the same cache lines.
     flat = data.reshape(len(data), height * width)
     for row in range(out.shape[1]):
-        line(mesh[0], top + row, left, step, ys)
-        line(mesh[1], top + row, left, step, xs)
+        line(mesh[0], top + row, left, step, at)
+        _neighbours(at, first_row, height, ys, dy)
+        line(mesh[1], top + row, left, step, at)
+        _neighbours(at, first_column, width, xs, dx)
+        moves = 0
         for k in range(count):
-            y, x = math.floor(ys[k]), math.floor(xs[k])
-            dy, dx = ys[k] - y - 0.5, xs[k] - x - 0.5
-            y, x = y - first_row, x - first_column
-            y2, x2 = y + (1 if dy > 0 else -1), x + (1 if dx > 0 else -1)
-            # Beyond the data's edge, the pixel's own row or column takes all the weight.
-            if not 0 <= y2 < height:
-                y2, dy = y, 0.0
-            if not 0 <= x2 < width:
-                x2, dx = x, 0.0
-            dy, dx = abs(dy), abs(dx)
-            places[k, 0] = y * width + x if 0 <= y < height and 0 <= x < width else -1
-            places[k, 1], places[k, 2], places[k, 3] = y * width + x2, y2 * width + x, y2 * width + x2
-            shares[k, 0], shares[k, 1] = (1 - dy) * (1 - dx), (1 - dy) * dx
-            shares[k, 2], shares[k, 3] = dy * (1 - dx), dy * dx
+            moved[moves] = k
+            moves += (ys[k] != last_ys[k]) | (xs[k] != last_xs[k])
+        for i in range(moves):
+            rows, columns = int(ys[moved[i]]), int(xs[moved[i]])
+            y, x = rows >> 2, columns >> 2
+            y2, x2 = y + (rows & 3) - 1, x + (columns & 3) - 1
+            places[i, 0] = y * width + x if y >= 0 and x >= 0 else -1
+            places[i, 1], places[i, 2], places[i, 3] = y * width + x2, y2 * width + x, y2 * width + x2
+        ys, xs, last_ys, last_xs = last_ys, last_xs, ys, xs
         for band in range(len(data)):
-            for k in range(count):
-                if places[k, 0] < 0:
+            for i in range(moves):
+                if places[i, 0] < 0:
+                    values[band, 0, moved[i]] = np.nan
                     continue
-                own = np.float64(flat[band, np.uint64(places[k, 0])])
-                if not _known(own, nodata):
-                    continue
-                weight, change = shares[k, 0], 0.0
-                for corner in range(1, 4):
-                    other = np.float64(flat[band, np.uint64(places[k, corner])])
-                    if _known(other, nodata):
-                        weight += shares[k, corner]
-                        change += shares[k, corner] * (other - own)
-                out[band, row, k] = own + change / weight
+                for corner in range(4):
+                    value = np.float64(flat[band, np.uint64(places[i, corner])])
+                    values[band, corner, moved[i]] = value if _known(value, nodata) else np.nan
+            _blend(values[band], dy, dx, out[band, row])
+
+
+@kernel(error_model="numpy")
+def _blend(values: np.ndarray, dy: np.ndarray, dx: np.ndarray, out: np.ndarray) -> None:
+    """Weigh each pixel's own source value and those beside, below and across from it that are not NaN."""
+    for k in range(len(out)):
+        own, weight, change = values[0, k], (1 - dy[k]) * (1 - dx[k]), 0.0
+        shares = (1 - dy[k]) * dx[k], dy[k] * (1 - dx[k]), dy[k] * dx[k]
+        for corner in range(3):
+            other = values[corner + 1, k]
+            weight += shares[corner] if other == other else 0.0
+            change += shares[corner] * (other - own) if other == other else 0.0
+        out[k] = own + change / weight
 
 
 @kernel()

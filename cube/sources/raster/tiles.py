@@ -112,9 +112,10 @@ class TileReader:
         plans = [[piece for level in near for piece in self._plan(window, level)] for window, near in wanted]
         with closing(_values([read for plan in plans for piece in plan for read in piece.reads])) as values:
             for (window, near), plan in zip(wanted, plans, strict=True):
-                tile, filled = Tile(window, self.layer.empty(window.shape)), np.zeros(window.shape, bool)
+                tile, filled = Tile(window, {}), np.zeros(window.shape, bool)
                 for piece in plan:
                     self._fill(tile, filled, piece, [next(values) for _ in piece.reads])
+                tile.arrays = tile.arrays or self.layer.empty(window.shape)
                 for level in near:
                     tile.notes |= level.selection.notes
                 yield tile
@@ -178,7 +179,13 @@ class TileReader:
             known &= ~zero
         part = warp.window.within(tile.window)
         with np.errstate(invalid="ignore"):
-            np.copyto(tile.arrays[VALUES][:, *part], values, "unsafe", where=known & ~filled[part])
+            if not tile.arrays and warp.window == tile.window:
+                tile.arrays = {VALUES: values.astype(self.layer.dtype, copy=False)}
+                if not known.all():
+                    np.copyto(tile.arrays[VALUES], self.layer.fill(), where=~known)
+            else:
+                tile.arrays = tile.arrays or self.layer.empty(tile.window.shape)
+                np.copyto(tile.arrays[VALUES][:, *part], values, "unsafe", where=known & ~filled[part])
         filled[part] |= known
 
 
