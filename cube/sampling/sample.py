@@ -7,6 +7,7 @@ is therefore the same however the tiles are shared out.
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ import pandas as pd
 from embercube.cube.cube_grid import cube_window
 from embercube.cube.errors import TooSmall
 from embercube.cube.grid import PIXEL_M, Window, transformer
-from embercube.cube.sampling.labels import Label
+from embercube.cube.sampling.labels import Label, blocks
 from embercube.cube.sampling.settings import LabelSettings
 from embercube.zarr_store.cube import Cube
-from embercube.zarr_store.layer import VALUES, Arrays, Layer
+from embercube.zarr_store.layer import Arrays, Layer
 
+ROWS_AT_ONCE = 16
+"""Their tickets stay in the processor's cache."""
 NO_DATA = -1
 """The pool of controls that some descriptor lacks, beside the pools `Label.BURNED` and `Label.CONTROL`."""
 
@@ -27,15 +30,21 @@ NO_DATA = -1
 def _mix(state: np.ndarray) -> np.ndarray:
     """Scramble 64 bits one to one (SplitMix64), so that no two pixels of a zone share a ticket."""
     state = state + np.uint64(0x9E3779B97F4A7C15)
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state ^= state >> np.uint64(shift)
+        state *= np.uint64(factor)
+    state ^= state >> np.uint64(31)
+    return state
 
 
 def tickets(rows: np.ndarray, columns: np.ndarray, epsg: int | str, seed: int) -> np.ndarray:
     """Return the tickets of pixels, given by their rows and columns in the zone."""
-    salt = _mix(_mix(np.array([seed], np.uint64)) ^ np.uint64(epsg))
-    return _mix(((rows.astype(np.int64) << 32) + columns).view(np.uint64) ^ salt)
+    return _mix(((rows.astype(np.int64) << 32) + columns).view(np.uint64) ^ _salt(epsg, seed))
+
+
+@lru_cache(maxsize=16)
+def _salt(epsg: int | str, seed: int) -> np.uint64:
+    return _mix(_mix(np.array([seed], np.uint64)) ^ np.uint64(epsg))[0]
 
 
 def feature_columns(name: str, layer: Layer) -> list[str]:
@@ -93,21 +102,36 @@ def _lowest(held: np.ndarray, quota: int) -> np.ndarray | slice:
 
 def draw_tiles(cube: Cube, tiles: Sequence[Window], settings: LabelSettings, seed: int) -> Draw:
     """Draw from some tiles of a cube, among the pixels that are valid in every descriptor."""
-    return combine((_draw_tile(cube, tile, settings, seed) for tile in tiles), settings)
+    seen = Counter[int]()
+    return combine((_draw_tile(cube, tile, settings, seed, seen) for tile in tiles), settings)
 
 
-def _draw_tile(cube: Cube, tile: Window, settings: LabelSettings, seed: int) -> Draw:
-    box = tile.within(cube_window(cube))
-    labels = cube.read("label", *box)[VALUES]
+def _contenders(tile: Window, members: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Return the flat positions of the members whose tickets lie in the lowest share of all there are."""
+    if share >= 1:
+        return np.flatnonzero(members)
+    chosen, limit, columns = members.copy(), np.uint64(share * 2**64), np.arange(tile.left, tile.right)
+    for top in range(0, len(chosen), ROWS_AT_ONCE):
+        if (strip := chosen[top : top + ROWS_AT_ONCE]).any():
+            strip &= (
+                tickets(np.arange(len(strip))[:, None] + tile.top + top, columns, tile.epsg, seed) < limit
+            )
+    return np.flatnonzero(chosen)
+
+
+def _draw_tile(cube: Cube, tile: Window, settings: LabelSettings, seed: int, seen: Counter[int]) -> Draw:
+    """Return the pixels of a tile that may win. `seen` counts the members of each pool so far."""
+    box = tile.within(grid := cube_window(cube))
+    labels = cube.array("label").read(*box)
     stored = {name: cube.read(name, *box) for name in cube.descriptors}
-    is_class = {"burned": labels == Label.BURNED, "control": labels == Label.CONTROL}
+    is_class = {"burned": labels == Label.BURNED.value, "control": labels == Label.CONTROL.value}
     counts = Counter({label.name.lower(): int(np.count_nonzero(labels == label.value)) for label in Label})
     valid = np.ones(tile.shape, bool)
     for name, layer in cube.descriptors.items():
         present = layer.valid(stored[name])
         valid &= present
         for kind, members in is_class.items():
-            counts[f"{kind} without {name}"] = int(np.count_nonzero(members & ~present))
+            counts[f"{kind} without {name}"] = int(np.count_nonzero(members > present))
     pools = {
         Label.BURNED: is_class["burned"] & valid,
         Label.CONTROL: is_class["control"] & valid,
@@ -117,15 +141,21 @@ def _draw_tile(cube: Cube, tile: Window, settings: LabelSettings, seed: int) -> 
         counts[f"{kind} valid"] = int(np.count_nonzero(pools[Label[kind.upper()]]))
     winners = []
     for pool, quota in _quotas(settings).items():
-        rows, columns = np.nonzero(pools[pool])
+        seen[pool] += int(np.count_nonzero(pools[pool]))
+        # Of the members so far, fewer than the quota fall in this share with a chance below 1e-20.
+        share = (quota + 10 * quota**0.5 + 100) / max(seen[pool], 1)
+        rows, columns = np.divmod(_contenders(tile, pools[pool], share, seed), tile.shape[1])
         held = tickets(rows + tile.top, columns + tile.left, tile.epsg, seed)
-        best = _lowest(held, quota)
-        winners.append((rows[best], columns[best], held[best], np.full(len(held[best]), pool, np.int8)))
+        winners.append((rows, columns, held, np.full(len(held), pool, np.int8)))
     rows, columns, held, kinds = map(np.concatenate, zip(*winners, strict=True))
+    places = rows * tile.shape[1] + columns
     table = {"ticket": held, "pool": kinds, "x": tile.x[columns], "y": tile.y[rows]}
-    table["block"] = cube.read("block", *box)[VALUES][rows, columns]
+    table["block"] = blocks(tile, grid, settings.block_m).take(places)
     for name, layer in cube.descriptors.items():
-        pixels = {array: values[..., rows, columns] for array, values in stored.pop(name).items()}
+        pixels = {
+            array: values.reshape(*values.shape[:-2], -1).take(places, axis=-1)
+            for array, values in stored.pop(name).items()
+        }
         table |= columns_of(name, layer, pixels)
     return Draw(pd.DataFrame(table, copy=False), counts)
 
