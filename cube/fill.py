@@ -17,6 +17,7 @@ from embercube.cube.sources.base import Found, Source, Tile
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Arrays, Layer
 from embercube.zarr_store.metadata import CHUNK
+from embercube.zarr_store.shards import Compressed
 from embercube.zarr_store.tile_writer import TileWriter
 
 LARGEST_TILE_BYTES = 256 << 20
@@ -52,11 +53,13 @@ def fill_descriptor(name: str, source: Source, orders: Sequence[TileRequest]) ->
                 report.counts[cause] = report.counts.get(cause, 0) + int(count)
             report.notes |= read.notes
             report.skipped |= read.skipped
+            # Cubes that overlap have the same chunks there.
+            known = {array: Compressed() for array in found.layer.dtypes} if merged[window][1:] else None
             for number in merged[window]:
                 order, tile = wanted[number]
                 quality = _quality(report, inputs.keys() - {item.id for item in order.found.inputs})
                 if read.window == window:
-                    order.cube.write_tile(name, *_cut(read, tile, order.cube), quality)
+                    order.cube.write_tile(name, *_cut(read, tile, order.cube), quality, known)
                     continue
                 if (shared := tile.overlap(read.window)).size:
                     if number not in writers:
@@ -65,7 +68,7 @@ def fill_descriptor(name: str, source: Source, orders: Sequence[TileRequest]) ->
                 if not left[window]:
                     with closing(writers.pop(number)) as writer:
                         writer.finish(quality)
-            del read
+            del read, known
     if parts:
         raise RuntimeError(f"the source {source.source!r} yielded no tile for {next(iter(parts))}")
 

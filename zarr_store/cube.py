@@ -13,7 +13,7 @@ from embercube.zarr_store import metadata
 from embercube.zarr_store.layer import VALUES, Arrays, Layer
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.metadata import CHUNK, MASK, SHARD, Grid, array_name, split_part, to_json
-from embercube.zarr_store.shards import Index, ShardedArray, StoreError
+from embercube.zarr_store.shards import Compressed, Index, ShardedArray, StoreError
 
 FORMAT = 2
 ROOT, INPUTS = "zarr.json", "inputs.json"
@@ -233,11 +233,18 @@ class Cube:
         return json.loads((self.records(name) / INPUTS).read())
 
     def write_tile(
-        self, name: str, rows: slice, columns: slice, arrays: Arrays, quality: Mapping[str, Any] | None = None
+        self,
+        name: str,
+        rows: slice,
+        columns: slice,
+        arrays: Arrays,
+        quality: Mapping[str, Any] | None = None,
+        known: Mapping[str, Compressed] | None = None,
     ) -> None:
         """Store a box that lies inside one tile; the rest of the tile is missing.
 
         The marker, which holds the checksums and `quality`, is written last and makes the tile done.
+        `known` holds, by array, the chunks that were compressed before.
         """
         cell = rows.start // SHARD, columns.start // SHARD
         if cell != ((rows.stop - 1) // SHARD, (columns.stop - 1) // SHARD):
@@ -246,7 +253,9 @@ class Cube:
         for array in self.layers[name].dtypes:
             stored = self.array(name, array)
             file = stored.file((0,) * (len(stored.shape) - 2) + cell)
-            if data := stored.encode(arrays[array], rows, columns):
+            if data := stored.encode(
+                arrays[array], rows, columns, known=None if known is None else known[array]
+            ):
                 file.write(data)
                 shards[self.path_of(file)] = len(data), checksum(data)
         self.mark_done(name, cell, shards, quality or {})

@@ -115,8 +115,8 @@ def pixel_array(name: str, layer: Layer, array: str, grid: Grid, years: int = 0)
     dtype, fill = np.dtype(layer.dtypes[array]), layer.fill(array)
     blosc = {
         "typesize": dtype.itemsize,
-        # Embedding codes are close to noise: entropy coding would take half a build's time for little disk.
-        "cname": "lz4" if array == VALUES and layer.encoding in ("scaled", "signed-square") else "zstd",
+        # Zstandard would take half of a build's time to save an eighth of the disk.
+        "cname": "lz4",
         "clevel": 1,
         "shuffle": "shuffle" if dtype.itemsize > 1 else "noshuffle",
         "blocksize": 0,

@@ -10,6 +10,7 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
+import xxhash
 from numcodecs import blosc, zstd
 
 from embercube.zarr_store.location import Location
@@ -17,6 +18,8 @@ from embercube.zarr_store.location import Location
 ABSENT = np.iinfo(np.uint64).max
 SHARDS_IN_FLIGHT = 4
 Index = tuple[int, ...]
+Compressed = dict[bytes, bytes]
+"""Compressed chunks of one type and shape, by the digest of their values."""
 
 
 class StoreError(OSError):
@@ -47,15 +50,20 @@ class ShardIndex:
     """The index of a shard whose chunks are written one after another."""
 
     def __init__(self, per_shard: Index) -> None:
-        self._entries, self.end = np.full((*per_shard, 2), ABSENT, "<u8"), 0
+        self._per_shard, self.end = per_shard, 0
+        self._entries: dict[Index, tuple[int, int]] = {}
 
     def add(self, chunk: Index, length: int) -> None:
-        self._entries[tuple(map(operator.mod, chunk, self._entries.shape))] = self.end, length
+        self._entries[chunk] = self.end, length
         self.end += length
 
     def tail(self) -> bytes:
         """Return what follows the last chunk: nothing if there is none."""
-        return self._entries.tobytes() + _crc(self._entries.tobytes()) if self.end else b""
+        if not self._entries:
+            return b""
+        index = np.full((*self._per_shard, 2), ABSENT, "<u8")
+        index[tuple((np.array(list(self._entries)) % self._per_shard).T)] = list(self._entries.values())
+        return index.tobytes() + _crc(index.tobytes())
 
 
 class ShardedArray:
@@ -101,10 +109,9 @@ class ShardedArray:
 
     def fetch(self, chunks: Sequence[Index]) -> Iterator[tuple[Index, memoryview]]:
         """Yield the compressed bytes of the stored ones among the chunks, numbered over the whole array."""
-        by_shard: dict[Index, list[tuple[Index, Index]]] = {}
+        by_shard: dict[Index, list[Index]] = {}
         for chunk in chunks:
-            shard, inner = zip(*map(divmod, chunk, self.per_shard), strict=True)
-            by_shard.setdefault(shard, []).append((chunk, inner))
+            by_shard.setdefault(tuple(map(operator.floordiv, chunk, self.per_shard)), []).append(chunk)
         if self.location.is_local or len(by_shard) < 2:
             for shard, wanted in by_shard.items():
                 yield from self._fetch_from(shard, wanted)
@@ -116,14 +123,12 @@ class ShardedArray:
                 for fetched in pool.map(self._fetch_from, *zip(*batch, strict=True)):
                     yield from fetched
 
-    def _fetch_from(self, shard: Index, wanted: list[tuple[Index, Index]]) -> list[tuple[Index, memoryview]]:
+    def _fetch_from(self, shard: Index, wanted: list[Index]) -> list[tuple[Index, memoryview]]:
         index = self.index(shard)
         if index is None:
             return []
-        entries = index[tuple(np.transpose([inner for _, inner in wanted]))].tolist()
-        stored = {
-            chunk: entry for (chunk, _), entry in zip(wanted, entries, strict=True) if entry[0] != ABSENT
-        }
+        entries = index[tuple((np.array(wanted) % self.per_shard).T)].tolist()
+        stored = {chunk: entry for chunk, entry in zip(wanted, entries, strict=True) if entry[0] != ABSENT}
         ranges = [(start, start + length) for start, length in stored.values()]
         return list(zip(stored, self.file(shard).read_ranges(ranges), strict=True))
 
@@ -147,18 +152,17 @@ class ShardedArray:
         }
 
     def decode(self, data: memoryview, out: np.ndarray | None = None) -> np.ndarray:
-        """Decompress one chunk."""
-        out = np.empty(self.chunk, self.dtype) if out is None else out
+        """Decompress one chunk, into `out` or else into an array that is read-only."""
         try:
             if "blosc" in self._codecs:
-                blosc.decompress(data, out)
+                data = blosc.decompress(data, out)
             elif "zstd" in self._codecs:
-                zstd.decompress(data, out)
-            else:
+                data = zstd.decompress(data, out)
+            elif out is not None:
                 out[...] = np.frombuffer(data, self.dtype).reshape(self.chunk)
+            return np.frombuffer(data, self.dtype).reshape(self.chunk) if out is None else out
         except (RuntimeError, ValueError) as error:
             raise StoreError(f"{self.location} is damaged: a chunk does not decompress.") from error
-        return out
 
     def _spans(self, box: Sequence[slice]) -> list[range]:
         return [
@@ -172,14 +176,13 @@ class ShardedArray:
 
     def _meetings(self, box: Sequence[slice]) -> dict[Index, tuple[tuple[slice, ...], ...]]:
         """Return where each chunk meets a box, within the chunk and within the box."""
-        axes: list[list[tuple[slice, slice]]] = []
+        in_chunk: list[list[slice]] = []
+        in_box: list[list[slice]] = []
         for span, side, size, part in zip(self._spans(box), self.chunk, self.shape, box, strict=True):
-            axes.append([])
-            for origin in range(span.start * side, span.stop * side, side):
-                start, stop = max(origin, part.start), min(origin + side, part.stop, size)
-                in_chunk = slice(start - origin, stop - origin)
-                axes[-1].append((in_chunk, slice(start - part.start, stop - part.start)))
-        meetings = (tuple(zip(*sides, strict=True)) for sides in itertools.product(*axes))
+            ends = [(n * side, max(n * side, part.start), min((n + 1) * side, part.stop, size)) for n in span]
+            in_chunk.append([slice(start - origin, stop - origin) for origin, start, stop in ends])
+            in_box.append([slice(start - part.start, stop - part.start) for _, start, stop in ends])
+        meetings = zip(itertools.product(*in_chunk), itertools.product(*in_box), strict=True)
         return dict(zip(self.chunks_in(box), meetings, strict=True))
 
     def _whole_leading_axes(self, box: Sequence[slice]) -> tuple[slice, ...]:
@@ -198,28 +201,35 @@ class ShardedArray:
             part.start >= 0 and part.stop <= size for part, size in zip(box, self.shape, strict=True)
         )
         out = np.empty(shape, self.dtype) if inside else np.full(shape, self.fill, self.dtype)
-        scratch, meetings = np.empty(self.chunk, self.dtype), self._meetings(box)
+        meetings, last = self._meetings(box), None
         for chunk, data in fetched:
+            if data != last:  # Labels and classes repeat from chunk to chunk.
+                decoded, last = self.decode(data), data
             in_chunk, in_box = meetings.pop(chunk)
-            out[in_box] = self.decode(data, scratch)[in_chunk]
+            out[in_box] = decoded[in_chunk]
         for _, in_box in meetings.values():
             out[in_box] = self.fill
         return out
 
-    def encode(self, values: np.ndarray, *box: slice) -> memoryview:
+    def encode(self, values: np.ndarray, *box: slice, known: Compressed | None = None) -> memoryview:
         """Return the shard that holds `values` in a box within it and fill elsewhere; empty if all fill."""
         index, chunks = ShardIndex(self.per_shard), len(self.chunks_in(self._whole_leading_axes(box)))
         room = chunks * (math.prod(self.chunk) * self.dtype.itemsize + blosc.MAX_OVERHEAD)
         content = np.empty(room + 16 * math.prod(self.per_shard) + 4, np.uint8).data
-        for chunk, data in self.encode_chunks(values, *box):
+        for chunk, data in self.encode_chunks(values, *box, known=known):
             content[index.end : index.end + len(data)] = data
             index.add(chunk, len(data))
         tail = index.tail()
         content[index.end : index.end + len(tail)] = tail
         return content[: index.end + len(tail)]
 
-    def encode_chunks(self, values: np.ndarray, *box: slice) -> Iterator[tuple[Index, bytes]]:
-        """Yield each compressed chunk that a box reaches, unless it is all fill."""
+    def encode_chunks(
+        self, values: np.ndarray, *box: slice, known: Compressed | None = None
+    ) -> Iterator[tuple[Index, bytes]]:
+        """Yield each compressed chunk that a box reaches, unless it is all fill.
+
+        With `known`, which grows, a chunk that this or another cube's array has had is not compressed again.
+        """
         box = self._whole_leading_axes(box)
         settings = self._codecs["blosc"]
         shuffle = blosc.SHUFFLE if settings["shuffle"] == "shuffle" else blosc.NOSHUFFLE
@@ -233,8 +243,14 @@ class ShardedArray:
             settings["blocksize"] or blank.nbytes,
         )
         for chunk, (in_chunk, in_box) in self._meetings(box).items():
-            if values[in_box].shape != self.chunk:
+            if (part := values[in_box]).shape != self.chunk:
                 scratch[...] = blank
-            scratch[in_chunk] = values[in_box]
-            if not blank_bytes.startswith(scratch.data):
+            scratch[in_chunk] = part
+            if blank_bytes.startswith(scratch.data):
+                continue
+            if known is None:
                 yield chunk, blosc.compress(scratch, *options)
+                continue
+            if (digest := xxhash.xxh3_128_digest(scratch.data)) not in known:
+                known[digest] = blosc.compress(scratch, *options)
+            yield chunk, known[digest]

@@ -46,5 +46,6 @@ class Labelling:
     def _fill_tile(self, cube: Cube, tile: Window, water: np.ndarray) -> None:
         grid = cube_window(cube)
         labels = self.scar.labels(tile, self.settings, water)
-        cube.write_tile("label", *tile.within(grid), {VALUES: labels, "water": water.view(np.uint8)})
+        arrays = {VALUES: labels, "water": water.view(np.uint8)}
+        cube.write_tile("label", *tile.within(grid), arrays, known={array: {} for array in arrays})
         cube.write_tile("block", *tile.within(grid), {VALUES: blocks(tile, grid, self.settings.block_m)})

@@ -66,7 +66,7 @@ class Scar:
         # Indexed by the bits: beyond the interior distance, the exclusion, the margin; inside the perimeter.
         codes = np.full(16, Label.EDGE, np.int8)
         codes[[2, 3]], codes[4:8], codes[9::2] = Label.CONTROL, Label.OUTSIDE, Label.BURNED
-        labels = codes[far | (within.view(np.uint8) << 3)]
+        labels = codes.take(far | (within.view(np.uint8) << 3))
         if self.earlier or self.later:
             earlier = covered(self.earlier, window)
             labels[(labels == Label.BURNED) & earlier] = Label.REBURN
