@@ -64,17 +64,21 @@ def _accumulate(
 
 
 @kernel()
-def _look_up(values: np.ndarray, codes: np.ndarray, nodata: int, table: np.ndarray, out: np.ndarray) -> None:
+def _look_up(values: np.ndarray, codes: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
     """Add to `out` the column of `table` that belongs to each value. The last is for any other code."""
-    for row in range(len(out)):
-        total, code, share = out[row], np.int64(nodata), np.float32(np.nan)
-        for i in range(len(values)):
-            if values[i] != code:
-                code, column = np.int64(values[i]), 0
-                while column < len(codes) and codes[column] != code:
-                    column += 1
-                share = np.float32(np.nan) if code == nodata else table[row, column]
-            total[i] += share
+    shares = np.empty(_RUN, np.float32)
+    for start in range(0, len(values), _RUN):
+        run = values[start : start + _RUN]
+        for row in range(len(out)):
+            total = out[row, start : start + _RUN]
+            shares[:] = table[row, -1]
+            # A pass for each code compiles to vector instructions, and beats a search for each value.
+            for column in range(len(codes)):
+                code, share = codes[column], table[row, column]
+                for i in range(len(run)):
+                    shares[i] = share if run[i] == code else shares[i]
+            for i in range(len(run)):
+                total[i] += shares[i]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +110,7 @@ class Linear:
 
     @cached_property
     def _tables(self) -> dict[str, list[tuple[np.ndarray, np.ndarray]]]:
-        """For each band of a class layer: its codes, and each one's share of every function."""
+        """For each band of a class layer: its codes, nodata first, and each one's share of every function."""
         tables: dict[str, list[tuple[np.ndarray, np.ndarray]]] = {term.name: [] for term in self.terms}
         for term in self.terms:
             start = term.columns.start
@@ -116,7 +120,8 @@ class Linear:
                 shares = [self.weights[:, own] @ centred]
                 if len(self.stretch):
                     shares.append(self.stretch[None, own] ** 2 @ centred**2)
-                tables[term.name].append((np.array(codes, np.int64), np.vstack(shares).astype(np.float32)))
+                table = np.insert(np.vstack(shares).astype(np.float32), 0, np.nan, axis=1)
+                tables[term.name].append((np.array([term.layer.nodata, *codes], term.layer.dtype), table))
         return tables
 
     def add(self, term: Term, arrays: Arrays, out: np.ndarray, rows: slice = slice(None)) -> None:
@@ -125,7 +130,7 @@ class Linear:
         values = np.ascontiguousarray(arrays[VALUES]).reshape(len(arrays[VALUES]), -1)
         if encoding == "class":
             for band, (codes, table) in zip(values, self._tables[term.name], strict=True):
-                _look_up(band, codes, term.layer.nodata, table[rows], out)
+                _look_up(band, codes, table[rows], out)
             return
         _accumulate(
             values,

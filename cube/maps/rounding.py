@@ -1,11 +1,13 @@
 """How far a map's scores can be rounded. Their last bits order no land, and do not compress."""
 
+import math
+
 import numpy as np
 
 STEPS = [2.0**-bits for bits in range(7, 25)]
 MOST_TIES = 0.002
 """The share of pairs of pixels that rounding may make equal. It reverses none."""
-MOST_PIXELS = 20_000
+MOST_PIXELS = 30_000
 
 
 def _tied_pairs(ordered: np.ndarray) -> int:
@@ -14,9 +16,10 @@ def _tied_pairs(ordered: np.ndarray) -> int:
 
 
 def rounding_step(scores: np.ndarray) -> float:
-    """Return the largest step that keeps the order of some of a band's scores; 0 if none does."""
-    known = scores[np.isfinite(scores)]
-    ordered = np.sort(known[:: 1 + len(known) // MOST_PIXELS]).astype(float)
+    """Return the largest step that keeps the order of a (y, x) tile's scores; 0 if none does."""
+    stride = 1 + math.isqrt(scores.size // MOST_PIXELS)
+    few = scores[::stride, ::stride]
+    ordered = np.sort(few[np.isfinite(few)]).astype(float)
     allowed = _tied_pairs(ordered) + MOST_TIES * len(ordered) * (len(ordered) - 1)
     fitting = (step for step in STEPS if _tied_pairs(np.rint(ordered / step)) < allowed)
     return next(fitting, 0)

@@ -1,9 +1,9 @@
 """Score a stored cube chunk by chunk, each block with a model of its own."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import product
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from embercube.cube.maps.linear import Linear
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import VALUES, Arrays
 from embercube.zarr_store.metadata import CHUNK
-from embercube.zarr_store.shards import ShardedArray
 
 RUN_BYTES = 512 << 10
 
@@ -42,25 +41,33 @@ def _by_chunk(plane: np.ndarray) -> np.ndarray:
     return plane.reshape(rows, CHUNK, columns, CHUNK).swapaxes(1, 2).reshape(rows, columns, -1)
 
 
-def _runs(stored: ShardedArray, box: tuple[slice, slice]) -> Iterator[tuple[int, slice, np.ndarray]]:
-    """Yield runs of chunks in a row, as their row and columns in the box and (band, chunk, pixel) values.
+class _ChunkRows:
+    """A layer's chunks in a box, decoded in runs that are short enough to stay in the cache."""
 
-    A run is short enough to stay in the cache, and holds the fill where no chunk is stored.
-    """
-    rows, columns = (range(side.start // CHUNK, side.stop // CHUNK) for side in box)
-    length = max(1, RUN_BYTES // (math.prod(stored.chunk) * stored.dtype.itemsize))
-    values = np.empty((length, stored.chunk[0], CHUNK * CHUNK), stored.dtype)
-    is_local = stored.location.is_local
-    fetched = {} if is_local else dict(stored.fetch(stored.chunks_in((slice(0, stored.shape[0]), *box))))
-    for row, first in product(rows, range(0, len(columns), length)):
-        chunks = [(0, row, column) for column in columns[first : first + length]]
-        found = dict(stored.fetch(chunks)) if is_local else fetched
-        for chunk, own in zip(chunks, values, strict=False):
-            if chunk in found:
-                stored.decode(found[chunk], own)
-            else:
-                own[:] = stored.fill
-        yield row - rows.start, slice(first, first + len(chunks)), values[: len(chunks)].swapaxes(0, 1)
+    def __init__(self, cube: Cube, name: str, box: tuple[slice, slice]) -> None:
+        stored = self._stored = cube.array(name)
+        self._rows, self._columns = (range(side.start // CHUNK, side.stop // CHUNK) for side in box)
+        length = max(1, RUN_BYTES // (math.prod(stored.chunk) * stored.dtype.itemsize))
+        self._values = np.empty((length, stored.chunk[0], CHUNK * CHUNK), stored.dtype)
+        is_scaled = cube.layers[name].encoding == "scaled"
+        self._scale = _by_chunk(cube.array(name, "scale").read(*box)) if is_scaled else None
+        remote = [] if stored.location.is_local else stored.chunks_in((slice(0, stored.shape[0]), *box))
+        self._fetched = dict(stored.fetch(remote))
+
+    def runs(self, row: int) -> Iterator[tuple[slice, Arrays]]:
+        """Yield some chunks' columns in the box, and their (band, chunk, pixel) values."""
+        stored = self._stored
+        for first in range(0, len(self._columns), len(self._values)):
+            run = slice(first, first + len(self._values))
+            chunks = [(0, self._rows[row], column) for column in self._columns[run]]
+            found = dict(stored.fetch(chunks)) if stored.location.is_local else self._fetched
+            for chunk, values in zip(chunks, self._values, strict=False):
+                if chunk in found:
+                    stored.decode(found[chunk], values)
+                else:
+                    values[:] = stored.fill
+            arrays = {VALUES: np.ascontiguousarray(self._values[: len(chunks)].swapaxes(0, 1))}
+            yield run, arrays if self._scale is None else arrays | {"scale": self._scale[row, run]}
 
 
 def _add(models: Linear, term: Term, arrays: Arrays, chosen: np.ndarray | None, total: np.ndarray) -> None:
@@ -84,23 +91,22 @@ def score_tile(cube: Cube, tile: Window, bands: Sequence[Band]) -> np.ndarray:
     by_block = {k: band for k, band in enumerate(bands) if band.model_of_block}
     blocks = _by_chunk(cube.array("block").read(*box)) if by_block else np.empty(0)
     chosen = {k: band.choose(blocks) for k, band in by_block.items()}
-    scores = np.empty((len(bands), rows, columns, CHUNK * CHUNK), np.float32)
+    users: dict[str, list[tuple[int, Term]]] = defaultdict(list)
     for k, band in enumerate(bands):
-        scores[k] = band.models.offset[chosen.get(k, -1)]
+        for term in band.models.terms:
+            users[term.name].append((k, term))
+    layers = {name: _ChunkRows(cube, name, box) for name in users}
 
-    for name, layer in cube.descriptors.items():
-        users = [(k, term) for k, band in enumerate(bands) for term in band.models.terms if term.name == name]
-        if not users:
-            continue
-        scale = _by_chunk(cube.array(name, "scale").read(*box)) if layer.encoding == "scaled" else None
-        for row, run, values in _runs(cube.array(name), box):
-            arrays = {VALUES: np.ascontiguousarray(values)}
-            if scale is not None:
-                arrays["scale"] = scale[row, run]
-            for k, term in users:
-                own = chosen[k][row, run].ravel() if k in chosen else None
-                _add(bands[k].models, term, arrays, own, scores[k, row, run].ravel())
-
-    scores[np.isinf(scores)] = np.nan
-    planes = scores.reshape(*scores.shape[:3], CHUNK, CHUNK).swapaxes(2, 3).reshape(len(bands), *grown.shape)
-    return planes[:, *tile.within(grown)]
+    planes = np.empty((len(bands), rows, CHUNK, columns, CHUNK), np.float32)
+    scores = np.empty((len(bands), columns, CHUNK * CHUNK), np.float32)
+    for row in range(rows):
+        for k, band in enumerate(bands):
+            scores[k] = band.models.offset[chosen[k][row] if k in chosen else -1]
+        for name, layer in layers.items():
+            for run, arrays in layer.runs(row):
+                for k, term in users[name]:
+                    own = chosen[k][row, run].ravel() if k in chosen else None
+                    _add(bands[k].models, term, arrays, own, scores[k, run].ravel())
+        scores[np.isinf(scores)] = np.nan
+        planes[:, row] = scores.reshape(len(bands), columns, CHUNK, CHUNK).swapaxes(1, 2)
+    return planes.reshape(len(bands), *grown.shape)[:, *tile.within(grown)]

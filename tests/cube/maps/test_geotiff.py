@@ -113,6 +113,6 @@ def test_the_rounding_step_moves_no_rank_by_a_percent(centre, spread):
 
 
 def test_the_rounding_step_keeps_close_classes_apart_and_needs_values():
-    classes = np.repeat(np.float32([-2, 0.1001, 0.1003, 3]), 100)
+    classes = np.repeat(np.float32([-2, 0.1001, 0.1003, 3]), 100).reshape(20, 20)
     assert len(np.unique(np.rint(classes / rounding_step(classes)))) == 4
     assert rounding_step(np.full((4, 4), np.nan)) == 0
