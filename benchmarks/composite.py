@@ -24,8 +24,8 @@ from benchmarks.harness import report, timed
 from benchmarks.watch import peak_gigabytes
 from embercube.cluster.embedded import embedded_client
 from embercube.cube.grid import reproject
-from embercube.cube.sources.sentinel2.kernel import AT_10M, QUANTILES, summarise
-from embercube.cube.sources.sentinel2.placement import pack
+from embercube.cube.sources.sentinel2.kernel import QUANTILES, summarise
+from embercube.cube.sources.sentinel2.placement import AT_10M, pack
 from tests.support.servers.files import FileServerProcess
 from tests.support.simulated_scenes import CORES, FOLDER, Site, blocks_needed, decode, prepare
 
@@ -144,7 +144,7 @@ def percentiles(scenes=73, side=512):
     masks = np.stack([pack(mask).view(np.uint64) for mask in clear])
     out, counts = np.empty((5, side, side), np.float32), np.empty((side, side), np.uint16)
     inputs = stack.ravel(), np.array(layout), masks, np.zeros(scenes, np.float32), np.array([[0, 1]])
-    seconds, _ = timed(lambda: summarise(*inputs, 0, out, counts), repeats=3)
+    seconds, _ = timed(lambda: summarise(*inputs, 0, out, counts, 1, 0), repeats=3)
     first, second = stack[:-1].astype(np.float32).swapaxes(0, 1)
     index = np.where(clear, (first - second) / (first + second), np.nan)
     median, _ = timed(partial(np.nanmedian, index, axis=0), repeats=3)

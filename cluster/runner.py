@@ -137,6 +137,11 @@ class Runner:
         workers = self._workers or max(1, min(CPU_COUNT, fitting))
         return workers, self._memory or MEMORY_LIMIT // workers
 
+    @property
+    def is_on_this_machine(self) -> bool:
+        """Whether the slots are cores of one machine, so that a task may use those of idle workers."""
+        return self._scheduler is None
+
     def _shared_workers(self) -> "SharedWorkers | None":
         """Return the workers of another cluster, connecting if need be; None for the embedded one."""
         return self._shared if self._scheduler is not None and self.client else None

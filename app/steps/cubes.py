@@ -1,5 +1,6 @@
 """Make the missing tiles of some cubes, of fires or of an area, and finish each."""
 
+import math
 import operator
 import shutil
 from collections import Counter, defaultdict
@@ -66,7 +67,10 @@ def build_cubes(runner: Runner, work: Mapping[str, CubeBuild]) -> Iterator[tuple
             del unfinished[name]
             yield name, error
 
-    tasks = _descriptor_tasks(unfinished, runner.slots) | _other_tasks(unfinished, runner.slots)
+    tasks = _descriptor_tasks(unfinished, runner)
+    if len(tasks) == 1:
+        runner = runner.without_cluster()
+    tasks |= _other_tasks(unfinished, runner.slots)
     open_tasks = Counter(name for names in tasks.values() for name in names)
     for name in [name for name in unfinished if not open_tasks[name]]:
         yield name, _finish(unfinished.pop(name))
@@ -88,7 +92,7 @@ def _finish(build: CubeBuild) -> Exception | None:
     return None
 
 
-def _descriptor_tasks(work: Mapping[str, CubeBuild], slots: int) -> dict[Task, list[str]]:
+def _descriptor_tasks(work: Mapping[str, CubeBuild], runner: Runner) -> dict[Task, list[str]]:
     """Batch the tiles of each descriptor, widest first.
 
     Cubes of one grid share a descriptor's tasks if it is static, or else if they are of one year.
@@ -109,7 +113,12 @@ def _descriptor_tasks(work: Mapping[str, CubeBuild], slots: int) -> dict[Task, l
         if not tiles:
             continue
         side, rim = task_side(source, tiles[0]), int(source.block_side * PIXEL_M / tiles[0].pixel)
-        for batch in batches(tiles, list(groups.values()), side, slots, rim):
+        # Threads spare few large tasks the halving, which has both halves decode the blocks on the cut.
+        threads = min(source.most_threads, runner.slots) if runner.is_on_this_machine else 1
+        if len(tiles) > 2 * runner.slots * side**2 or len(groups) > 2 * runner.slots:
+            threads = 1
+        source = source.with_threads(threads)
+        for batch in batches(tiles, list(groups.values()), side, math.ceil(runner.slots / threads), rim):
             wanted = defaultdict(list)
             for number in batch:
                 wanted[owners[number]].append(tiles[number])

@@ -8,6 +8,7 @@
 A file with bad content raises `CorruptFile`. Any other `OSError` is a request that failed.
 """
 
+import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -74,10 +75,16 @@ def _meeting(one: slice, other: slice) -> tuple[slice, slice]:
     return slice(start - one.start, stop - one.start), slice(start - other.start, stop - other.start)
 
 
+class _Buffers(threading.local):
+    def __init__(self) -> None:
+        self.fetched, self.decoded = Buffer(), Buffer()
+
+
 class BlockReader:
     """Reads the given parts in their order. Close it when done.
 
     Requests run ahead of the decoder. What a block holds for later parts is cut out and kept for them.
+    Threads may read parts of different images at once, if each image's parts stay in order.
 
     Parameters
     ----------
@@ -106,9 +113,9 @@ class BlockReader:
             for request in requests
             if request.end > request.start and not request.image.location.is_local
         )
-        self._sent: deque[Future[memoryview]] = deque()
-        self._bytes_ahead = 0
-        self._fetched, self._decoded = Buffer(), Buffer()
+        self._sent: dict[int, Future[memoryview]] = {}
+        """By the `id` of the request."""
+        self._bytes_ahead, self._lock, self._buffers = 0, threading.Lock(), _Buffers()
         self._spill = SpillBuffer(KEPT_IN_MEMORY)
         self._kept: dict[int, list[tuple[tuple[slice, ...], Handle | CorruptFile]]] = defaultdict(list)
         self._send()
@@ -124,25 +131,35 @@ class BlockReader:
                 requests.append(_Request(image, start, end, [block]))
         return requests
 
-    def _send(self) -> None:
-        while self._waiting and self._bytes_ahead < BYTES_AHEAD:
-            image, start, end, _ = self._waiting.popleft()
-            self._sent.append(request_pool().submit(image.fetch, start, end))
-            self._bytes_ahead += end - start
+    def _send(self, needed: _Request | None = None) -> None:
+        """Send requests until enough bytes are on their way, and the needed ones among them."""
+        with self._lock:
+            while self._waiting and (
+                self._bytes_ahead < BYTES_AHEAD or (needed and id(needed) not in self._sent)
+            ):
+                image, start, end, _ = request = self._waiting.popleft()
+                self._sent[id(request)] = request_pool().submit(image.fetch, start, end)
+                self._bytes_ahead += end - start
 
     def _receive(self, request: _Request) -> memoryview:
         if request.end == request.start:
             return memoryview(b"")
         if request.image.location.is_local:
-            return request.image.fetch(request.start, request.end, self._fetched)
-        body = self._sent.popleft().result()
-        self._bytes_ahead -= request.end - request.start
+            return request.image.fetch(request.start, request.end, self._buffers.fetched)
+        self._send(request)
+        body = self._sent.pop(id(request)).result()
+        with self._lock:
+            self._bytes_ahead -= request.end - request.start
         self._send()
         return body
 
     def read(self, out: np.ndarray | None = None) -> np.ndarray:
         """Return the next part as (band, row, column), in `out` if that is given."""
-        number, self._next = self._next, self._next + 1
+        self._next += 1
+        return self.read_part(self._next - 1, out)
+
+    def read_part(self, number: int, out: np.ndarray | None = None) -> np.ndarray:
+        """As `read`, for the part with this number."""
         part = self._parts[number]
         image = part.image
         fill = image.fill if part.fill is None else part.fill
@@ -164,7 +181,7 @@ class BlockReader:
                 values: np.ndarray | CorruptFile
                 try:
                     values = image.decode(
-                        block, body[start - request.start : end - request.start], self._decoded
+                        block, body[start - request.start : end - request.start], self._buffers.decoded
                     )
                 except CorruptFile as error:
                     values = error
@@ -197,7 +214,7 @@ class BlockReader:
                 yield (slice(position, position + 1), *in_part), (slice(band, band + 1), *in_block)
 
     def close(self) -> None:
-        for future in self._sent:
+        for future in self._sent.values():
             future.cancel()
         self._spill.close()
 

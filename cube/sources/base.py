@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
@@ -118,8 +118,18 @@ class Source(BaseModel):
     """Side, in tiles, of the largest square that one call of `read` is given."""
     block_side: ClassVar[int] = 0
     """About how many 10 m pixels a source block spans, if enough to make small reads wasteful."""
+    most_threads: ClassVar[int] = 1
+    """How many cores one call of `read` can keep busy, if `with_threads` grants them."""
     any_grid: ClassVar[bool] = False
     """Whether `find` and `read` take windows of any pixel size and CRS, or only 10 m windows in UTM."""
+
+    _threads: int = 1
+
+    def with_threads(self, threads: int) -> Self:
+        """Return a copy whose reads may use so many cores."""
+        copy = self.model_copy()
+        copy._threads = threads
+        return copy
 
     @property
     def yearly(self) -> bool:

@@ -93,8 +93,8 @@ def expected(observations, indices=tuple(PAIRS), bands=()):
 class Built:
     """A composite read through the source protocol and put together."""
 
-    def __init__(self, catalog, window=INNER, year=2023, side=1024, **settings):
-        self.source = Sentinel2(catalog=str(catalog), **settings)
+    def __init__(self, catalog, window=INNER, year=2023, side=1024, threads=1, **settings):
+        self.source = Sentinel2(catalog=str(catalog), **settings).with_threads(threads)
         self.found = self.source.find(Request(window.tiles(), year))
         arrays = self.found.layer.empty(window.shape)
         self.notes, self.skipped, windows = {}, {}, window.tiles(side)

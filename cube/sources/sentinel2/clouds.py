@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from embercube.cube.sources.sentinel2 import offsets
 from embercube.cube.sources.sentinel2.bands import RED, SCL
 from embercube.cube.sources.sentinel2.placement import WARPED, View, pack
 from embercube.cube.sources.sentinel2.scenes import Scene
-from embercube.zarr_store.location import Location, request_pool
+from embercube.zarr_store.location import Location
 
 OVERPASSES_AT_ONCE = 32
 UNUSABLE = (CorruptFile, FileNotFoundError)
@@ -78,19 +79,21 @@ class SceneSelection:
         bands: Sequence[str],
         locate: Callable[[str], Location],
         spill: SpillBuffer,
-        offset: int | None = None,
+        offset: int | None,
+        threads: int,
     ) -> None:
         self.skipped: dict[str, str] = {}
         self.notes: dict[str, str] = {}
         self._bands, self._locate, self._spill, self._offset = bands, locate, spill, offset
         self._epsg = int(windows[0].epsg)
-        self._images: dict[str, Image] = {}
+        self._images: dict[tuple[str, str], Image] = {}
+        """By scene and address. No two scenes share one, so that each can be read on its own thread."""
         scenes = [scene for overpass in overpasses for scene in overpass]
-        self._remote = any("://" in address for scene in scenes for address, _ in scene.assets.values())
-        each = request_pool().map if self._remote else map
-        self._classes = dict(
-            zip((scene.id for scene in scenes), each(self._open_classes, scenes), strict=True)
-        )
+        addresses = [address for scene in scenes for address, _ in scene.assets.values()]
+        # One remote file among them makes it worth waiting for several at once.
+        self._place = Location(next((address for address in addresses if "://" in address), ""))
+        classes = self._place.each(self._open_classes, scenes)
+        self._classes = {scene.id: view for scene, view in zip(scenes, classes, strict=True)}
         grids = Counter(
             (view.top % TILE, view.left % TILE) for view in self._classes.values() if view and view.step
         )
@@ -106,9 +109,9 @@ class SceneSelection:
                     wanted[part.within(cell)] = True
                 self._wanted[cell] = pack(wanted)
         self.contributions: dict[Window, list[Contribution]] = {cell: [] for cell in self._wanted}
-        pool = ThreadPoolExecutor(OVERPASSES_AT_ONCE, thread_name_prefix="embercube-select")
+        pool = ThreadPoolExecutor(threads if self._place.is_local else OVERPASSES_AT_ONCE, "embercube-select")
         try:
-            for given in (pool.map if self._remote else map)(self._select, overpasses):
+            for given in pool.map(self._select, overpasses):
                 for cell, contribution in given:
                     self.contributions[cell].append(contribution)
         finally:
@@ -118,9 +121,9 @@ class SceneSelection:
         if band not in scene.assets:
             raise FileNotFoundError(f"its item lists no {band}")
         address, number = scene.assets[band]
-        if address not in self._images:
-            self._images[address] = open_image(self._locate(address))
-        image = self._images[address]
+        if (scene.id, address) not in self._images:
+            self._images[scene.id, address] = open_image(self._locate(address))
+        image = self._images[scene.id, address]
         if image.crs is None:
             raise CorruptFile(f"{image.location} has no CRS")
         if image.dtype.kind not in "iu":
@@ -181,8 +184,7 @@ class SceneSelection:
                 masks = self._masks(scene, classes, free)
                 if not masks:
                     continue
-                each = request_pool().map if self._remote else map
-                bands = list(each(self._view, [scene] * len(self._bands), self._bands))
+                bands = self._place.each(partial(self._view, scene), self._bands)
             except UNUSABLE as error:
                 self.skipped[scene.id] = str(error)
                 continue

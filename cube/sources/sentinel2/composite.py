@@ -1,8 +1,11 @@
 """The second pass: stack the clear blocks strip by strip, reduce them, and hand out finished tiles."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +16,7 @@ from embercube.cube.io.spill import Handle, SpillBuffer
 from embercube.cube.sources.base import Tile
 from embercube.cube.sources.sentinel2.bands import INDICES, CompositeBands
 from embercube.cube.sources.sentinel2.clouds import Contribution, SceneSelection, cut
-from embercube.cube.sources.sentinel2.kernel import FLOAT32, RUN, summarise
-from embercube.cube.sources.sentinel2.placement import WARPED, View
+from embercube.cube.sources.sentinel2.placement import RUN, WARPED, View
 from embercube.zarr_store.layer import VALUES, Arrays
 
 STACK_BYTES = 400 << 20
@@ -23,9 +25,15 @@ SLACK = 4 * RUN
 
 
 class Strip(NamedTuple):
+    """Some rows of a cell."""
+
     window: Window
+    scenes: Sequence[Contribution]
     parts: list[Part]
-    """For each scene of the cell and each band."""
+    """For each scene and band."""
+    first_part: int
+    """How many parts the earlier strips have."""
+    starts: list[int]
 
 
 def _length(view: View, window: Window) -> int:
@@ -35,102 +43,114 @@ def _length(view: View, window: Window) -> int:
     return size // RUN * RUN + SLACK
 
 
-def _stack_length(contributions: Sequence[Contribution], window: Window) -> int:
-    return sum(_length(view, window) for scene in contributions for view in scene.views)
+def _starts(scenes: Sequence[Contribution], window: Window) -> list[int]:
+    """Return where each band of each scene starts in the stack, and then where the last ends."""
+    return [0, *accumulate(_length(view, window) for scene in scenes for view in scene.views)]
 
 
-def _strips(cell: Window, contributions: Sequence[Contribution], corner: tuple[int, int]) -> Iterator[Strip]:
+def _strip_height(cell: Window, scenes: Sequence[Contribution]) -> int:
     """Halve a cell's height until its scenes fit in memory."""
     height = TILE
-    while (
-        height > 1
-        and 2 * _stack_length(contributions, cell._replace(bottom=min(cell.bottom, cell.top + height)))
-        > STACK_BYTES
-    ):
+    while height > 1:
+        window = cell._replace(bottom=min(cell.bottom, cell.top + height))
+        if 2 * _starts(scenes, window)[-1] <= STACK_BYTES:
+            break
         height //= 2
-    for window in cut(cell, corner, height):
-        parts = []
-        for scene in contributions:
-            for view, needed in zip(scene.views, scene.blocks, strict=True):
-                box = view.box(window) or (slice(0, 1), slice(0, 1))
-                blocks = [block for block in view.image.blocks(*box, [view.band]) if block in needed]
-                parts.append(Part(view.image, *box, [view.band], 0, blocks))
-        yield Strip(window, parts)
+    return height
 
 
-def _load(
-    reader: BlockReader, strip: Strip, contributions: Sequence[Contribution], stack: np.ndarray
-) -> np.ndarray:
-    """Read a strip's scenes into the stack, and return their layout."""
-    window, layout, start = strip.window, [], 0
-    for view, part in zip(
-        (view for scene in contributions for view in scene.views), strip.parts, strict=True
-    ):
+def _strips(selection: SceneSelection) -> list[Strip]:
+    """Cut the cells that have any scene into strips."""
+    strips, first_part = [], 0
+    for cell, scenes in selection.contributions.items():
+        for window in cut(cell, selection.corner, _strip_height(cell, scenes)) if scenes else ():
+            parts = []
+            for scene in scenes:
+                for view, needed in zip(scene.views, scene.blocks, strict=True):
+                    box = view.box(window) or (slice(0, 1), slice(0, 1))
+                    blocks = [block for block in view.image.blocks(*box, [view.band]) if block in needed]
+                    parts.append(Part(view.image, *box, [view.band], 0, blocks))
+            strips.append(Strip(window, scenes, parts, first_part, _starts(scenes, window)))
+            first_part += len(parts)
+    return strips
+
+
+def _load_scene(reader: BlockReader, strip: Strip, number: int, stack: np.ndarray) -> list[tuple[int, ...]]:
+    """Read one of a strip's scenes into the stack, and return the layout of its bands."""
+    window, views, layout = strip.window, strip.scenes[number].views, []
+    for index, view in enumerate(views, number * len(views)):
+        part, start = strip.parts[index], strip.starts[index]
         if view.step == WARPED:
-            source = reader.read()[0]
+            source = reader.read_part(strip.first_part + index)[0]
             if source.dtype.kind == "i" or view.image.fill:
                 source = np.where((source == 0) | (source == view.image.fill), 0, source.clip(1))
             origin = part.rows.start, part.columns.start
             blended = view.warp(window).bilinear(source, 0, origin).ravel() if part.blocks else 0
             stack[start : start + 2 * window.size].view(np.float32)[:] = blended
-            layout.append((FLOAT32, start // 2, window.shape[1], 0, 0))
+            layout.append((WARPED, start // 2, window.shape[1], 0, 0))
         else:
             _, height, width = part.shape
-            reader.read(stack[start : start + height * width].reshape(part.shape))
+            reader.read_part(
+                strip.first_part + index, stack[start : start + height * width].reshape(part.shape)
+            )
             phases = (window.top - view.top - 1) % 2, (window.left - view.left - 1) % 2
             layout.append((view.step, start, width, *phases))
-        start += _length(view, window)
-    return np.reshape(layout, (len(contributions), -1, 5))
+    return layout
 
 
 def _cells(
-    selection: SceneSelection, features: CompositeBands, spill: SpillBuffer
+    selection: SceneSelection, features: CompositeBands, spill: SpillBuffer, threads: int
 ) -> Iterator[tuple[Window, Arrays]]:
-    strips = {
-        cell: list(_strips(cell, contributions, selection.corner))
-        for cell, contributions in selection.contributions.items()
-    }
-    parts, owners, length = [], [], 0
-    for cell, contributions in selection.contributions.items():
-        for strip in strips[cell]:
-            parts += strip.parts
-            owners += [scene.id for scene in contributions for _ in scene.views]
-            length = max(length, _stack_length(contributions, strip.window))
-    stack = np.zeros(length, np.uint16)
+    """Yield each cell's arrays. While the caller stores them, the next strip is read."""
+    strips = _strips(selection)
+    parts = [part for strip in strips for part in strip.parts]
+    owners = [scene.id for strip in strips for scene in strip.scenes for _ in scene.views]
+    stack = np.zeros(max((strip.starts[-1] for strip in strips), default=0), np.uint16)
     number = features.bands.index
     pairs = [[number(band) for band in INDICES[index]] for index in features.indices]
     pairs += [[number(band), -1] for band in features.medians]
-    with closing(BlockReader(parts, lambda part, error: selection.damaged(owners[part], error))) as reader:
-        for cell, contributions in selection.contributions.items():
+    with ExitStack() as cleanup:
+        reader = BlockReader(parts, lambda part, error: selection.damaged(owners[part], error))
+        cleanup.callback(reader.close)
+        pool = ThreadPoolExecutor(threads, thread_name_prefix="embercube-composite")
+        cleanup.callback(pool.shutdown, cancel_futures=True)
+        loads = (
+            [pool.submit(_load_scene, reader, strip, number, stack) for number in range(len(strip.scenes))]
+            for strip in strips
+        )
+        loading, waiting = next(loads, []), deque(strips)
+        # Numba loads slowly, so the first strip is read meanwhile.
+        from embercube.cube.sources.sentinel2.kernel import summarise
+
+        for cell, scenes in selection.contributions.items():
             arrays = features.layer.empty(cell.shape)
-            masks = [spill.take(scene.mask).view(np.uint64) for scene in contributions]
-            offsets = np.array([scene.offset for scene in contributions], np.float32)
-            for strip in strips[cell] if contributions else ():
-                layout, (rows, _) = _load(reader, strip, contributions, stack), strip.window.within(cell)
+            masks = [spill.take(scene.mask).view(np.uint64) for scene in scenes]
+            offsets = np.array([scene.offset for scene in scenes], np.float32)
+            while waiting and waiting[0].scenes is scenes:
+                rows, _ = waiting.popleft().window.within(cell)
                 served = np.stack([mask[rows] for mask in masks])
-                summarise(
-                    stack,
-                    layout,
-                    served,
-                    offsets,
-                    np.array(pairs),
-                    rows.start,
-                    arrays[VALUES],
-                    arrays["clear_count"],
-                )
+                layout = np.array([future.result() for future in loading])
+                inputs = stack, layout, served, offsets, np.array(pairs), rows.start
+                reduce = partial(summarise, *inputs, arrays[VALUES], arrays["clear_count"], threads)
+                list(pool.map(reduce, range(threads)))
+                loading = next(loads, [])
             yield cell, arrays
             del arrays
 
 
 def composite(
-    selection: SceneSelection, windows: Sequence[Window], features: CompositeBands, spill: SpillBuffer
+    selection: SceneSelection,
+    windows: Sequence[Window],
+    features: CompositeBands,
+    spill: SpillBuffer,
+    threads: int,
 ) -> Iterator[Tile]:
     """Yield each window as soon as the last cell that covers it is reduced."""
     last = {
         window: cell for cell in selection.contributions for window in windows if window.overlap(cell).size
     }
     waiting: dict[Window, list[tuple[Window, str, Handle]]] = defaultdict(list)
-    for cell, arrays in _cells(selection, features, spill):
+    for cell, arrays in _cells(selection, features, spill, threads):
         for window in windows:
             part = window.overlap(cell)
             if not part.size:

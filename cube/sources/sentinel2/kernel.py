@@ -7,10 +7,8 @@ compare-exchanges, which is the same for every pixel and so works on all 64 at o
 import numpy as np
 
 from embercube.cube.jit import kernel
+from embercube.cube.sources.sentinel2.placement import AT_10M, RUN, WARPED
 
-RUN = 64
-FLOAT32, AT_10M, AT_20M = 0, 1, 2
-"""How a band lies in the stack: already resampled, or as the file holds it."""
 QUANTILES = (0.1, 0.5, 0.9)
 SCALE = 1e-4
 f32, u64 = np.float32, np.uint64
@@ -96,16 +94,18 @@ def summarise(
     top: int,
     out: np.ndarray,
     counts: np.ndarray,
+    step: int,
+    first_row: int,
 ) -> None:
-    """Reduce a strip of scenes.
+    """Reduce every `step`-th row of a strip of scenes.
 
     Parameters
     ----------
     stack
-        The scenes' pixels, flat uint16, with a run's worth of slack after each band.
+        The scenes' pixels, flat uint16 (float32 if warped), with a run's worth of slack after each band.
     layout
-        For each scene and band: its kind, its start in elements of its own type, its row length, and for
-        20 m bands whether the strip's first row and first column lie in the first half of a source pixel.
+        For each scene and band: its `View.step`, its start in elements of its own type, its row length,
+        and for 20 m bands whether the strip's first row and column lie in the first half of a source pixel.
     masks
         (scene, row, word): the pixels that each scene serves.
     pairs
@@ -122,7 +122,7 @@ def summarise(
     flat, least = rows.reshape(-1), np.empty(RUN, np.float32)
     depth, seen = np.empty(runs, np.int64), np.empty(runs * RUN, np.int32)
     total, squares = np.empty(RUN), np.empty(RUN)
-    for y in range(height):
+    for y in range(first_row, height, step):
         depth[:] = 0
         seen[:] = 0
         for scene in range(scenes):
@@ -139,7 +139,7 @@ def summarise(
                 row = rows[band, left:right]
                 if kind == AT_10M:
                     _reflectance(stack, start + y * stride + left, offsets[scene], row)
-                elif kind == FLOAT32:
+                elif kind == WARPED:
                     _reflectance(floats, start + y * stride + left, offsets[scene], row)
                 else:
                     half = y + layout[scene, band, 3]

@@ -11,7 +11,9 @@ from embercube.cube.io.image import Block
 from embercube.cube.resample import Warp
 
 Box = tuple[slice, slice]
-WARPED = 0
+WARPED, AT_10M = 0, 1
+RUN = 64
+"""Pixels in one word of a packed mask."""
 WARPED_PATCH = 256
 """Side of the squares by which the blocks of a file on another grid are chosen."""
 

@@ -76,6 +76,7 @@ class Sentinel2(Source):
     neutral_settings: ClassVar[tuple[str, ...]] = ("require_seasons", "max_skipped", "token_url", "anonymous")
     task_tiles: ClassVar[int] = 6
     block_side: ClassVar[int] = 1024
+    most_threads: ClassVar[int] = 4
 
     @field_validator("collection", "indices", "bands", mode="before")
     @classmethod
@@ -192,7 +193,7 @@ class Sentinel2(Source):
         )
 
     def read(self, found: Found, windows: Sequence[Window]) -> Iterator[Tile]:
-        # Numba loads slowly, and planning does without it.
+        # Planning does without the image readers.
         from embercube.cube.sources.sentinel2.clouds import SceneSelection
         from embercube.cube.sources.sentinel2.composite import composite
 
@@ -216,9 +217,9 @@ class Sentinel2(Source):
 
         with closing(SpillBuffer(WAITING_BYTES)) as spill:
             selection = SceneSelection(
-                overpasses(scenes), windows, self.features.bands, locate, spill, self.offset
+                overpasses(scenes), windows, self.features.bands, locate, spill, self.offset, self._threads
             )
-            yield from composite(selection, windows, self.features, spill)
+            yield from composite(selection, windows, self.features, spill, self._threads)
 
     def check(self, found: Found, skipped: dict[str, str]) -> None:
         lost = sorted(skipped.keys() & {scene.id for scene in found.inputs})

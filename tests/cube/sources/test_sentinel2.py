@@ -71,6 +71,7 @@ def test_values_depend_on_neither_window_nor_memory(scene, build, monkeypatch):
     monkeypatch.setattr(cog, "KEPT_IN_MEMORY", 0)
     monkeypatch.setattr(source, "WAITING_BYTES", 0)
     build(items, wide).equals(whole)
+    build(items, wide, threads=3).equals(whole)
 
 
 def coordinates(window, step, epsg):
