@@ -11,10 +11,11 @@ from shapely.geometry.base import BaseGeometry
 
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.names import slug
+from embercube.pipeline import warn_of
 from embercube.result import Result
 from embercube.runs.estimator_key import require_classifier
 from embercube.runs.freshness import fingerprint
-from embercube.runs.job import Problem, log, new_job, new_runner, open_job, output_of
+from embercube.runs.job import Problem, new_job, new_runner, open_job, output_of
 from embercube.runs.output import Out
 from embercube.study.file import Study, StudyLike, load_study
 
@@ -67,7 +68,7 @@ def backtest(
     with open_job(study, out, per_fire=False, **options) as job:
         tables = step.backtest(job, choices, named)
         fires = job.burns["name"][job.burns["studied"]].tolist()
-        _warn(job.problems)
+        warn_of(job.problems)
         moved = job.records.set_aside(job.failed_slugs())
         return Result(str(job.output.root), fires, {}, job.problems, study.simulated, tables, moved)
 
@@ -139,7 +140,7 @@ def map_area(
             record = step.map_with_model(folder, outline, plan, saved)
         table = None if polygons is None else sum_zones(folder, plan, polygons)
         write_map_page(job, folder, plan.area)
-        _warn(job.problems)
+        warn_of(job.problems)
         return AreaMap(str(job.output / f"maps/{folder}"), record, table, job.problems)
 
 
@@ -154,11 +155,6 @@ def plan_map(study: StudyLike, area: AreaLike, year: int | None = None, out: Out
     return downloads(
         plan.plan_area_map(job, _named_outline(area)[1], year, _choices(study, None, None), backtest=True)
     )
-
-
-def _warn(problems: list[Problem]) -> None:
-    for problem in problems:
-        log.warning("Failed: %s", problem)
 
 
 def _year(year: object) -> int:

@@ -1,6 +1,6 @@
 """The order of the steps. Each function here brings a job up to date as far as one of them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from embercube.analysis.models.lightgbm_check import require_lightgbm
@@ -9,7 +9,7 @@ from embercube.cube.errors import InputError
 from embercube.cube.reasons import by_reason, too_small_note
 from embercube.result import Result
 from embercube.runs.estimator_key import require_classifier
-from embercube.runs.job import Job, log
+from embercube.runs.job import Job, Problem, log
 from embercube.steps.build import build
 from embercube.steps.catalogue import write_catalogue
 from embercube.steps.inputs import find_recipes
@@ -110,6 +110,10 @@ def conclude(job: Job, tables: "Mapping[str, pd.DataFrame] | None" = None) -> Re
 def warned(result: Result) -> Result:
     if result.too_small:
         log.warning("%s", too_small_note(result.too_small))
-    for line in by_reason((problem.fire, str(problem)) for problem in result.problems):
-        log.warning("Failed: %s", line)
+    warn_of(result.problems)
     return result
+
+
+def warn_of(problems: Iterable[Problem]) -> None:
+    for line in by_reason((problem.fire, str(problem)) for problem in problems):
+        log.warning("Failed: %s", line)

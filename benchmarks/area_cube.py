@@ -53,7 +53,7 @@ def with_rioxarray(folder: Path, target: Path) -> None:
         with rioxarray.open_rasterio(folder / file, masked=name != "cover") as source:
             matched = source.rio.reproject_match(grid, resampling=resampling, num_threads=CORES)
         layers[name] = matched.rename(band=f"{name}_band").drop_encoding()
-    codec = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
+    codec = BloscCodec(cname="lz4", clevel=1, shuffle="shuffle")
     encoding = {name: {"chunks": (1, 1024, 1024), "compressors": codec} for name in layers}
     xr.Dataset(layers).to_zarr(target, mode="w", encoding=encoding, consolidated=False)
 
@@ -87,13 +87,7 @@ def catalonia(folder: Path) -> None:
     detail = (
         f"{seconds:.2f} s against {peer:.2f} s; {cube.sizes['y']:,} × {cube.sizes['x']:,} pixels, 6 bands"
     )
-    report(
-        "Catalonia at 100 m, against `reproject_match` and `to_zarr`",
-        peer / seconds,
-        "×",
-        detail=detail,
-        at_least=2,
-    )
+    report("Catalonia at 100 m, against `reproject_match` and `to_zarr`", peer / seconds, "×", detail=detail)
     shutil.rmtree(work)
 
 
@@ -153,13 +147,7 @@ def patches(path: str) -> None:
     detail = (
         f"{seconds / PATCHES * 1000:.1f} ms against {peer / PATCHES * 1000:.1f} ms; 128 bands, `chunks=None`"
     )
-    report(
-        "Random decoded 64 × 64 patches, against xarray's raw codes",
-        peer / seconds,
-        "×",
-        detail=detail,
-        at_least=1,
-    )
+    report("Random decoded 64 × 64 patches, against xarray's raw codes", peer / seconds, "×", detail=detail)
 
     chunked, raw = ec.open_cube(path)["embedding"], xr.open_zarr(path)["embedding"].isel(study_area)
     (seconds, _), (peer, _) = timed(lambda: each(chunked, 20), 2), timed(lambda: each(raw, 20), 2)

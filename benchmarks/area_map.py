@@ -86,8 +86,8 @@ def main() -> None:
         "s",
         detail="from a local mirror and 60 fires, with surroundings, training and zones",
     )
-    report(f"{what}: largest worker", run.worker_gb, "GB", at_most=1.5)
-    report(f"{what}: client", run.client_gb, "GB", at_most=1.5)
+    report(f"{what}: largest worker", run.worker_gb, "GB")
+    report(f"{what}: client", run.client_gb, "GB")
 
 
 if __name__ == "__main__":

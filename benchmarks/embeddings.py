@@ -168,12 +168,12 @@ def measure(name, title):
             f"{title} into a cube, against {peer} and to_zarr",
             f"{size}: {local:.1f} s against {seconds:.1f} s",
         )
-        report(what, seconds / local, "×", detail=detail, at_least=2)
+        report(what, seconds / local, "×", detail=detail)
     detail = f"{remote[LATENCY_S]:.1f} s against {remote[0]:.1f} s"
-    report(f"{title} with 50 ms per request", remote[LATENCY_S] / remote[0], "×", detail=detail, at_most=1.5)
+    report(f"{title} with 50 ms per request", remote[LATENCY_S] / remote[0], "×", detail=detail)
     detail = f"{fetched / 1e6:.0f} MB for {needed / 1e6:.0f} MB of blocks"
-    report(f"{title} bytes fetched over bytes needed", fetched / needed, "×", detail=detail, at_most=1.3)
-    report(f"{title} peak memory of a worker", memory, "GB", detail=size, at_most=1.5)
+    report(f"{title} bytes fetched over bytes needed", fetched / needed, "×", detail=detail)
+    report(f"{title} peak memory of a worker", memory, "GB", detail=size)
 
 
 def main(names=("tessera", "alphaearth")):

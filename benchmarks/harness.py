@@ -19,6 +19,13 @@ def scratch(name: str) -> Path:
     return folder
 
 
+def real_data() -> Path:
+    """Return the folder of Catalonia's real archive and layers."""
+    if not os.environ.get("EMBERCUBE_TEST_DATA"):
+        raise SystemExit("Set EMBERCUBE_TEST_DATA to the folder that holds catalonia/.")
+    return Path(os.environ["EMBERCUBE_TEST_DATA"], "catalonia").resolve()
+
+
 def timed(function: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
     """Return the best wall time in seconds, and the last answer."""
     best = float("inf")

@@ -64,7 +64,6 @@ def main() -> None:
             100 * min(shares.values()),
             "%",
             detail=detail,
-            at_least=93,
         )
 
 

@@ -15,19 +15,11 @@ from embercube.analysis.stats.applicability import Applicability
 from embercube.cube.errors import InputError
 from embercube.cube.maps.design import Term, terms_of
 from embercube.cube.maps.features import StaticTerm
-from embercube.cube.maps.linear import Linear
 from embercube.cube.sources.base import Found
 from embercube.zarr_store.layer import Layer
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def as_linear(models: list[Any], layers: Mapping[str, Layer]) -> Linear:
-    """Return the scores of `LinearModel`s as functions of stored pixels."""
-    weights = np.array([model.weights for model in models])
-    offset = np.array([model.intercept - model.log_odds for model in models])
-    return Linear.of(terms_of(models[0].features, layers), weights, offset, models[0].mean)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
-from scipy.special import stdtrit
+import scipy
 
 from embercube.analysis.protocol.means import mean_by, rows_where
 from embercube.analysis.protocol.sample import Features
@@ -137,7 +137,7 @@ def interval(values: pd.Series) -> tuple[float, float] | None:
     """Return the 95 % t interval of the mean over fires, if there are enough of them."""
     if len(values) < FEWEST_FIRES:
         return None
-    half = stdtrit(len(values) - 1, 0.975) * values.sem()
+    half = scipy.special.stdtrit(len(values) - 1, 0.975) * values.sem()
     return values.mean() - half, values.mean() + half
 
 

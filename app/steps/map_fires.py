@@ -11,11 +11,10 @@ from embercube.analysis.models.linear import Probes
 from embercube.cube.batches import batches
 from embercube.cube.grid import Window
 from embercube.cube.maps.geotiff import Sheet, write_cog
-from embercube.cube.maps.linear import Linear
+from embercube.cube.maps.linear import Linear, as_linear
 from embercube.cube.maps.parts import Parts
 from embercube.cube.maps.rounding import rounding_step
 from embercube.cube.maps.stored import Band, score_tile
-from embercube.maps.models import as_linear
 from embercube.runs.freshness import Target
 from embercube.runs.job import Job
 from embercube.runs.output import Output

@@ -1,14 +1,15 @@
 """Linear functions of stored pixels, computed without building their decoded values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from embercube.cube.jit import kernel
-from embercube.cube.maps.design import Pixels, Term
-from embercube.zarr_store.layer import VALUES, Arrays
+from embercube.cube.maps.design import Pixels, Term, terms_of
+from embercube.zarr_store.layer import VALUES, Arrays, Layer
 
 _RUN = 1024
 _NONE = np.empty(0, np.float32)
@@ -149,3 +150,10 @@ class Linear:
             self.add(term, pixels[term.name], out)
         out[np.isinf(out)] = np.nan
         return out
+
+
+def as_linear(models: list[Any], layers: Mapping[str, Layer]) -> Linear:
+    """Return the scores of `LinearModel`s as functions of stored pixels."""
+    weights = np.array([model.weights for model in models])
+    offset = np.array([model.intercept - model.log_odds for model in models])
+    return Linear.of(terms_of(models[0].features, layers), weights, offset, models[0].mean)
