@@ -34,8 +34,9 @@ def run(fire: TargetFire) -> None:
         if size and size not in draws.labels["blocks"]:
             fire.skip(f"no draw of {size} blocks has both classes and leaves both to score")
     for descriptor in fire.descriptors:
-        x = fire.x(descriptor)
-        scores = fire.fit(x, fire.burned, draws.local, fire.block).scores(x)
+        scores = fire.fit(fire.matrix(descriptor), fire.burned, draws.local, fire.block).scores(
+            fire.x(descriptor)
+        )
         auc = aucs(fire.burned, scores, ~draws.local)
         fire.add("adaptation", descriptor=descriptor, training="local", **draws.labels, auc=auc)
         with fire.part("pooled"):
@@ -76,8 +77,8 @@ def adapt(fire: TargetFire, descriptor: str, others: TrainingRows) -> dict[str, 
     if 0 in fire.settings.local_blocks:
         local = np.pad(local, ((1, 0), (0, 0)))
         labels = {name: np.append(0, values) for name, values in labels.items()}
-    x = fire.x(descriptor)
+    x = fire.study.features.matrix(descriptor, np.vstack([others.x.values, fire.matrix(descriptor).values]))
     train = np.pad(local, ((0, 0), (len(others), 0)), constant_values=True)
     groups = np.append(-1 - others.fire, fire.block)
-    fits = fire.fit(np.vstack([others.x, x]), np.append(others.burned, fire.burned), train, groups)
-    return labels | {"auc": aucs(fire.burned, fits.scores(x), ~local)}
+    fits = fire.fit(x, np.append(others.burned, fire.burned), train, groups)
+    return labels | {"auc": aucs(fire.burned, fits.scores(fire.x(descriptor)), ~local)}

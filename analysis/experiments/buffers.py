@@ -1,4 +1,4 @@
-"""WithinFits-fire scores without the training pixels that lie close to a test pixel."""
+"""Within-fire scores without the training pixels that lie close to a test pixel."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ def run(fire: TargetFire) -> None:
         train = folds.buffered(fire.sample.xy, distance)
         removed = 1 - train.sum(axis=1) / folds.train.sum(axis=1)
         for descriptor in fire.descriptors:
-            auc = fire.cross_validate(fire.x(descriptor), train).auc
+            auc = fire.cross_validate(fire.matrix(descriptor), train).auc
             labels = {"descriptor": descriptor, "buffer_m": distance}
             fire.add("buffers", **labels, **folds.labels, auc=auc, removed_share=removed)
             if lost := np.isnan(auc).sum():

@@ -82,7 +82,7 @@ def _adapt(fire: TargetFire, descriptor: str, nearby: np.ndarray) -> None:
 
 
 def _add(fire: TargetFire, descriptor: str, training: str, gap: bool, trained: TransferModel) -> None:
-    found = fire.judge_model(trained, descriptor)
+    (found,) = fire.judge_models([trained], descriptor)
     within = fire.within(descriptor).auc.mean() if fire.has_folds else np.nan
     labels = {"descriptor": descriptor, "training": training, "gap": gap}
     found |= {"is_forecast": training != "reverse", "within_auc": within, "loss": within - found["fold_auc"]}

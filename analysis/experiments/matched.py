@@ -49,7 +49,7 @@ def run(fire: TargetFire) -> None:
     share = (scored & (test[usable, 1][:, cover] > 0)).sum() / scored.sum()
     for descriptor in fire.descriptors:
         x = fire.x(descriptor)
-        fits = fit_logistic(x, burned, weights, c=fire.settings.c, groups=fire.block)
+        fits = fit_logistic(fire.matrix(descriptor), burned, weights, c=fire.settings.c, groups=fire.block)
         found = [
             _weighted_auc(burned[rows], scores[rows], cover[rows], by_class)
             for scores, rows, by_class in zip(fits.scores(x), folds.test[usable], test[usable], strict=True)

@@ -28,7 +28,9 @@ def _within(fire: TargetFire, descriptor: str) -> None:
     x, burned = fire.x(descriptor), fire.burned
     folds = fire.folds.first(fire.settings.slow_allocations)
     inner = [inner_blocks(fire, split) for split in range(len(folds))]
-    logistic = tune_logistic(x, burned, folds.train, inner, fire.settings.c_grid, fire.block)
+    logistic = tune_logistic(
+        fire.matrix(descriptor), burned, folds.train, inner, fire.settings.c_grid, fire.block
+    )
     for split, test in enumerate(folds.test):
         choices = {"logistic": logistic[split].choice(x[test])}
         if fire.settings.lightgbm:
@@ -47,7 +49,9 @@ def _held_out(fire: TargetFire, descriptor: str) -> None:
     if fire.settings.lightgbm:
         rows = fire.held_out_rows(descriptor)
         everything = np.ones(len(rows), dtype=bool)
-        boosted = tune_boosting(rows.x, rows.burned, everything, inner_fires(fire, rows), fire.study.seed)
+        boosted = tune_boosting(
+            rows.x.encoded(), rows.burned, everything, inner_fires(fire, rows), fire.study.seed
+        )
         choices["lightgbm"] = boosted.choice(x)
     for model, (scores, chosen) in choices.items():
         labels = {"descriptor": descriptor, "scope": "held_out"}

@@ -84,9 +84,9 @@ def _by_own_blocks(fire: TargetFire) -> Iterator[Scored]:
             continue
         scores, converged = {}, []
         for descriptor in fire.descriptors:
-            x = scar.x(fire.study.features, descriptor)
+            x = fire.study.features.select(descriptor, scar.values)
             fits = fire.fit(x, scar.burned, folds.train, scar.block)
-            scores[descriptor] = float(aucs(scar.burned, fits.scores(x), folds.test).mean())
+            scores[descriptor] = float(aucs(scar.burned, fits.scores(x.encoded()), folds.test).mean())
             converged.append(bool(fits.converged.all()))
         yield scar, scores, {"folds": folds.count, "converged": converged}
 
@@ -101,18 +101,19 @@ def _by_nearest_fires(fire: TargetFire) -> Iterator[Scored]:
     # Land cleared of training rows around the real scar would set that scar apart. So it is cleared around
     # a spare placement, which is not scored. Patches all lie among the fire's rows, so there it stays.
     shift = np.zeros(2) if spare is None or fire.data.placements is None else spare.offset
+    moved = tuple(fire.sample.step(shift).tolist())
     fits = {}
     for descriptor in fire.descriptors:
         among = may_train & fire.study.having(descriptor)
         if len(sources := fire.study.nearest(fire.index, among, fire.settings.max_neighbours)):
-            rows, _ = fire.models.nearby_rows(fire.index, descriptor, sources, shift=fire.sample.step(shift))
+            rows, _ = fire.models.nearby_rows(fire.index, descriptor, sources, shift=moved)
             fits[descriptor] = fire.fit(rows.x, rows.burned)
         else:
             fire.skip(f"no fire that can train for its test has {descriptor}")
     converged = [bool(fit.converged[0]) for fit in fits.values()]
     for scar in chain([real], scars):
-        scores = {name: fit.scores(scar.x(fire.study.features, name))[0] for name, fit in fits.items()}
-        found = {name: auc(scar.burned, own) for name, own in scores.items()}
+        x = {name: fire.study.features.select(name, scar.values).encoded() for name in fits}
+        found = {name: auc(scar.burned, fit.scores(x[name])[0]) for name, fit in fits.items()}
         yield scar, found, {"folds": 0, "converged": converged}
 
 

@@ -28,7 +28,7 @@ def run(fire: TargetFire) -> None:
             fire.remote(descriptor)
             fire.require_detailed()
             rows = fire.held_out_rows(descriptor)
-            curve = _curve(fire, rows.x, rows.burned, x, fire.burned)
+            curve = _curve(fire, rows.x.encoded(), rows.burned, x, fire.burned)
             fire.add("rank", descriptor=descriptor, scope="held_out", **curve)
 
 

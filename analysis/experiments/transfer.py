@@ -42,7 +42,7 @@ def run(fire: TargetFire) -> None:
 
 def _add(fire: TargetFire, descriptor: str, kind: str, model: TransferModel) -> None:
     """Record the scores of a model of several fires, and hand on its weights."""
-    found = fire.judge_model(model, descriptor)
+    (found,) = fire.judge_models([model], descriptor)
     fire.add("transfer", source=SOURCE_NAMES[kind], descriptor=descriptor, kind=kind, **found)
     if isinstance(model.fit, LinearFits):
         probes = fire.output.probes.setdefault(descriptor, Probes())
@@ -51,14 +51,24 @@ def _add(fire: TargetFire, descriptor: str, kind: str, model: TransferModel) -> 
 
 def _pairs(fire: TargetFire) -> None:
     study = fire.study
-    distances, years = study.distances(fire.index), study.years[fire.index] - study.years
-    for source in study.partners(fire.index).tolist():
-        pair = {"source": study.names[source], "distance_km": distances[source], "years_apart": years[source]}
+    partners = study.partners(fire.index).tolist()
+    models: dict[str, dict[int, TransferModel]] = {}
+    for source in partners:
         with fire.part(f"from {study.names[source]}"):
             for descriptor in fire.descriptors:
                 if study.having(descriptor)[source]:
-                    found = fire.judge_model(fire.models.single(fire.index, descriptor, source), descriptor)
-                    fire.add("transfer", descriptor=descriptor, kind="pair", **pair, **found)
+                    model = fire.models.single(fire.index, descriptor, source)
+                    models.setdefault(descriptor, {})[source] = model
+    found = {
+        descriptor: dict(zip(own, fire.judge_models(list(own.values()), descriptor), strict=True))
+        for descriptor, own in models.items()
+    }
+    distances, years = study.distances(fire.index), study.years[fire.index] - study.years
+    for source in partners:
+        pair = {"source": study.names[source], "distance_km": distances[source], "years_apart": years[source]}
+        for descriptor in fire.descriptors:
+            if source in found.get(descriptor, ()):
+                fire.add("transfer", descriptor=descriptor, kind="pair", **pair, **found[descriptor][source])
 
 
 def source_sets(count: int, draws: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
@@ -73,9 +83,12 @@ def source_sets(count: int, draws: int, rng: np.random.Generator) -> list[tuple[
 
 def _by_sources(fire: TargetFire, descriptor: str) -> None:
     rows = fire.held_out_rows(descriptor)
-    fires, place = np.unique(rows.fire, return_inverse=True)
-    sets = source_sets(len(fires), fire.settings.draws, fire.rng("sources"))
-    train = np.array([np.isin(np.arange(len(fires)), chosen)[place] for chosen in sets])
+    counts = np.bincount(rows.fire)
+    counts = counts[counts > 0]
+    sets = source_sets(len(counts), fire.settings.draws, fire.rng("sources"))
+    train = np.array([np.bincount(chosen, minlength=len(counts)) > 0 for chosen in sets]).repeat(
+        counts, axis=1
+    )
     sizes = [len(chosen) for chosen in sets]
     for k, scores in enumerate(fire.fit(rows.x, rows.burned, train, rows.fire).scores(fire.x(descriptor))):
         labels = {"sources": sizes[k], "draw": k - sizes.index(sizes[k])}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from embercube.analysis.models.linear import LinearFits
+from embercube.analysis.models.matrix import FeatureMatrix
 from embercube.analysis.models.solver import fit_logistic
 
 
@@ -15,6 +16,10 @@ class EstimatorFits:
     """Fitted classifiers, with the interface of `LinearFits`. A fit that saw one class is None."""
 
     estimators: Sequence[Any]
+
+    @classmethod
+    def join(cls, parts: Sequence["EstimatorFits"]) -> "EstimatorFits":
+        return cls([estimator for part in parts for estimator in part.estimators])
 
     def __len__(self) -> int:
         return len(self.estimators)
@@ -56,14 +61,18 @@ class Learner:
     seed: int = 0
 
     def fit(
-        self, x: np.ndarray, y: np.ndarray, train: np.ndarray | None = None, groups: np.ndarray | None = None
+        self,
+        x: np.ndarray | FeatureMatrix,
+        y: np.ndarray,
+        train: np.ndarray | None = None,
+        groups: np.ndarray | None = None,
     ) -> Fits:
         """Fit one model per row of the (fits, rows) mask `train`, or one on every row."""
         if self.estimator is None:
             return fit_logistic(x, y, train, c=self.c, groups=groups)
         from sklearn.base import clone
 
-        template = seeded(self.estimator, self.seed)
+        template, x = seeded(self.estimator, self.seed), FeatureMatrix.of(x).encoded()
         return EstimatorFits(
             [
                 clone(template).fit(x[rows], y[rows].astype(int)) if 0 < y[rows].sum() < rows.sum() else None

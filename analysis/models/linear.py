@@ -53,7 +53,7 @@ class Probes:
     folds, fold_of_block
         Model `k` of the first allocation never saw the blocks whose fold is `k`.
     neighbours, held_out
-        TransferModel on other fires of the region, and on other regions.
+        Trained on other fires of the region, and on other regions.
     """
 
     folds: list[LinearModel] = field(default_factory=list)
@@ -78,6 +78,10 @@ class LinearFits:
         weights, mean, scale = np.full((3, count, width), np.nan)
         intercept, log_odds = np.full((2, count), np.nan)
         return cls(weights, intercept, mean, scale, log_odds, np.zeros(count, dtype=bool))
+
+    @classmethod
+    def join(cls, parts: Sequence["LinearFits"]) -> "LinearFits":
+        return cls(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
     def __len__(self) -> int:
         return len(self.intercept)
@@ -109,6 +113,8 @@ def project(x: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarra
     if x.shape[1:] != weights.shape[1:]:
         raise ValueError(f"The model has {weights.shape[1]} features, and the rows have shape {x.shape}.")
     scores = np.empty((len(weights), len(x)), np.float32)
-    for rows in row_slices(x):
-        scores[:, rows] = weights @ x[rows].astype(float).T + offset[:, None]
+    for rows in row_slices(len(x), x.shape[1] + len(weights)):
+        product = weights @ x[rows].astype(float).T
+        product += offset[:, None]
+        scores[:, rows] = product
     return scores

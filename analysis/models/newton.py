@@ -1,10 +1,11 @@
 """Newton's method for one penalised logistic regression. See `loss` for what a design is."""
 
 import numpy as np
-from scipy.linalg import get_lapack_funcs
+import scipy
 
 from embercube.analysis.models import loss
 
+FEATURES_PER_STEP = 32
 MAX_STEPS = 200
 MAX_FLOAT32_STEPS = 25
 """A fit that needs more has stalled on rounding, as on a rare class that never burned."""
@@ -16,33 +17,51 @@ def newton(
     penalty: np.ndarray,
     tolerance: float,
     start: np.ndarray | None = None,
+    *,
+    rough: bool = False,
 ) -> tuple[np.ndarray, bool]:
     """Minimise the weighted loss plus `penalty @ beta**2 / 2`, in the design's precision.
 
-    Returns the coefficients, and whether the squared Newton decrement fell below `tolerance`.
+    Returns the coefficients, and whether the squared Newton decrement fell below `tolerance`. With many
+    features a Hessian is costly, so it also preconditions some conjugate-gradient steps. A `rough` fit may
+    end on one of those, where the decrement is only an estimate.
     """
-    (solve,) = get_lapack_funcs(("posv",), (design,))
+    factorise, solve = scipy.linalg.get_lapack_funcs(("potrf", "potrs"), (design,))
     weight, penalty = weight.astype(design.dtype), penalty.astype(design.dtype)
     beta = np.zeros_like(penalty) if start is None else start.astype(design.dtype)
     margin = design @ beta
     jitter = 8 * np.finfo(design.dtype).eps
-    for _ in range(min(MAX_STEPS, MAX_FLOAT32_STEPS) if design.dtype == np.float32 else MAX_STEPS):
+
+    def slopes() -> tuple[np.ndarray, np.ndarray]:
         tanh = np.tanh(margin)
-        gradient = (weight * (tanh - 1)) @ design + penalty * beta
+        return tanh, (weight * (tanh - 1)) @ design + penalty * beta
+
+    tanh, gradient = slopes()
+    for _ in range(min(MAX_STEPS, MAX_FLOAT32_STEPS) if design.dtype == np.float32 else MAX_STEPS):
         hessian = loss.hessian(design, tanh, weight)
         diagonal = hessian.reshape(-1)[:: len(beta) + 1]
         diagonal += penalty + jitter * diagonal
-        _, direction, failed = solve(hessian.T, -gradient, lower=True, overwrite_a=True)
-        decrement = -float(gradient @ direction)
+        factor, failed = factorise(hessian.T, lower=True, overwrite_a=True, clean=False)
+        direction = downhill = solve(factor, -gradient, lower=True)[0]
+        decrement = -float(gradient @ downhill)
         if failed or not np.isfinite(decrement):
             break
         if decrement <= tolerance:
-            return beta + direction, True
-        change = design @ direction
-        linear, square = float(penalty * beta @ direction), float(penalty @ direction**2)
-        step = _line_search(margin, change, weight, linear, square, decrement)
-        beta += step * direction
-        margin += step * change
+            return beta + downhill, True
+        for _ in range(1 + len(beta) // FEATURES_PER_STEP):
+            change = design @ direction
+            linear, square = float(penalty * beta @ direction), float(penalty @ direction**2)
+            step = _line_search(margin, change, weight, linear, square, -float(gradient @ direction))
+            beta += step * direction
+            margin += step * change
+            before, (tanh, gradient) = gradient, slopes()
+            downhill = solve(factor, -gradient, lower=True)[0]
+            direction = downhill + max(0, float((before - gradient) @ downhill) / decrement) * direction
+            decrement = -float(gradient @ downhill)
+            if rough and decrement <= tolerance:
+                return beta + downhill, True
+            if not (decrement > tolerance / 10 and gradient @ direction < 0):
+                break
     return beta, False
 
 

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from embercube.analysis.models.batch import moments, solve_batch
+from embercube.analysis.models.batch import WideDesign
 from embercube.analysis.models.linear import LinearFits
-from embercube.analysis.models.loss import signed_design
+from embercube.analysis.models.matrix import FeatureMatrix
+from embercube.analysis.models.narrow import NarrowDesign, is_narrow
 from embercube.analysis.models.newton import newton
 
 # A fit has converged when its squared Newton decrement, about twice the loss left to gain, is below this
@@ -14,7 +15,7 @@ _FITS_AT_ONCE = 128
 
 
 def fit_logistic(
-    x: np.ndarray,
+    x: np.ndarray | FeatureMatrix,
     y: np.ndarray,
     train: np.ndarray | None = None,
     *,
@@ -41,7 +42,9 @@ def fit_logistic(
         Solve each fit alone in float64, to rounding error.
     """
     y = np.ascontiguousarray(y, dtype=bool)
-    x = np.require(x, np.float32 if x.dtype == np.float32 else float, ["C", "W", "E"])
+    x = FeatureMatrix.of(x)
+    precision = np.float32 if x.values.dtype == np.float32 else float
+    x = FeatureMatrix(np.require(x.values, precision, ["C", "W", "E"]), x.classes)
     train = np.ones((1, len(y)), dtype=bool) if train is None else np.atleast_2d(train)
     if not len(x) == len(y) == train.shape[1]:
         raise ValueError(
@@ -52,82 +55,77 @@ def fit_logistic(
         loss_weight = train * np.atleast_2d(class_weight)[:, y.astype(int)]
     strengths = np.broadcast_to(np.asarray(c, dtype=float), len(train))
 
-    fits = LinearFits.blank(len(train), x.shape[1])
-    ones, total = _row_sums(loss_weight.compress(y, axis=1)), _row_sums(loss_weight)
+    # Successive rows that every fit weighs alike form a run, with one weight for each fit.
+    changes = (train[:, 1:] != train[:, :-1]).any(axis=0)
+    if class_weight is not None:
+        changes |= y[1:] != y[:-1]
+    edges = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(y)]])
+    run_train, run_loss = (weight.take(edges[:-1], axis=1) for weight in (train, loss_weight))
+    sizes = np.diff(edges).astype(float)
+    ones, total = run_loss @ np.add.reduceat(y, edges[:-1], dtype=float), run_loss @ sizes
+    rows = (run_train > 0) @ sizes
+
+    fits = LinearFits.blank(len(train), x.width)
     fittable = (ones > 0) & (total > ones * (1 + 1e-12))
     fits.log_odds[fittable] = np.log(ones[fittable] / (total - ones)[fittable])
-
-    # Fits on under 30 % of the rows are solved separately.
-    rows = _row_sums(train if train.dtype == bool else train > 0)
-    together = np.flatnonzero(fittable & (rows >= 0.3 * len(y)) & (rows > 4 * x.shape[1]))
+    # With many features, fits on under 30 % of the rows are solved separately.
+    narrow, is_large = is_narrow(x), (rows >= 0.3 * len(y)) & (rows > 4 * x.width)
+    together = np.flatnonzero(fittable & (narrow | is_large))
     # A strong penalty shrinks the scores, and with them the error that their order can bear.
     size = np.maximum(total / np.maximum(rows, 1), np.minimum(ones, total - ones) / 50)
     tolerance = (1e-14 if precise else TOLERANCE) * size * np.minimum(1, strengths * 100)
     with np.errstate(all="ignore"):
         if len(together) and not precise:
-            _fit_together(fits, together, x, y, train, loss_weight, strengths, tolerance, groups)
+            design = NarrowDesign(x, y, edges) if narrow else WideDesign(x.encoded(), y, edges, groups)
+            for part in np.array_split(together, -(-len(together) // _FITS_AT_ONCE)):
+                _fit_together(fits, part, design, run_train, run_loss, strengths, tolerance)
         for k in np.flatnonzero(fittable & ~fits.converged).tolist():
             own = np.flatnonzero(train[k])
-            if not precise and 0.3 * len(y) > len(own) > max(32 * x.shape[1], 4000):
+            own_x, weight = x.take(own), train[k, own]
+            if not precise and 0.3 * len(y) > len(own) > max(32 * x.width, 4000):
                 factors = None if class_weight is None else np.broadcast_to(class_weight, (len(train), 2))[k]
-                fits.put(k, fit_logistic(x[own], y[own], train[k, own], c=strengths[k], class_weight=factors))
+                fits.put(k, fit_logistic(own_x, y[own], weight, c=strengths[k], class_weight=factors))
             else:
-                _fit_alone(
-                    fits, k, x[own], y[own], train[k, own], loss_weight[k, own], strengths[k], tolerance[k]
-                )
+                own_loss = loss_weight[k, own]
+                _fit_alone(fits, k, own_x.encoded(), y[own], weight, own_loss, strengths[k], tolerance[k])
     return fits
-
-
-def _row_sums(weight: np.ndarray) -> np.ndarray:
-    if weight.dtype == bool:
-        return np.array([np.count_nonzero(row) for row in weight], dtype=float)
-    return weight.sum(axis=1, dtype=float)
 
 
 def _fit_together(
     fits: LinearFits,
     which: np.ndarray,
-    x: np.ndarray,
-    y: np.ndarray,
+    design: NarrowDesign | WideDesign,
     train: np.ndarray,
     loss_weight: np.ndarray,
     strengths: np.ndarray,
     tolerance: np.ndarray,
-    groups: np.ndarray | None,
 ) -> None:
-    """Solve in one common scaling, where a fit's own standardisation is just a diagonal penalty."""
-    subset = x[:: max(1, len(x) // 512)].astype(float)
-    centre, unit = subset.mean(axis=0).astype(x.dtype), subset.std(axis=0)
-    for column in np.flatnonzero((subset == subset[0]).all(axis=0)):
-        centre[column], unit[column] = subset[0, column], x[:, column].std(dtype=float)
-    unit[~(unit > 0)] = 1
-    design = np.empty((len(x), x.shape[1] + 1), np.float32)
-    signed_design(x, y, centre, (1 / unit).astype(np.float32), design)
+    """Solve in the design's scaling, where a fit's own standardisation is just a diagonal penalty."""
+    mean, square = design.moments(train[which])
+    variance = square - mean**2
+    # Float32 cannot resolve a feature that barely varies in this scaling, unless it does not vary at all.
+    flat = ~(variance > 1e-3 * np.maximum(square, 1))
+    flat[:, design.classes] = False
+    sound = np.ones(len(which), dtype=bool)
+    for feature in np.flatnonzero(flat.any(axis=0)).tolist():
+        values = design.feature(feature)
+        if values.min() < values.max():
+            for k in np.flatnonzero(flat[:, feature] & sound):
+                sound[k] = np.ptp(values[(train[which[k]] > 0).repeat(np.diff(design.edges))]) == 0
+    flat[:, design.classes] = variance[:, design.classes] <= 0
+    variance[flat] = 1
+    fits.mean[which] = design.centre + design.unit * mean
+    fits.scale[which] = np.where(flat, 1, design.unit * np.sqrt(variance))
+    if not sound.any():
+        return
 
-    for part in np.array_split(which, -(-len(which) // _FITS_AT_ONCE)):
-        mean, square = moments(design, train[part])
-        variance = square - mean**2
-        # Float32 cannot resolve a feature that barely varies in this scaling, unless it does not vary at all.
-        flat = ~(variance > 1e-3 * np.maximum(square, 1))
-        sound = np.ones(len(part), dtype=bool)
-        for column in np.flatnonzero(flat.any(axis=0)):
-            values = np.ascontiguousarray(x[:, column])
-            if values.min() < values.max():
-                for k in np.flatnonzero(flat[:, column] & sound):
-                    sound[k] = np.ptp(values[train[part[k]] > 0]) == 0
-        variance[flat] = 1
-        fits.mean[part] = centre + unit * mean
-        fits.scale[part] = np.where(flat, 1, unit * np.sqrt(variance))
-
-        if not len(chosen := np.flatnonzero(sound)):
-            continue
-        solved, c = part[chosen], strengths[part[chosen]]
-        penalty = np.hstack([variance[chosen] / c[:, None], np.zeros((len(c), 1))])
-        beta, converged = solve_batch(design, loss_weight[solved], penalty, c, tolerance[solved], groups)
-        weights = np.where(flat[chosen], 0, beta[:, :-1] / unit)
-        offset = (beta[:, :-1] * mean[chosen] * flat[chosen]).sum(axis=1)
-        fits.weights[solved], fits.converged[solved] = weights, converged
-        fits.intercept[solved] = beta[:, -1] + offset - weights @ centre
+    which, mean, variance, flat = which[sound], mean[sound], variance[sound], flat[sound]
+    penalty = np.hstack([variance / strengths[which, None], np.zeros((len(which), 1))])
+    beta, converged = design.solve(loss_weight[which], penalty, strengths[which], tolerance[which])
+    weights = np.where(flat, 0, beta[:, :-1] / design.unit)
+    offset = (beta[:, :-1] * mean * flat).sum(axis=1)
+    fits.weights[which], fits.converged[which] = weights, converged
+    fits.intercept[which] = beta[:, -1] + offset - weights @ design.centre
 
 
 def _fit_alone(
@@ -151,8 +149,9 @@ def _fit_alone(
     penalty = np.append(np.full(len(scale), 1 / c), 0)
     single_will_do = c * loss_weight.sum() < 1e5 and tolerance > 1e-9
     for dtype in (np.float32, np.float64) if single_will_do else (np.float64,):
-        design = np.empty((len(x), len(penalty)), dtype)
-        signed_design(centred, y, np.zeros_like(scale), (1 / scale).astype(dtype), design)
+        design = np.ones((len(x), len(penalty)), dtype)
+        np.multiply(centred, 1 / scale, out=design[:, :-1])
+        design *= (y - dtype(0.5))[:, None]
         beta, converged = newton(design, loss_weight, penalty, tolerance)
         if converged:
             break

@@ -43,8 +43,8 @@ def tune_boosting(
     import lightgbm
 
     options = FIXED | {"random_state": seed % 2**31}
-    scores = np.zeros((len(LEAVES), len(ROUNDS), *inner.train.shape))
-    for fold, (rows, tests) in enumerate(zip(inner.train, inner.tests, strict=True)):
+    scores = np.zeros((len(LEAVES), len(ROUNDS), len(y)))
+    for rows, tests in zip(inner.train, inner.tests, strict=True):
         data = lightgbm.Dataset(x[rows], y[rows], params=options, free_raw_data=False)
         test = np.concatenate(tests)
         for k, leaves in enumerate(LEAVES):
@@ -55,7 +55,7 @@ def tune_boosting(
             for stage, (start, end) in enumerate(pairwise((0, *ROUNDS))):
                 if start < booster.current_iteration():  # boosting ends early when no split is left
                     total += booster.predict(x[test], start, end - start, raw_score=True, num_threads=1)
-                scores[k, stage, fold, test] = total
+                scores[k, stage, test] = total
     inner_auc = {
         (leaves, rounds): inner.mean_auc(y, scores[k, stage])
         for stage, rounds in enumerate(ROUNDS)

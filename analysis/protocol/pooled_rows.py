@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from embercube.analysis.models.matrix import FeatureMatrix
 from embercube.analysis.protocol.design import StudyDesign
 from embercube.cube.jit import kernel
 
@@ -25,7 +26,7 @@ def thin(burned: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray
 class TrainingRows:
     """Rows of one descriptor from several fires; `fire` is each row's index in `StudyDesign.fires`."""
 
-    x: np.ndarray
+    x: FeatureMatrix
     burned: np.ndarray
     fire: np.ndarray
 
@@ -44,13 +45,14 @@ class PooledRows:
         self.burned, self.position = (
             np.concatenate([part[name] for part in parts]) for name in ("burned", "position")
         )
-        self.fire = np.repeat(np.arange(len(study.fires)), [summary.pooled for summary in study.fires])
+        self.counts = np.array([summary.pooled for summary in study.fires])
+        self.fire = np.arange(len(study.fires)).repeat(self.counts)
 
     def spread(self, descriptor: str) -> np.ndarray:
         """Return each feature's standard deviation, over some 10,000 of the rows that have the descriptor."""
         if descriptor not in self._spreads:
             rows = np.flatnonzero(self._study.having(descriptor)[self.fire])
-            x = self._gather(descriptor, rows[:: max(1, len(rows) // 10_000)])
+            x = self._gather(descriptor, rows[:: max(1, len(rows) // 10_000)]).encoded()
             self._spreads[descriptor] = x.std(axis=0, dtype=float)
         return self._spreads[descriptor]
 
@@ -62,14 +64,14 @@ class PooledRows:
             self._last[descriptor] = mask.copy(), TrainingRows(x, self.burned[mask], self.fire[mask])
         return self._last[descriptor][1]
 
-    def _gather(self, descriptor: str, rows: np.ndarray) -> np.ndarray:
+    def _gather(self, descriptor: str, rows: np.ndarray) -> FeatureMatrix:
         columns, start = self._features.indices(descriptor), 0
         values = np.empty((len(rows), len(columns)), np.result_type(*(part.dtype for part in self._values)))
         for part in self._values:
             own = slice(*rows.searchsorted([start, start + len(part)]))
             _copy(part, rows[own] - start, columns, values[own])
             start += len(part)
-        return self._features.encode(descriptor, values)
+        return self._features.matrix(descriptor, values)
 
 
 @kernel()

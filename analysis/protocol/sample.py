@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from embercube.analysis.models.matrix import FeatureMatrix
 from embercube.analysis.stats.geo import cartesian
 from embercube.cube.errors import InputError, nearest
 
@@ -57,7 +58,7 @@ class Features:
     embeddings: Sequence[str] = ()
 
     def names(self, descriptor: str) -> list[str]:
-        """Return the name of each column of `encode`'s result."""
+        """Return the name of each feature that a model sees: a categorical column has one for each class."""
         names = []
         for column in self.columns[descriptor]:
             names += (
@@ -65,16 +66,16 @@ class Features:
             )
         return names
 
-    def encode(self, descriptor: str, values: np.ndarray) -> np.ndarray:
-        """Turn (rows, columns) values into the features that a probe sees: class codes become one-hot."""
-        columns = self.columns[descriptor]
-        if self.classes.keys().isdisjoint(columns):
-            return values
-        parts = [
-            values[:, [j]] == np.array(self.classes[column]) if column in self.classes else values[:, [j]]
-            for j, column in enumerate(columns)
-        ]
-        return np.hstack(parts, dtype=values.dtype)
+    def matrix(self, descriptor: str, values: np.ndarray) -> FeatureMatrix:
+        """Return the (rows, columns) values of a descriptor with the codes of its categorical columns."""
+        columns = enumerate(self.columns[descriptor])
+        return FeatureMatrix(values, {j: self.classes[name] for j, name in columns if name in self.classes})
+
+    def select(self, descriptor: str, values: np.ndarray) -> FeatureMatrix:
+        """Return a descriptor's part of (rows, `used`) values."""
+        if list(self.columns[descriptor]) != self.used:
+            values = values.take(self.indices(descriptor), axis=1)
+        return self.matrix(descriptor, values)
 
     def is_categorical(self, descriptor: str) -> bool:
         return all(column in self.classes for column in self.columns[descriptor])
@@ -144,19 +145,20 @@ class Sample:
 
     def __init__(self, table: pd.DataFrame, features: Features) -> None:
         self.features, self._table = features, table
-        chosen = table.reindex(columns=features.used)
-        values = chosen.to_numpy(np.result_type(np.float32, *set(chosen.dtypes)))
-        finite = np.isfinite(values)
-        filled = finite.any(axis=0)
+        missing = np.full(len(table), np.nan, np.float32)
+        columns = [table[name].to_numpy() if name in table else missing for name in features.used]
+        by_column = np.array(columns, np.result_type(np.float32, *{column.dtype for column in columns}))
+        finite = np.isfinite(by_column)
+        filled = finite.any(axis=1)
         self.descriptors = [name for name in features.columns if filled[features.indices(name)].all()]
         needed = sorted({index for name in self.descriptors for index in features.indices(name).tolist()})
-        complete = np.flatnonzero(finite[:, needed].all(axis=1))
+        complete = np.flatnonzero(finite[needed].all(axis=0))
         self.incomplete = len(table) - len(complete)
 
         block, names = pd.factorize(table["block"].to_numpy()[complete], sort=True)
-        order = np.argsort(block, kind="stable")
+        order = np.argsort(block.astype(np.min_scalar_type(len(names))), kind="stable")
         self._rows, self.block, self.block_names = complete[order], block[order], np.asarray(names)
-        self.values = np.ascontiguousarray(values[self._rows])
+        self.values = np.ascontiguousarray(by_column.T).take(self._rows, axis=0)
         self.burned = self.column("burned").astype(bool)
 
     def __len__(self) -> int:
@@ -169,9 +171,12 @@ class Sample:
         """Return any column of the table, in this sample's row order."""
         return self._table[name].to_numpy()[self._rows]
 
+    def matrix(self, descriptor: str) -> FeatureMatrix:
+        return self.features.select(descriptor, self.values)
+
     def x(self, descriptor: str) -> np.ndarray:
-        """Return a descriptor's (rows, features) matrix."""
-        return self.features.encode(descriptor, self.values.take(self.features.indices(descriptor), axis=1))
+        """Return a descriptor's (rows, features) array."""
+        return self.matrix(descriptor).encoded()
 
     @cached_property
     def xy(self) -> np.ndarray:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from embercube.analysis.protocol.sample import Features
 from embercube.analysis.protocol.target import TargetFire
 from embercube.analysis.stats.folds import fewest_blocks
 from embercube.analysis.stats.patches import draw_patches, evenly_dense
@@ -19,9 +18,6 @@ class ScarSample:
     values: np.ndarray
     burned: np.ndarray
     block: np.ndarray
-
-    def x(self, features: Features, descriptor: str) -> np.ndarray:
-        return features.encode(descriptor, self.values.take(features.indices(descriptor), axis=1))
 
 
 def scar_samples(fire: TargetFire, count: int) -> Iterator[ScarSample]:

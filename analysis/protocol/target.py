@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.learner import Fits
 from embercube.analysis.models.linear import Probes
+from embercube.analysis.models.matrix import FeatureMatrix
 from embercube.analysis.protocol.design import StudyDesign
 from embercube.analysis.protocol.pooled_rows import TrainingRows
 from embercube.analysis.protocol.sample import Sample
@@ -71,11 +72,22 @@ class TargetFire:
     def __init__(self, models: TransferModels, index: int) -> None:
         self.models, self.index, self.study = models, index, models.study
         self.settings, self.fit = models.study.settings, models.study.learner.fit
-        self.data, self.sample = models.targets[index], models.sample(index)
-        self.name, self.descriptors = self.data.name, self.sample.descriptors
-        self.burned, self.block = self.sample.burned, self.sample.block
+        self.data, self.name = models.targets[index], models.study.fires[index].name
+        self.descriptors = list(models.study.fires[index].descriptors)
         self.cache: dict[Any, Any] = {}
         self.output = ExperimentOutput({})
+
+    @cached_property
+    def sample(self) -> Sample:
+        return self.models.sample(self.index)
+
+    @property
+    def burned(self) -> np.ndarray:
+        return self.sample.burned
+
+    @property
+    def block(self) -> np.ndarray:
+        return self.sample.block
 
     def add(self, table: str, /, **columns: Any) -> None:
         """Add a row to a table, or as many rows as the arrays among the columns are long.
@@ -116,7 +128,12 @@ class TargetFire:
 
     @shared
     def x(self, descriptor: str) -> np.ndarray:
-        return self.sample.x(descriptor)
+        return self.matrix(descriptor).encoded()
+
+    @shared
+    def matrix(self, descriptor: str) -> FeatureMatrix:
+        """Return `x` with class codes in place of one-hot features, on which fits are quicker."""
+        return self.sample.matrix(descriptor)
 
     @property
     def land_cover(self) -> str | None:
@@ -132,15 +149,15 @@ class TargetFire:
     def folds(self) -> Folds:
         return saved_folds(self.sample, self.name, self.settings, self.study.seed)
 
-    def cross_validate(self, x: np.ndarray, train: np.ndarray | None = None) -> WithinFits:
+    def cross_validate(self, x: np.ndarray | FeatureMatrix, train: np.ndarray | None = None) -> WithinFits:
         """Fit and score any features of these rows on the saved folds, or on stricter `train` masks."""
         fits = self.fit(x, self.burned, self.folds.train if train is None else train, self.block)
-        scores = fits.scores(x)
+        scores = fits.scores(FeatureMatrix.of(x).encoded())
         return WithinFits(fits, scores, aucs(self.burned, scores, self.folds.test))
 
     @shared
     def within(self, descriptor: str) -> WithinFits:
-        return self.cross_validate(self.x(descriptor))
+        return self.cross_validate(self.matrix(descriptor))
 
     def remote(self, descriptor: str) -> np.ndarray:
         """Return the mask of the fires of other regions that have a descriptor."""
@@ -162,21 +179,35 @@ class TargetFire:
 
     def judge(self, scores: np.ndarray) -> dict[str, float]:
         """Return an outside model's whole-fire `auc`, and its `fold_auc` over the saved folds, if any."""
-        whole, blocks = auc(self.burned, scores), len(self.sample.block_names)
-        if not self.has_folds or np.isnan(whole):
-            return {"auc": whole, "fold_auc": np.nan}
+        blocks = len(self.sample.block_names)
+        if not self.has_folds or np.isnan(scores).any():
+            return {"auc": auc(self.burned, scores), "fold_auc": np.nan}
         if blocks > 500:
-            return {"auc": whole, "fold_auc": float(aucs(self.burned, scores, self.folds.test).mean())}
-        tested, ones = self.folds.test_blocks.astype(float), np.bincount(self.block, self.burned)
-        wins = np.vecdot(tested @ block_wins(self.burned, scores, self.block, blocks), tested)
-        pairs = (tested @ ones) * (tested @ (np.bincount(self.block) - ones))
-        return {"auc": whole, "fold_auc": float((wins / pairs).mean())}
+            by_fold = aucs(self.burned, scores, self.folds.test)
+            return {"auc": auc(self.burned, scores), "fold_auc": float(by_fold.mean())}
+        tested, pairs = self._pairs_of_rows()
+        whole, *by_fold = (
+            np.vecdot(tested @ block_wins(self.burned, scores, self.block, blocks), tested) / pairs
+        )
+        return {"auc": float(whole), "fold_auc": float(np.mean(by_fold))}
 
-    def judge_model(self, trained: TransferModel, descriptor: str) -> dict[str, Any]:
-        """Return the columns that describe a model of other fires, and how it scores this one."""
-        return self.judge(trained.fit.scores(self.x(descriptor))[0]) | {
-            "sources": len(trained.sources),
-            "train_rows": trained.rows,
-            "dropped_share": trained.dropped_share,
-            "converged": bool(trained.fit.converged[0]),
-        }
+    @shared
+    def _pairs_of_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the blocks of the whole fire and of each split's test, and their burned-control pairs."""
+        ones = np.bincount(self.block, self.burned)
+        tested = np.vstack([np.ones(len(ones)), self.folds.test_blocks])
+        return tested, (tested @ ones) * (tested @ (np.bincount(self.block) - ones))
+
+    def judge_models(self, trained: Sequence[TransferModel], descriptor: str) -> list[dict[str, Any]]:
+        """Return the columns that describe each model of other fires, and how it scores this one."""
+        fits: list[Any] = [model.fit for model in trained]
+        return [
+            self.judge(scores)
+            | {
+                "sources": len(model.sources),
+                "train_rows": model.rows,
+                "dropped_share": model.dropped_share,
+                "converged": bool(model.fit.converged[0]),
+            }
+            for model, scores in zip(trained, fits[0].join(fits).scores(self.x(descriptor)), strict=True)
+        ]

@@ -55,7 +55,8 @@ class TransferModels:
         values = max(summary.rows for summary in study.fires) * len(study.features.used)
         self.sample = lru_cache(max(study.settings.max_neighbours + 2, KEPT_VALUES // values))(self._sample)
         self._surroundings: dict[int, Surroundings] = {}
-        self._beside: dict[int, np.ndarray] = {}
+        self._pooled_beside: dict[int, np.ndarray] = {}
+        self._beside = lru_cache(4 * study.settings.max_neighbours)(self._rows_beside)
         self._pooled: dict[tuple[str, Sources, bool], dict[int, TransferModel]] = {}
 
     def _sample(self, index: int) -> Sample:
@@ -81,14 +82,22 @@ class TransferModels:
         around = self.surroundings(target)
         return np.linalg.norm(self.study.centres - around.centre, axis=1) <= around.reach + self.study.radii
 
+    def _rows_beside(self, target: int, source: int, shift: tuple[float, ...]) -> np.ndarray | None:
+        """Return the mask of a fire's rows in the target's surroundings, moved by `shift`; None if empty."""
+        if not any(shift) and not self.touching(target)[source]:
+            return None
+        inside = self.surroundings(target).hold(self.sample(source).position - shift)
+        return inside if inside.any() else None
+
     def pooled_mask(self, target: int, sources: np.ndarray, gap: bool = True) -> np.ndarray:
         """Return the pooled rows of a mask of fires; with `gap`, not those in the target's surroundings."""
-        mask = sources[self.pooled_rows.fire]
+        pooled = self.pooled_rows
+        mask = sources.repeat(pooled.counts)
         if gap:
-            if target not in self._beside:
-                close = np.flatnonzero(self.touching(target)[self.pooled_rows.fire])
-                self._beside[target] = close[self.surroundings(target).hold(self.pooled_rows.position[close])]
-            mask[self._beside[target]] = False
+            if target not in self._pooled_beside:
+                close = np.flatnonzero(self.touching(target).repeat(pooled.counts))
+                self._pooled_beside[target] = close[self.surroundings(target).hold(pooled.position[close])]
+            mask[self._pooled_beside[target]] = False
         return mask
 
     def pooled(self, target: int, descriptor: str, sources: Sources, gap: bool = True) -> TransferModel:
@@ -103,7 +112,7 @@ class TransferModels:
     def rows_for(self, target: int, descriptor: str, sources: np.ndarray) -> TrainingRows:
         """Return the pooled rows of a mask of fires, without those in the target's surroundings."""
         mask = self.pooled_mask(target, sources)
-        if not _both_classes(self.pooled_rows.burned[mask]):
+        if not _both_classes(self.pooled_rows.burned, mask):
             raise Unsupported(_nothing_left(self.study))
         return self.pooled_rows.rows(descriptor, mask)
 
@@ -111,14 +120,15 @@ class TransferModels:
         having, pooled = self.study.having(descriptor), self.pooled_rows
         fires = {target: sources(self.study, target) & having for target in self.targets if having[target]}
         masks = {target: self.pooled_mask(target, chosen, gap) for target, chosen in fires.items()}
-        masks = {target: mask for target, mask in masks.items() if _both_classes(pooled.burned[mask])}
+        masks = {target: mask for target, mask in masks.items() if _both_classes(pooled.burned, mask)}
         if not masks:
             return {}
         train = np.array(list(masks.values()))
         rows = pooled.rows(descriptor, used := np.asarray(train.any(axis=0)))
         fits = self.study.learner.fit(rows.x, rows.burned, train.compress(used, axis=1), rows.fire)
+        offered = {target: int(pooled.counts[fires[target]].sum()) for target in masks}
         return {
-            target: _trained(fits.take([k]), pooled.fire[mask], int(fires[target][pooled.fire].sum()))
+            target: _trained(fits.take([k]), pooled.fire[mask], offered[target])
             for k, (target, mask) in enumerate(masks.items())
         }
 
@@ -128,22 +138,25 @@ class TransferModels:
         descriptor: str,
         sources: Sequence[int] | np.ndarray,
         gap: bool = True,
-        shift: np.ndarray | float = 0.0,
+        shift: tuple[float, ...] = (0,),
     ) -> tuple[TrainingRows, int]:
         """Return the rows of a few fires, read in full, and their number before the `gap` was cleared.
 
         `shift` moves the cleared land, in Earth-centred metres.
         """
         limit = self.study.settings.max_pooled_rows // len(sources)
-        parts, offered = [], 0
-        for source in sorted(map(int, sources)):
+        fires, values, burned, offered = sorted(map(int, sources)), [], [], 0
+        for source in fires:
             sample = self.sample(source)
             rows = thin(sample.burned, limit, stream(self.study.seed, "pool", self.study.names[source]))
             offered += len(rows)
-            if gap:
-                rows = rows[~self.surroundings(target).hold(sample.position[rows] - shift)]
-            parts.append((sample.x(descriptor)[rows], sample.burned[rows], np.full(len(rows), source)))
-        found = TrainingRows(*map(np.concatenate, zip(*parts, strict=True)))
+            if gap and (beside := self._beside(target, source, shift)) is not None:
+                rows = rows.compress(~beside[rows])
+            x, is_whole = sample.matrix(descriptor), len(rows) == len(sample)
+            values.append(x.values if is_whole else x.take(rows).values)
+            burned.append(sample.burned if is_whole else sample.burned[rows])
+        x = self.study.features.matrix(descriptor, np.concatenate(values))
+        found = TrainingRows(x, np.concatenate(burned), np.repeat(fires, list(map(len, burned))))
         if not _both_classes(found.burned):
             raise Unsupported(_nothing_left(self.study))
         return found, offered
@@ -157,22 +170,21 @@ class TransferModels:
 
     def single(self, target: int, descriptor: str, source: int) -> TransferModel:
         """Return a partner's own model, fitted anew if it has rows in the target's surroundings."""
-        if (
-            self.touching(target)[source]
-            and self.surroundings(target).hold(self.sample(source).position).any()
-        ):
+        if self._beside(target, source, (0,)) is not None:
             return self.nearby(target, descriptor, [source])
         return TransferModel(
             self.whole_fire[source][descriptor], np.array([source]), self.study.fires[source].rows, 0.0
         )
 
 
-def _both_classes(burned: np.ndarray) -> bool:
-    return bool(burned.any() and not burned.all())
+def _both_classes(burned: np.ndarray, among: np.ndarray | bool = True) -> bool:
+    return bool((among & burned).any() and (among & ~burned).any())
 
 
 def _trained(fit: Fits, fire: np.ndarray, offered: int) -> TransferModel:
-    return TransferModel(fit, np.flatnonzero(np.bincount(fire)), len(fire), 1 - len(fire) / offered)
+    """`fire` is the sorted source of each training row."""
+    sources = np.append(fire[0], fire[1:][fire[1:] != fire[:-1]])
+    return TransferModel(fit, sources, len(fire), 1 - len(fire) / offered)
 
 
 def _nothing_left(study: StudyDesign) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from embercube.analysis.errors import Unsupported
 from embercube.analysis.models.linear import LinearFits
+from embercube.analysis.models.matrix import FeatureMatrix
 from embercube.analysis.models.solver import fit_logistic
 from embercube.analysis.protocol.pooled_rows import TrainingRows
 from embercube.analysis.protocol.target import TargetFire, shared
@@ -24,10 +25,8 @@ class InnerFolds:
     tests: list[list[np.ndarray]]
 
     def mean_auc(self, burned: np.ndarray, scores: np.ndarray) -> float:
-        """Average over the test sets, given (folds, rows) scores."""
-        return float(
-            np.mean([auc(burned[t], scores[k, t]) for k, tests in enumerate(self.tests) for t in tests])
-        )
+        """Average over the test sets, given each row's score from the fold that tests it."""
+        return float(np.mean([auc(burned[rows], scores[rows]) for tests in self.tests for rows in tests]))
 
 
 def inner_blocks(fire: TargetFire, split: int) -> InnerFolds:
@@ -49,7 +48,9 @@ def inner_fires(fire: TargetFire, rows: TrainingRows) -> InnerFolds:
         raise Unsupported("tuning needs two source fires in other regions")
     folds = [fires[k::5] for k in range(min(5, len(fires)))]
     tests = [[np.arange(*rows.fire.searchsorted([source, source + 1])) for source in fold] for fold in folds]
-    return InnerFolds(np.array([~np.isin(rows.fire, fold) for fold in folds]), tests)
+    return InnerFolds(
+        np.array([~np.isin(np.arange(len(total)), fold).repeat(total) for fold in folds]), tests
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +73,7 @@ class Tuned:
 
 
 def tune_logistic(
-    x: np.ndarray,
+    x: FeatureMatrix,
     y: np.ndarray,
     outer: np.ndarray,
     inner: list[InnerFolds],
@@ -88,12 +89,14 @@ def tune_logistic(
     offsets = np.arange(len(strengths)) * len(train)
     found, first = [], len(outer)
     for split, folds in enumerate(inner):
-        own = first + np.arange(len(folds.train))
-        scores = fits.take((offsets[:, None] + own).ravel()).scores(x).reshape(len(strengths), len(own), -1)
+        scores = np.empty((len(strengths), len(y)), np.float32)
+        for fold, tests in enumerate(folds.tests):
+            rows = np.concatenate(tests)
+            scores[:, rows] = fits.take(offsets + first + fold).scores(x.take(rows).encoded())
         found.append(
             Tuned(strengths, np.array([folds.mean_auc(y, s) for s in scores]), fits.take(offsets + split))
         )
-        first += len(own)
+        first += len(folds.tests)
     return found
 
 

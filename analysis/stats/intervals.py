@@ -16,13 +16,16 @@ LEVEL = 0.95
 def block_wins(burned: np.ndarray, scores: np.ndarray, block: np.ndarray, blocks: int) -> np.ndarray:
     """Return how often a burned row of block i outscores a control of block j; a tie counts half."""
     order = np.argsort(scores)
-    return _sweep(np.asarray(burned, dtype=bool)[order], scores[order], block[order], blocks)
+    wins = np.zeros((blocks, blocks))
+    _sweep(np.asarray(burned, dtype=bool)[order], scores[order], block[order], wins, np.zeros(blocks))
+    return wins
 
 
 @kernel()
-def _sweep(burned: np.ndarray, scores: np.ndarray, block: np.ndarray, blocks: int) -> np.ndarray:
+def _sweep(
+    burned: np.ndarray, scores: np.ndarray, block: np.ndarray, wins: np.ndarray, passed: np.ndarray
+) -> None:
     """Pass up the sorted scores, a run of equal ones at a time, counting each block's controls so far."""
-    wins, passed = np.zeros((blocks, blocks)), np.zeros(blocks)
     start = 0
     while start < len(scores):
         end = start + 1
@@ -33,12 +36,11 @@ def _sweep(burned: np.ndarray, scores: np.ndarray, block: np.ndarray, blocks: in
         for i in range(start, end):
             if burned[i]:
                 own = block[i]
-                for rival in range(blocks):
+                for rival in range(len(passed)):
                     wins[own, rival] += passed[rival]
         for i in range(start, end):
             passed[block[i]] += 0.5 * (not burned[i])
         start = end
-    return wins
 
 
 def resample_counts(blocks: int, resamples: int, rng: np.random.Generator) -> np.ndarray:

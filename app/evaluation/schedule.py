@@ -14,8 +14,8 @@ from embercube.analysis.registry import Experiment
 
 T = TypeVar("T")
 MAX_GROUPS = 64
-GROUP_ROWS = 16_000
-"""Small fires are grouped until they hold about this many rows, since each task must load the pooled rows."""
+GROUP_VALUES = 1_200_000
+"""Fires are grouped until they hold about this many values, since each task loads rows of other fires."""
 TASKS_PER_SLOT = 3
 
 
@@ -30,7 +30,8 @@ def plan_tasks(
 ) -> Iterator[tuple[list[str], Sequence[int], Sequence[int]]]:
     """Yield each task's experiments, its fires and their group. The longer kinds of task come first."""
     fires, wanted = range(len(study.fires)), TASKS_PER_SLOT * slots
-    groups = cut(fires, min(MAX_GROUPS, sum(summary.rows for summary in study.fires) // GROUP_ROWS))
+    values = sum(summary.rows for summary in study.fires) * len(study.features.used)
+    groups = cut(fires, min(MAX_GROUPS, values // GROUP_VALUES))
     shares = [(part, group) for group in groups for part in cut(group, -(-wanted // len(groups)))]
 
     slow = [experiment.name for experiment in experiments if experiment.slow]

@@ -76,7 +76,7 @@ def fit_whole_fires(indices: Sequence[int], *, study: StudyDesign) -> dict[int, 
     for index in indices:
         sample = Sample(study.fires[index].data.read(), study.features)
         models[index] = {
-            name: study.learner.fit(sample.x(name), sample.burned) for name in sample.descriptors
+            name: study.learner.fit(sample.matrix(name), sample.burned) for name in sample.descriptors
         }
     return models
 

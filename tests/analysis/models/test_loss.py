@@ -1,5 +1,7 @@
 """The sums over runs of rows, against the plain formulas."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -26,12 +28,18 @@ def weights(rng, fits):
 def test_gradients_and_moments_are_the_weighted_sums(width, fits):
     rng = np.random.default_rng([width, fits])
     design, weight = rng.normal(size=(EDGES[-1], width)).astype(np.float32), weights(rng, fits)
-    beta = rng.normal(size=(fits, width)).astype(np.float32)[np.arange(fits) // 3]
-    found = loss.gradients(design, weight, beta)
-    np.testing.assert_allclose(found, (weight * (np.tanh(beta @ design.T) - 1)) @ design, atol=3e-4)
-    design[:, -1], weight[:, 0] = rng.choice([-0.5, 0.5], len(design)), 1
-    x, shares = design[:, :-1] / design[:, -1:], weight / weight.sum(axis=1, keepdims=True)
-    np.testing.assert_allclose(batch.moments(design, weight), [shares @ x, shares @ x**2], atol=1e-5)
+    stretches = []
+    for first, end in pairwise(EDGES):
+        own = weight[:, first:end].astype(np.float32)
+        stretches.append(loss.Stretch(design[first:end], own, own.any(axis=1)))
+    for sharing in (1, 3):
+        beta = rng.normal(size=(fits, width)).astype(np.float32)[np.arange(fits) // sharing]
+        expected = (weight * (np.tanh(beta @ design.T) - 1)) @ design
+        np.testing.assert_allclose(loss.gradients(stretches, np.arange(fits), beta), expected, atol=3e-4)
+    weight[:, 0] = 1
+    wide = batch.WideDesign(design, rng.random(len(design)) < 0.5, np.arange(len(design) + 1), None)
+    x, shares = (design - wide.centre) / wide.unit, weight / weight.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(wide.moments(weight), [shares @ x, shares @ x**2], atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

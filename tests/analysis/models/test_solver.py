@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from embercube.analysis.models import batch, newton
+from embercube.analysis.models import batch, narrow, newton
 from embercube.analysis.models.linear import LinearModel
+from embercube.analysis.models.matrix import FeatureMatrix
 from embercube.analysis.models.solver import fit_logistic
 from embercube.analysis.stats.metrics import auc, aucs
 from tests.support.samples import reference
@@ -56,10 +57,11 @@ KINDS += ["one-hot", "scales and offsets", "outlier", "huge outlier", "rare", "w
 @pytest.mark.filterwarnings(
     "error::RuntimeWarning:embercube", "ignore:.*[Ll]ine [Ss]earch", "ignore:Rounding"
 )
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("dtype", "columns"), [(np.float32, None), (np.float64, None), (np.float32, 5)])
 @pytest.mark.parametrize("kind", KINDS)
-def test_fold_auc_matches_tightly_converged_scikit_learn(kind, dtype):
+def test_fold_auc_matches_tightly_converged_scikit_learn(kind, dtype, columns):
     x, y = problem(kind, dtype)
+    x = x[:, :columns]
     fits = fit_logistic(x, y, TRAIN, groups=BLOCK)
     assert fits.converged.all()
     x64 = x.astype(float)
@@ -88,6 +90,29 @@ def test_coefficients_match_with_sample_and_class_weights_for_any_chunking(c, gr
         )
 
 
+@pytest.mark.parametrize("numbers", [0, 3, 12])
+@pytest.mark.parametrize("repeats", [1, 6], ids=["own starts", "shared start"])
+def test_class_codes_give_the_fits_of_their_one_hot_features(numbers, repeats):
+    x, y = problem("plain")
+    cover = 10 * np.digitize(x[:, 0] + x[:, 5], [-9, -3, 0, 1, 4])
+    cover[np.flatnonzero(~y)[::200]], cover[np.flatnonzero(y)[:3]], cover[::97] = 70, 80, 99
+    codes = [0, 10, 20, 30, 40, 50, 60, 70, 80]  # 60 is in no row, and 99 is not among them
+    place = min(numbers, 1)
+    values = np.insert(x[:, :numbers], place, cover, axis=1)
+    one_hot = np.hstack([x[:, :place], cover[:, None] == codes, x[:, place:numbers]]).astype(float)
+    matrix = FeatureMatrix(values, {place: codes})
+    np.testing.assert_array_equal(matrix.encoded(), one_hot)
+
+    train, strengths = np.vstack([TRAIN, BLOCK < 3]), np.array([1, 1, 1, 1, 1e-4, 100])
+    fits = fit_logistic(matrix, y, np.tile(train, (repeats, 1)), c=np.tile(strengths, repeats), groups=BLOCK)
+    assert fits.converged.all()
+    for k, rows in enumerate(train[:-1]):
+        model = reference(strengths[k]).fit(one_hot[rows], y[rows])
+        np.testing.assert_allclose(fits.scale[k], model[0].scale_, rtol=1e-5)
+        found = one_hot @ fits.weights[k] + fits.intercept[k]
+        np.testing.assert_allclose(found, model.decision_function(one_hot), atol=2e-2 if numbers else 1e-4)
+
+
 def test_fits_of_very_different_sizes_and_penalties_share_a_call():
     x, y = problem("wide", float)
     train = np.arange(ROWS) < np.array([[40], [300], [2000], [ROWS]])
@@ -105,10 +130,12 @@ def test_a_fit_with_one_class_is_missing_and_leaves_the_others_alone():
     assert np.isnan(aucs(y, fits.scores(x), ~TRAIN[:3])).tolist() == [True, False, True]
 
 
-def test_a_fit_that_the_batch_leaves_unfinished_is_finished_alone_or_flagged(monkeypatch):
+@pytest.mark.parametrize(("solver", "columns"), [(batch, 12), (narrow, 5)])
+def test_a_fit_that_the_batch_leaves_unfinished_is_finished_alone_or_flagged(monkeypatch, solver, columns):
     x, y = problem("plain")
+    x = x[:, :columns]
     expected = fit_logistic(x, y, TRAIN)
-    monkeypatch.setattr(batch, "MAX_STEPS", 1)
+    monkeypatch.setattr(solver, "MAX_STEPS", 1)
     np.testing.assert_allclose(fit_logistic(x, y, TRAIN).weights, expected.weights, atol=1e-4)
     monkeypatch.setattr(newton, "MAX_STEPS", 1)
     assert not fit_logistic(x, y, TRAIN).converged.any()

@@ -157,7 +157,7 @@ def test_tasks_follow_the_cluster_and_results_do_not():
 
 def test_a_large_cluster_gets_more_tasks_than_there_are_groups(monkeypatch):
     monkeypatch.setattr(schedule, "MAX_GROUPS", 2)
-    monkeypatch.setattr(schedule, "GROUP_ROWS", 100)
+    monkeypatch.setattr(schedule, "GROUP_VALUES", 100)
     runner = Wide(2)
     evaluate(far_apart(12, rows=100), "transfer", ONLY_A, runner=runner, max_detailed=1)
     assert [(len(task.targets), len(task.group)) for task in runner.tasks] == [(2, 6)] * 6
