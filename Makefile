@@ -11,7 +11,7 @@ export NUMBA_CACHE_DIR ?= $(CURDIR)/.cache/numba
 # Tests start many processes, each of which would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmarks install pins
+.PHONY: demo test lint benchmarks slurm-check install pins
 
 demo: install
 	$(BIN)/embercube demo
@@ -27,6 +27,9 @@ lint: install
 
 benchmarks: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+slurm-check: install
+	tests/slurm/run $(abspath $(BIN))/python
 
 install: $(BIN)/uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python $(PINS) --editable '.[dev]'
