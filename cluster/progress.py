@@ -3,9 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich import progress
-from rich.console import Console
-
 
 @contextmanager
 def progress_bar(label: str, total: int | None, shown: bool) -> Iterator[Callable[[], None]]:
@@ -13,6 +10,9 @@ def progress_bar(label: str, total: int | None, shown: bool) -> Iterator[Callabl
     if not shown:
         yield lambda: None
         return
+    from rich import progress
+    from rich.console import Console
+
     columns = (
         progress.TextColumn("{task.description:<24}", markup=False),
         progress.BarColumn(30),

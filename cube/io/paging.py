@@ -13,7 +13,6 @@ import shapely
 from embercube.cube import limits
 from embercube.cube.errors import SourceError
 from embercube.zarr_store.retries import RequestFailed, RetryPolicy, TooLarge
-from embercube.zarr_store.web import get_once
 
 PAGES_AT_ONCE = 4
 IDLE_PAGES = 5
@@ -36,6 +35,8 @@ class Page:
 
 def get_json(url: str, params: dict[str, Any]) -> dict[str, Any]:
     """Make one attempt at a JSON object. A maintenance page or a cut reply is a temporary failure."""
+    from embercube.zarr_store.web import get_once
+
     try:
         reply = json.loads(get_once(url, limits.VECTOR_BYTES.most, params=params))
     except TooLarge:
