@@ -13,7 +13,7 @@ from embercube.runs.job import Job, Problem, log
 from embercube.steps.build import build
 from embercube.steps.catalogue import write_catalogue
 from embercube.steps.inputs import find_recipes
-from embercube.steps.sample import expect_samples, sample
+from embercube.steps.sample import expect_samples, is_small, sample
 from embercube.steps.unchecked import keep_unchecked
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 Tables = dict[str, "pd.DataFrame"]
 MAP_NEEDS = ("within", "transfer")
 """The experiments whose models draw the maps."""
+FEW_ROWS = 20_000
+"""A small study of no more rows is evaluated, mapped and reported without a cluster."""
 BACKTEST = "backtest"
 """An experiment to users, but a step of its own: it reads the sources and maps whole regions."""
 
@@ -71,6 +73,10 @@ def through_evaluate(
     if boosts_maps or (experiments and (lightgbm or job.study.evaluate.lightgbm)):
         require_lightgbm()
     through_sample(job, search)
+    rows = sum(own.facts["burned"] + own.facts["controls"] for own in job.samples.values())
+    is_linear = estimator is None and not (lightgbm or job.study.evaluate.lightgbm or BACKTEST in names)
+    if is_linear and rows <= FEW_ROWS and is_small(job.recipes.values()):
+        job.runner = job.runner.without_cluster()
     tables = evaluate(job, experiments, lightgbm, estimator) if experiments else {}
     if BACKTEST in names:
         from embercube.maps.backtest import backtest

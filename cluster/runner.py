@@ -7,8 +7,7 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sized
-from concurrent.futures import ThreadPoolExecutor
-from concurrent.futures import as_completed as as_finished
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MOST_THREADS = 8
+MANY_ITEMS = 500
 MEMORY_PER_WORKER = 2 << 30
 """An embedded cluster has one worker per core, but no more than leaves each this much."""
 
@@ -160,6 +160,10 @@ class Runner:
         is_asked = self._client or self._scheduler or self._memory or self._dashboard
         return self if is_asked else self.in_this_process()
 
+    def for_quick_items(self, count: int) -> "Runner":
+        """Return a runner for items of some milliseconds each, which only many make worth sending out."""
+        return self if count >= MANY_ITEMS else InlineRunner()
+
     def require_of_workers(self, check: Callable[[], None], error: type[Exception]) -> None:
         """Raise an error of this type if the check raises on a worker of another cluster.
 
@@ -200,7 +204,7 @@ class Runner:
 
         client, shared = self.client, self._shared_workers()
         name = getattr(getattr(function, "func", function), "__name__", "task").strip("_")
-        ending = as_completed(loop=client.loop)
+        work, ending = cloudpickle.dumps(function), as_completed(loop=client.loop)
         running: dict[Any, list[T]] = {}
         order, recount = itertools.count(), 0.0
         try:
@@ -209,12 +213,12 @@ class Runner:
                 if time.monotonic() >= recount:  # follow a cluster that grows
                     slots, recount = self.slots, time.monotonic() + 1
                 while items := bundles.take(len(running), slots):
-                    payload, key = cloudpickle.dumps((function, items)), f"{name}-{uuid.uuid4().hex}"
+                    payload, key = cloudpickle.dumps(items), f"{name}-{uuid.uuid4().hex}"
                     check = cloudpickle.dumps(shared.task_check if shared else self._check)
                     options = {"key": key, "priority": -next(order)} | (
                         shared.restrictions() if shared else {}
                     )
-                    future = client.submit(call, check, payload, len(items), **options)
+                    future = client.submit(call, check, work, payload, len(items), **options)
                     running[future] = items
                     ending.add(future)
                 if not running:
@@ -258,6 +262,10 @@ class InlineRunner(Runner):
     def __init__(self, *, progress: bool = False) -> None:
         super().__init__(workers=1, progress=progress)
 
+    @property
+    def slots(self) -> int:
+        return 1
+
     def in_this_process(self) -> Runner:
         return self
 
@@ -287,9 +295,15 @@ class ThreadRunner(Runner):
 
     def _run(self, function: Callable[[T], Any], waiting: Iterator[T]) -> Iterator[Outcome[T]]:
         pool = ThreadPoolExecutor(self._threads)
+        running: set[Future[Outcome[T]]] = set()
         try:
-            for future in as_finished([pool.submit(_outcome, function, item) for item in waiting]):
-                yield future.result()
+            while True:
+                drawn = itertools.islice(waiting, 2 * self._threads - len(running))
+                running |= {pool.submit(_outcome, function, item) for item in drawn}
+                if not running:
+                    return
+                done, running = wait(running, return_when=FIRST_COMPLETED)
+                yield from (future.result() for future in done)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 

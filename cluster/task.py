@@ -35,7 +35,7 @@ def _portable(error: Exception) -> Exception:
     return portable
 
 
-def call(check: bytes, payload: bytes, count: int) -> TaskResults:
+def call(check: bytes, work: bytes, payload: bytes, count: int) -> TaskResults:
     """Run a pickled function on its `count` items, leaving the rest to other workers if they prove slow.
 
     An error is returned because Dask logs a raised one together with the task's arguments.
@@ -43,7 +43,7 @@ def call(check: bytes, payload: bytes, count: int) -> TaskResults:
     start = time.perf_counter()
     try:
         pickle.loads(check)()
-        function, items = pickle.loads(payload)
+        function, items = pickle.loads(work), pickle.loads(payload)
     except Exception as error:
         return TaskResults([(None, _portable(error))] * count, time.perf_counter() - start)
     pairs: list[tuple[Any, Exception | None]] = []

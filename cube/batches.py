@@ -29,7 +29,8 @@ def _cut(tiles: Sequence[Window], members: list[int], side: int) -> list[list[in
 
 
 def _extent(tiles: Sequence[Window], members: list[int]) -> int:
-    return int(np.ptp([tiles[member].cell for member in members], axis=0).max()) + 1
+    cells = (tiles[member].cell for member in members)
+    return max(max(axis) - min(axis) for axis in zip(*cells, strict=True)) + 1
 
 
 def batches(
@@ -49,6 +50,9 @@ def batches(
             waiting += _cut(tiles, members, side)
         else:
             ready.append(members)
+
+    if len(ready) == 1 == slots:
+        return ready
 
     def cost(members: list[int]) -> int:
         height, width = Window.hull(*(tiles[member] for member in members)).shape

@@ -40,7 +40,8 @@ numcodecs.blosc.use_threads = True
 threadpoolctl.threadpool_limits(2)
 before = state()
 import embercube as ec
-ec.build(sys.argv[1], sys.argv[2], workers=1, progress=False)
+ec.build(sys.argv[1], sys.argv[2], workers=1, memory="2GB", progress=False)
+ec.sample(sys.argv[1], sys.argv[2], progress=False)  # On threads.
 assert len(ec.query(sys.argv[2], fires="corner"))
 after = state()
 # A library that is loaded later brings its own thread pool.

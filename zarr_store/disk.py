@@ -25,17 +25,37 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a new file that takes the place of `path` once it is whole, and is removed otherwise."""
     temporary = path.with_name(TEMPORARY.replace("*", secrets.token_hex(8)))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("xb") as file:
             yield file
         temporary.replace(path)
-    except OSError as error:
+    except BaseException as error:
+        with suppress(OSError):
+            temporary.unlink()
+        if not isinstance(error, OSError):
+            raise
         failure = OSError(f"{path} could not be written: {error.strerror or error}")
         failure.errno = error.errno
         raise failure from None
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
+
+
+def move(origin: str, target: str) -> None:
+    try:
+        os.replace(origin, target)  # noqa: PTH105
+    except FileNotFoundError:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        Path(origin).replace(target)
+
+
+def remove_temporary(folder: str) -> None:
+    """Remove the unfinished files below a folder."""
+    with suppress(*ABSENT, PermissionError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                remove_temporary(entry.path)
+            elif fnmatchcase(entry.name, TEMPORARY):
+                Path(entry.path).unlink(missing_ok=True)
 
 
 def walk(folder: str, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:

@@ -1,7 +1,7 @@
 """How one descriptor's values are stored, and how they decode to numbers."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -104,7 +104,12 @@ class Layer:
 
     def to_json(self) -> dict[str, Any]:
         classes = {str(code): name for code, name in self.classes.items()}
-        stored = asdict(self) | {"bands": list(self.bands), "classes": classes, "units": list(self.units)}
+        stored = vars(self) | {
+            "bands": list(self.bands),
+            "extras": dict(self.extras),
+            "classes": classes,
+            "units": list(self.units),
+        }
         if not self.units:
             del stored["units"]
         return stored

@@ -195,8 +195,7 @@ class Location:
     def move(self, target: "Location") -> None:
         """Rename the file within its disk or bucket, over any that is there."""
         if self.is_local:
-            Path(target.address).parent.mkdir(parents=True, exist_ok=True)
-            Path(self.address).replace(target.address)
+            disk.move(self.address, target.address)
         elif target.address != self.address:
             self._request(lambda store, key: store.copy(key, urlsplit(target.address).path.lstrip("/")))
             self.delete()
@@ -204,7 +203,7 @@ class Location:
     def version(self) -> str:
         """Return a text that changes when the file's content does."""
         if self.is_local:
-            return disk.version(Path(self.address).stat())
+            return disk.version(os.stat(self.address))  # noqa: PTH116 (a Path takes longer to make)
         return transport.version(self._request(transport.head))
 
     def exists(self) -> bool:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -148,19 +149,25 @@ def description(name: str, layer: Layer, array: str, grid: Grid) -> dict[str, An
     return attrs | {"proj:wkt2" if isinstance(grid.epsg, str) else "proj:epsg": grid.epsg}
 
 
+@lru_cache(maxsize=128)
+def _wkt(crs: int | str) -> str:
+    from pyproj import CRS
+
+    return CRS.from_user_input(crs).to_wkt()
+
+
 def coordinates(
     grid: Grid, layers: dict[str, Layer], years: Sequence[int] = ()
 ) -> dict[str, tuple[dict[str, Any], bytes]]:
     """Return the document and the one chunk of each coordinate array."""
     from numcodecs import VLenUTF8
-    from pyproj import CRS
 
     arrays = {}
     for axis, centres in (("x", grid.x), ("y", grid.y)):
         attrs = {"standard_name": f"projection_{axis}_coordinate", "units": "metre", "axis": axis.upper()}
         document = _array({axis: len(centres)}, "float64", "NaN", [len(centres)], _BYTES, attrs)
         arrays[axis] = document, centres.astype("<f8").tobytes()
-    wkt = CRS.from_user_input(grid.epsg).to_wkt()
+    wkt = _wkt(grid.epsg)
     transform = f"{grid.west} {grid.pixel} 0 {grid.north} 0 {-grid.pixel}"
     attrs = {"crs_wkt": wkt, "spatial_ref": wkt, "GeoTransform": transform}
     arrays["spatial_ref"] = _array({}, "int32", 0, [], _BYTES, attrs), grid.code.to_bytes(4, "little")

@@ -94,6 +94,11 @@ class Job:
     def records(self) -> Records:
         return Records(self.output, self.study)
 
+    @cached_property
+    def burn_rows(self) -> list[Any]:
+        """The rows of `burns` as named tuples, which are far quicker to pick."""
+        return list(self.burns.itertuples())
+
     def gather_layers(self) -> None:
         """Note the layer and identity of each descriptor that some fire has, in the study's order."""
         answers = {
@@ -137,6 +142,8 @@ class Job:
     def failed_slugs(self) -> set[str]:
         """Return the slugs of the fires that had a problem in this run, unreadable rows included."""
         names = {problem.fire for problem in self.problems}
+        if not names:
+            return set()
         known = [(fire.name, fire.slug) for fire in (*self.fires, *self.failed_fires)]
         known += [(entry["name"], entry["slug"]) for entry in manifest.entries(self.output.manifest())]
         return {slug for name, slug in known if name in names}
@@ -210,7 +217,7 @@ def new_job(
         )
     if not per_fire:
         return job
-    for row in burns[burns["studied"]].itertuples():
+    for row in (row for row in job.burn_rows if row.studied):
         try:
             area = study_area(row.name, row.geometry, study.labels.margin_m)
         except InputError as error:

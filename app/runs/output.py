@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from embercube.cube.errors import InputError
-from embercube.zarr_store.disk import TEMPORARY
+from embercube.zarr_store.disk import remove_temporary
 from embercube.zarr_store.location import Location
 
 if TYPE_CHECKING:
@@ -148,8 +148,7 @@ class Output:
         """Remove the temporary files of local writes that a killed process never finished."""
         if self.root.is_local:
             for name in (*OUR_NAMES, "areas"):
-                for file in Path((self / name).address).rglob(TEMPORARY):
-                    file.unlink(missing_ok=True)
+                remove_temporary((self / name).address)
 
     def _holds(self, name: str) -> bool:
         entry = self / name
@@ -166,8 +165,9 @@ class Output:
         if not (self / path).exists() or (self / path).read() != data:
             (self / path).write(data)
 
-    def write_json(self, path: str, value: Any) -> None:
-        self.write(path, json.dumps(value, indent=1, default=str).encode())
+    def write_json(self, path: str, value: Any, indent: int | None = 1) -> None:
+        """Indenting takes ten times as long, so files that each fire has go without."""
+        self.write(path, json.dumps(value, indent=indent, default=str).encode())
 
     def read_parquet(self, path: str, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         import pyarrow as pa

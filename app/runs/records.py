@@ -7,7 +7,7 @@ for, is moved back there and returns when its key is asked for again.
 
 import json
 from collections.abc import Collection, Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -142,7 +142,7 @@ class Records:
         sizes = dict(zip(paths, draft.root.each(draft.size, paths), strict=True))
         facts = json.loads(json.dumps(facts, default=str))
         record = Record(target.kind, target.key, target.settings, target.upstream, sizes, facts, **flags)
-        draft.write_json(RECORD, asdict(record))
+        draft.write_json(RECORD, vars(record), indent=None)
         return record
 
     def may_replace(self, name: str, whole: bool) -> bool:
@@ -177,7 +177,7 @@ class Records:
             folder.delete_folder()
 
     def write(self, name: str, record: Record) -> None:
-        self.output.write_json(f"state/{name}.json", asdict(record))
+        self.output.write_json(f"state/{name}.json", vars(record), indent=None)
         self.stored[name] = record
 
     def move_aside(self, name: str) -> None:
@@ -185,7 +185,7 @@ class Records:
         record = self.stored[name]
         if record.files:
             aside = self._version(name, record.key or "unfinished")
-            aside.write_json(RECORD, asdict(record))
+            aside.write_json(RECORD, vars(record), indent=None)
             self.write(name, replace(record, key="", whole=False))
             _move(self.output, aside, record.files)
         (self.output / f"state/{name}.json").delete()

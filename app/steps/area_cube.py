@@ -10,7 +10,7 @@ from embercube.cluster.runner import Runner
 from embercube.cube.crs import Crs
 from embercube.cube.cube_grid import by_cell, cube_window
 from embercube.cube.errors import InputError
-from embercube.cube.grid import PIXEL_M, Window
+from embercube.cube.grid import Window
 from embercube.cube.sampling.distance import edges, inside
 from embercube.cube.years import years_text
 from embercube.runs.job import claim, log, new_runner, output_of
@@ -24,9 +24,6 @@ from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import VALUES
 from embercube.zarr_store.location import redact
 from embercube.zarr_store.metadata import MASK, split_part
-
-SMALL_BUILD = 200_000_000
-"""Values that this process reads in about the time that a cluster takes to start."""
 
 
 def build_area(
@@ -76,8 +73,7 @@ def _build(runner: Runner, output: Output, recipe: AreaRecipe) -> None:
     work = {recipe.slug: (build := _plan_build(output, recipe))}
     cubes.require_inputs_and_space(runner, output, work, "a coarser resolution or fewer years")
     _note_state(output, recipe, "unfinished")
-    is_small = _values_to_read(build) <= SMALL_BUILD
-    for _, error in cubes.build_cubes(runner.without_cluster() if is_small else runner, work):
+    for _, error in cubes.build_cubes(runner, work):
         if isinstance(error, InputError | OSError):
             kind = InputError if isinstance(error, InputError) else OSError
             raise kind(redact(f"{recipe.cube.attrs['area']}: {error}")) from error
@@ -89,16 +85,6 @@ def _build(runner: Runner, output: Output, recipe: AreaRecipe) -> None:
             "The cube no longer has %s. That data is kept until `embercube clean`, and returns if asked for.",
             years_text(dropped),
         )
-
-
-def _values_to_read(build: cubes.CubeBuild) -> float:
-    """Estimate the work that is left. A pixel that is made of many scenes or files counts for each."""
-    total = 0.0
-    for part, (_, found) in build.reads.items():
-        for tile in map(build.tiles.__getitem__, build.plan.remaining[part]):
-            finer = max(tile.pixel / (found.pixel_m or PIXEL_M), 1) ** 2
-            total += tile.size * finer * max(len(found.layer.bands), len(found.inputs))
-    return total
 
 
 def _plan_build(output: Output, recipe: AreaRecipe) -> cubes.CubeBuild:

@@ -1,6 +1,5 @@
 """Build each fire's cube."""
 
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -30,25 +29,21 @@ def build(job: Job) -> None:
         return
     require_inputs_and_space(job.runner, job.output, work, "lower labels.margin_m, or use --table-only")
     job.save_manifest()
-    next_listing = 0.0
     for slug, error in build_cubes(job.runner, work):
-        if error is not None:
+        if error is None:
+            job.built.add(slug)
+        else:
             job.fail(job.recipes[slug].fire, "build", error)
-            continue
-        job.built.add(slug)
-        if (start := time.monotonic()) >= next_listing:
-            # Finished cubes can be queried at once, unless listing them would slow a large study.
-            job.save_manifest()
-            next_listing = start + 50 * (time.monotonic() - start)
     job.require_fires()
     job.save_manifest()
 
 
 def plan_build(job: Job, recipe: Recipe) -> CubeBuild:
-    plan = lifecycle.plan(recipe.cube, list(recipe.tiles), job.output.layer_versions(recipe.fire.slug))
+    tiles = recipe.tiles
+    plan = lifecycle.plan(recipe.cube, list(tiles), job.output.layer_versions(recipe.fire.slug))
     reads = {name: (job.study.descriptors[name], found) for name, found in recipe.found.items()}
     fill_labels = partial(_labelling(recipe, plan).fill, plan.targets[WATER])
-    return CubeBuild(plan, recipe.tiles, reads, recipe.inputs, fill_labels)
+    return CubeBuild(plan, tiles, reads, recipe.inputs, fill_labels)
 
 
 def accept_skips(job: Job, recipe: Recipe, name: str, skipped: dict[str, str]) -> None:

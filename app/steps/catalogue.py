@@ -18,8 +18,11 @@ Documents = dict[str, dict[str, Any]]
 
 
 def _href(target: str, origin: str) -> str:
-    relative = posixpath.relpath(f"/{target}", posixpath.dirname(f"/{origin}"))
-    return relative if relative.startswith("..") else f"./{relative}"
+    """Link from a document under `stac/` to a file of the output."""
+    folder, up = posixpath.dirname(origin), ""
+    while folder and not target.startswith(f"{folder}/"):
+        folder, up = posixpath.dirname(folder), f"{up}../"
+    return (up or "./") + target.removeprefix(f"{folder}/")
 
 
 def _link(relation: str, target: str, origin: str) -> dict[str, str]:
@@ -125,6 +128,6 @@ def write_catalogue(job: Job) -> None:
         return
     target = records.target("catalogue", "stac", ["fires", *mapped], documents=documents)
     if not records.reuse(target):
-        for path, document in documents.items():
-            records.draft(target).write_json(path, document)
+        draft = records.draft(target)
+        draft.root.each(lambda path: draft.write_json(path, documents[path], indent=None), documents)
         records.commit(target, documents)

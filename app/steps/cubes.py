@@ -3,7 +3,7 @@
 import math
 import operator
 import shutil
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +25,9 @@ from embercube.zarr_store import lifecycle
 from embercube.zarr_store.cube import Cell, Cube
 from embercube.zarr_store.layer import Layer
 
-COMPRESSION = {"float": 0.8, "scaled": 1.0, "signed-square": 1.0, "class": 0.05}
+SMALL_JOB = 200_000_000
+"""Values that this process reads in about the time that a cluster takes to start."""
+COMPRESSION = {"float": 0.9, "scaled": 1.0, "signed-square": 1.0, "class": 0.05}
 Task = Callable[[], list[Exception | None] | None]
 """Stores some tiles. One that serves several cubes returns each cube's own error."""
 
@@ -50,46 +52,64 @@ class CubeBuild:
     inputs: Mapping[str, Sequence[Input]]
     fill_rest: Callable[[Sequence[Window]], None]
 
-    def accept_skips(self, part: str, skipped: dict[str, str]) -> None:
-        """Let a source refuse a cube that lost too many of its inputs."""
-        if part in self.reads:
-            source, found = self.reads[part]
-            source.check(found, skipped)
-
 
 def build_cubes(runner: Runner, work: Mapping[str, CubeBuild]) -> Iterator[tuple[str, BaseException | None]]:
     """Yield each cube's name once: when it is finished, or with its first error."""
-    unfinished = dict(work)
-    for name, build in work.items():
-        try:
-            lifecycle.begin(build.plan, {part: recorded(inputs) for part, inputs in build.inputs.items()})
-        except OSError as error:
-            del unfinished[name]
-            yield name, error
+    unfinished, quick = dict(work), runner.for_quick_items(len(work))
+    starts = {partial(_begin, build.plan, build.inputs): name for name, build in work.items()}
+    for begun in quick.map(operator.call, starts, label="Starting cubes"):
+        if begun.error is not None:
+            del unfinished[starts[begun.item]]
+            yield starts[begun.item], begun.error
 
+    if sum(map(_values_to_read, unfinished.values())) <= SMALL_JOB:
+        runner = runner.without_cluster()
     tasks = _descriptor_tasks(unfinished, runner)
     if len(tasks) == 1:
         runner = runner.without_cluster()
     tasks |= _other_tasks(unfinished, runner.slots)
-    open_tasks = Counter(name for names in tasks.values() for name in names)
-    for name in [name for name in unfinished if not open_tasks[name]]:
-        yield name, _finish(unfinished.pop(name))
-    worthwhile = (task for task, names in tasks.items() if not unfinished.keys().isdisjoint(names))
+    worthwhile = (task for task, names in tasks.items() if any(name in unfinished for name in names))
     for outcome in runner.map(operator.call, worthwhile, label="Building cubes", total=len(tasks)):
         names = tasks[outcome.item]
         for name, cause in zip(names, outcome.value or [outcome.error] * len(names), strict=True):
-            open_tasks[name] -= 1
-            if name in unfinished and (cause is not None or not open_tasks[name]):
-                build = unfinished.pop(name)
-                yield name, _finish(build) if cause is None else cause
+            if name in unfinished and cause is not None:
+                del unfinished[name]
+                yield name, cause
+
+    ends = {partial(_finish, build.plan, build.reads): name for name, build in unfinished.items()}
+    for ended in quick.map(operator.call, ends, label="Finishing cubes"):
+        yield ends[ended.item], ended.error
 
 
-def _finish(build: CubeBuild) -> Exception | None:
-    try:
-        lifecycle.finish(build.plan, build.accept_skips)
-    except (OSError, InputError) as error:
-        return error
-    return None
+def _begin(plan: lifecycle.Build, inputs: Mapping[str, Sequence[Input]]) -> None:
+    lifecycle.begin(plan, {part: recorded(own) for part, own in inputs.items()})
+
+
+def _finish(plan: lifecycle.Build, reads: Mapping[str, tuple[Source, Found]]) -> None:
+    def accept_skips(part: str, skipped: dict[str, str]) -> None:
+        """Let a source refuse a cube that lost too many of its inputs."""
+        if part in reads:
+            source, found = reads[part]
+            source.check(found, skipped)
+
+    lifecycle.finish(plan, accept_skips)
+
+
+def _values_to_read(build: CubeBuild) -> float:
+    total = 0.0
+    for part, cells in build.plan.remaining.items():
+        found = build.reads[part][1] if part in build.reads else None
+        total += values_in([build.tiles[cell] for cell in cells], found)
+    return total
+
+
+def values_in(tiles: Sequence[Window], found: Found | None) -> float:
+    """Estimate the work on some tiles. A pixel of many bands, scenes or files counts for each."""
+    pixels = sum(tile.size for tile in tiles)
+    if found is None or not tiles:
+        return pixels
+    finer = max(tiles[0].pixel / (found.pixel_m or PIXEL_M), 1) ** 2
+    return pixels * finer * max(len(found.layer.bands), len(found.inputs))
 
 
 def _descriptor_tasks(work: Mapping[str, CubeBuild], runner: Runner) -> dict[Task, list[str]]:

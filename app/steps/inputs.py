@@ -3,7 +3,6 @@
 import datetime
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +13,7 @@ import numpy as np
 import xxhash
 
 from embercube.analysis.stats.seasons import SEASON_DAYS
-from embercube.cluster.progress import progress_bar
+from embercube.cluster.runner import InlineRunner, Runner, ThreadRunner
 from embercube.cube.cube_grid import cube_for
 from embercube.cube.errors import InputError
 from embercube.cube.grid import reproject
@@ -24,6 +23,7 @@ from embercube.cube.sampling.sample import feature_columns, too_small
 from embercube.cube.sources.base import Found, Input, NotPublished, Request, Source
 from embercube.runs.freshness import key_of
 from embercube.runs.job import Job
+from embercube.runs.output import Output
 from embercube.runs.recipe import (
     FOUND_FIELDS,
     WATER,
@@ -35,6 +35,7 @@ from embercube.runs.recipe import (
     request_key,
     table_of,
 )
+from embercube.study.file import Study
 from embercube.version import VERSION
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Layer
@@ -53,54 +54,67 @@ def find_recipes(job: Job, *, search: bool = True) -> None:
     Without `search`, a finished cube keeps the remote inputs that it was built from, so that the later
     steps need no network. Local inputs are always looked at again.
     """
-    job.burns.sindex  # noqa: B018 (built once, before the threads)
-    job.has_searched, water = True, job.study.water
+    job.has_searched, study, fires = True, job.study, job.fires
+    sources = [*study.descriptors.values(), *filter(None, [study.water])]
+    runner: Runner = ThreadRunner(SEARCHES_AT_ONCE, progress=job.runner.progress)
+    if all(source.own_files and _is_local(source) for source in sources):
+        runner = job.runner.for_quick_items(len(fires))
+    attempt = partial(_search, study, job.output, study.water, search)
+    found: dict[str, Recipe | BaseException] = {}
     shared: dict[tuple[str, str], Input] = {}
-
-    def attempt(fire: Fire) -> Recipe | Exception:
-        try:
-            stored = None if search else finished(job.output.cube(fire.slug))
-            return _recipe(job, fire, water, partial(_find, job, stored, shared))
-        except Exception as error:
-            return error
-
-    fires, pool = job.fires, ThreadPoolExecutor(SEARCHES_AT_ONCE)
-    try:
-        with progress_bar("Finding inputs", len(fires), job.runner.progress) as advance:
-            for fire, recipe in zip(fires, pool.map(attempt, fires), strict=True):
-                advance()
-                if isinstance(recipe, Exception):
-                    job.fail(fire, "inputs", recipe)
-                else:
-                    job.recipes[fire.slug] = recipe
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    for outcome in runner.map(
+        attempt, [(fire, scar_of(job, fire)) for fire in fires], label="Finding inputs"
+    ):
+        fire, scar = outcome.item
+        if isinstance(outcome.error, InputError) and runner is job.runner:
+            # A worker may not see the client's files, which the build then reports.
+            [outcome] = InlineRunner().map(attempt, [outcome.item], label="")
+        found[fire.slug] = outcome.error or _held_once(outcome.value, fire, scar, shared)
+    for fire in fires:
+        if isinstance(recipe := found[fire.slug], Recipe):
+            job.recipes[fire.slug] = recipe
+        else:
+            job.fail(fire, "inputs", recipe)
     _require_one_feature_space(job)
     job.require_fires()
     require_distinct_names(job.layers)
 
 
+def _is_local(source: Source) -> bool:
+    settings = source.model_dump(mode="json")
+    return any(isinstance(value, str) and Path(value).is_absolute() for value in settings.values())
+
+
+def _search(
+    study: Study, output: Output, water: Source | None, search: bool, item: tuple[Fire, labels.Scar]
+) -> Recipe:
+    fire, scar = item
+    stored = None if search else finished(output.cube(fire.slug))
+    return _recipe(study, output, fire, scar, water, partial(_find, study, stored))
+
+
+def _held_once(recipe: Recipe, fire: Fire, scar: labels.Scar, shared: dict[tuple[str, str], Input]) -> Recipe:
+    """Drop the copies that a worker sent back, and those of the scenes that fires share."""
+    answers = {}
+    for name, found in recipe.found.items():
+        inputs = [(shared.setdefault((name, item.id), item), item) for item in found.inputs]
+        answers[name] = replace(
+            found, inputs=tuple(first if first == item else item for first, item in inputs)
+        )
+    return replace(recipe, fire=fire, found=answers, labelling=replace(recipe.labelling, scar=scar))
+
+
 def _find(
-    job: Job,
-    stored: Cube | None,
-    shared: dict[tuple[str, str], Input],
-    name: str,
-    source: Source,
-    request: Request,
-    asked: str,
+    study: Study, stored: Cube | None, name: str, source: Source, request: Request, asked: str
 ) -> tuple[Found, str]:
     record = stored.attrs["provenance"].get(name, {}) if stored else {}
-    settings = source.model_dump(mode="json")
-    is_local = any(isinstance(value, str) and Path(value).is_absolute() for value in settings.values())
+    is_same = record.get("request") == asked and not _is_local(source)
     # Settings that hold a token differ from the recorded ones, whose inputs could not be read.
-    if stored and not is_local and record.get("request") == asked and record["settings"] == settings:
+    if stored and is_same and record["settings"] == source.model_dump(mode="json"):
         found = _recorded_answer(record, from_recorded(stored.inputs(name)))
     else:
         found = source.find(request)
-    # Fires share scenes, so each is held once.
-    inputs = [(shared.setdefault((name, item.id), item), item) for item in found.inputs]
-    found = replace(found, inputs=tuple(first if first == item else item for first, item in inputs))
-    key = layer_key(job.study, name, asked, source.method_version, found.identity, found.layer, found.inputs)
+    key = layer_key(study, name, asked, source.method_version, found.identity, found.layer, found.inputs)
     return found, key
 
 
@@ -135,15 +149,17 @@ def earlier_recipe(job: Job, fire: Fire) -> Recipe | None:
         else:
             cube = Cube.open(job.output.cube(fire.slug))
             answers = _EarlierAnswers(cube.attrs["provenance"], cube)
-        recipe = _recipe(job, fire, job.study.water, answers)
+        recipe = _recipe(job.study, job.output, fire, scar_of(job, fire), job.study.water, answers)
         spaces = {name: (job.identities[name], layer.bands) for name, layer in job.layers.items()}
         if all(spaces.get(name, _space(found)) == _space(found) for name, found in recipe.found.items()):
             return replace(recipe, checked=False)
     return None
 
 
-def _recipe(job: Job, fire: Fire, water: Source | None, find: Finder) -> Recipe:
-    study, settings, area = job.study, job.study.labels, fire.area
+def _recipe(
+    study: Study, output: Output, fire: Fire, scar: labels.Scar, water: Source | None, find: Finder
+) -> Recipe:
+    settings, area = study.labels, fire.area
     if labels.too_thin(area.perimeter, settings.interior_m):
         raise too_small(settings)
     request = Request(area.tiles, fire.descriptor_year, fire.name)
@@ -159,11 +175,11 @@ def _recipe(job: Job, fire: Fire, water: Source | None, find: Finder) -> Recipe:
         except InputError as error:
             raise InputError(f"{'labels.water' if name == WATER else table_of(name)}: {error}") from None
         provenance[name] = layer_record(source, asked, keys[name], found[name])
-    labelling = Labelling(scar_of(job, fire), settings, (water, found.pop(WATER)) if water else None)
+    labelling = Labelling(scar, settings, (water, found.pop(WATER)) if water else None)
     if not found:
         raise InputError(f"no descriptor has data from before {fire.date.year}. Add one that has.")
 
-    burns, mask = burn_digests(labelling.scar), keys.pop(WATER, None)
+    burns, mask = burn_digests(scar), keys.pop(WATER, None)
     keys |= dict.fromkeys(labels.LAYERS, key_of("labels", study, tiles=area.tiles, burns=burns, water=mask))
     provenance[WATER] = provenance.get(WATER, {}) | settings.model_dump(
         exclude={"burned", "controls", "water"}
@@ -176,7 +192,7 @@ def _recipe(job: Job, fire: Fire, water: Source | None, find: Finder) -> Recipe:
         "provenance": {name: entry | {"embercube": VERSION} for name, entry in provenance.items()},
     }
     layers = {name: answer.layer for name, answer in found.items()} | labels.LAYERS
-    cube = cube_for(job.output.cube(fire.slug), area.window, layers, keys, attrs)
+    cube = cube_for(output.cube(fire.slug), area.window, layers, keys, attrs)
     return Recipe(fire, cube, found, labelling)
 
 
@@ -186,12 +202,12 @@ def scar_of(job: Job, fire: Fire, season_days: int = SEASON_DAYS) -> labels.Scar
     One counts as earlier if it may have begun first, as far as years without dates leave that open.
     """
     window = fire.area.window
-    near = job.burns.iloc[np.sort(job.burns.sindex.query(window.footprint(), predicate="intersects"))]
+    near = np.sort(job.burns.sindex.query(window.footprint(), predicate="intersects"))
     first = datetime.date(fire.descriptor_year, 1, 1)
     last = max(datetime.date(fire.date.year, 12, 31), fire.last_day + datetime.timedelta(season_days))
     earlier: list[Any] = []
     later: list[Any] = []
-    for other in near.itertuples():
+    for other in map(job.burn_rows.__getitem__, near):
         day = other.date.date()
         if other.slug != fire.slug and first <= day <= last:
             is_earlier = day < fire.last_day or (other.year_only and day.year == fire.date.year)

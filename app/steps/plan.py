@@ -82,7 +82,8 @@ def plan(
     output = output_of(study, out)
     job = new_job(study, output, new_runner())
     try:
-        find_recipes(job)
+        with job.runner:
+            find_recipes(job)
     except (InputError, OSError):
         if job.fires:
             raise

@@ -2,11 +2,12 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from embercube.cluster.runner import Runner
 from embercube.cube.batches import batches
 from embercube.cube.errors import InputError
 from embercube.cube.grid import Window
@@ -20,6 +21,7 @@ from embercube.runs.output import Output
 from embercube.runs.recipe import Recipe, inputs_of
 from embercube.runs.statements import perimeter_credits
 from embercube.steps.build import accept_skips
+from embercube.steps.cubes import SMALL_JOB, values_in
 from embercube.steps.upgrade_samples import relabel, still_holds
 from embercube.study.descriptors import parts_of
 from embercube.zarr_store import lifecycle
@@ -175,27 +177,35 @@ def sample(job: Job) -> None:
         }
         settle(table, None if copied.error else facts | _sizes(copied.value), copied.error)
 
-    parts = _parts(job, tables)
-    for outcome in job.runner.map(_draw, parts, label="Sampling"):
+    recipes = [job.recipes[slug] for slug in tables]
+    runner = job.runner.without_cluster() if is_small(recipes) else job.runner
+    parts = _parts(job, runner, tables)
+    for outcome in runner.map(_draw, parts, label="Sampling"):
         settle(outcome.item.table, outcome.value, outcome.error)
     drafts: dict[str, list[str]] = defaultdict(list)
     for part in parts:
         drafts[part.table.slug] += [part.draft] if part.draft else []
     merges = [(tables[fire.slug], drafts[fire.slug]) for fire in job.fires if drafts[fire.slug]]
-    for merged in job.runner.map(_merge, merges, label="Merging samples"):
+    for merged in runner.map(_merge, merges, label="Merging samples"):
         settle(merged.item[0], merged.value, merged.error)
     job.require_fires()
 
 
-def _parts(job: Job, tables: dict[str, _Table]) -> list[_Part]:
+def is_small(recipes: Iterable[Recipe]) -> bool:
+    """Tell whether some fires' cubes are read in about the time that a cluster takes to start."""
+    work = (values_in(recipe.fire.area.tiles, found) for recipe in recipes for found in recipe.found.values())
+    return sum(work) <= SMALL_JOB
+
+
+def _parts(job: Job, runner: Runner, tables: dict[str, _Table]) -> list[_Part]:
     recipes = [job.recipes[slug] for slug in tables]
     if not recipes:
         return []
-    require_readable(job.runner, inputs_of(recipe for recipe in recipes if recipe.fire.slug not in job.built))
-    parts = []
+    require_readable(runner, inputs_of(recipe for recipe in recipes if recipe.fire.slug not in job.built))
+    parts, slots = [], runner.slots
     for recipe in recipes:
         slug, tiles = recipe.fire.slug, recipe.fire.area.tiles
-        shares = batches(tiles, [list(range(len(tiles)))], 4, max(1, job.runner.slots // len(recipes)))
+        shares = batches(tiles, [list(range(len(tiles)))], 4, max(1, slots // len(recipes)))
         for share in shares:
             own = [tiles[number] for number in share]
             if slug not in job.built:

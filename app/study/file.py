@@ -6,6 +6,7 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -39,6 +40,14 @@ LOOKALIKES = {
     **dict.fromkeys(("Pd", "Sm"), "Type a plain hyphen (-)"),
 }
 """The remedy for a character that TOML does not take, by its Unicode category."""
+
+
+@lru_cache(maxsize=64)
+def _prefix_pattern(folder: Path, levels: int) -> re.Pattern[str] | None:
+    """Match, in JSON text, the folder so many levels above one; None if that is the root."""
+    if (top := Path(os.path.normpath(folder / ("../" * levels)))) == top.parent:
+        return None
+    return re.compile(re.escape(json.dumps(str(top))[1:-1]) + r'(?=[/\\"])')
 
 
 class Study(BaseModel):
@@ -86,13 +95,12 @@ class Study(BaseModel):
 
         They are then the same after the study's folder has moved.
         """
-        if (anchor := self._anchors.get(table) or self._anchors.get("")) is None:
+        if isinstance(values, int | float):
             return values
-        folder, levels = anchor
-        if (top := Path(os.path.normpath(folder / ("../" * levels)))) == top.parent:
+        anchor = self._anchors.get(table) or self._anchors.get("")
+        if anchor is None or (pattern := _prefix_pattern(*anchor)) is None:
             return values
-        prefix = re.escape(json.dumps(str(top))[1:-1])
-        return json.loads(re.sub(rf'{prefix}(?=[/\\"])', "." + "/.." * levels, json.dumps(values)))
+        return json.loads(pattern.sub("." + "/.." * anchor[1], json.dumps(values)))
 
     @property
     def water(self) -> Source | None:

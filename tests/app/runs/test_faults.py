@@ -25,6 +25,8 @@ from tests.support.servers.s3 import S3Server
 
 FIRES = {f"fire-{n}": (simulated.X + 1200 * n, simulated.Y, 500, f"{2010 + 2 * n}-07-01") for n in range(4)}
 ONLY = "within,transfer"
+CLUSTER = ("--memory", "2GB")
+"""A memory limit asks for worker processes, however small the study."""
 IMPATIENT = {"EMBERCUBE_RETRIES": "1", "EMBERCUBE_RETRY_WAIT": "0.01"}
 
 
@@ -103,7 +105,7 @@ def contents(out):
 
 
 def running(study, out, *options, **environment):
-    options = options or ("--workers", 1)
+    options = options or ("--workers", 1, *CLUSTER)
     return started("embercube", "evaluate", study, "--out", out, "--only", ONLY, *options, env=environment)
 
 
@@ -120,7 +122,7 @@ def workers_of(process):
 
 
 def test_a_killed_worker_costs_nothing(study, out, undisturbed):
-    with running(study, out, "--workers", 2) as run:
+    with running(study, out, "--workers", 2, *CLUSTER) as run:
         mid_build(out)
         (out / "pixels.parquet").mkdir()
         (out / "pixels.parquet/.embercube-0.tmp").write_bytes(b"PAR1 cut short")
