@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 STEPS = [2.0**-bits for bits in range(7, 25)]
-MOST_TIES = 0.002
+MOST_TIES = 0.003
 """The share of pairs of pixels that rounding may make equal. It reverses none."""
 MOST_PIXELS = 30_000
 
