@@ -59,11 +59,16 @@ def run(fire: TargetFire) -> None:
         if (_remote(study, target) & having).any():
             with fire.part("remote"):
                 _add(fire, descriptor, "remote", True, fire.models.pooled(target, descriptor, _remote))
+        untouched: dict[str, TransferModel] = {}
         for gap in (True, False):
             for training, sources in (("nearby", nearby), ("reverse", reverse)):
                 if len(sources):
                     with fire.part(training):
-                        trained = fire.models.nearby(target, descriptor, sources, gap)
+                        trained = untouched.get(training) or fire.models.nearby(
+                            target, descriptor, sources, gap
+                        )
+                        if not trained.dropped_share:
+                            untouched[training] = trained
                         _add(fire, descriptor, training, gap, trained)
             if len(nearby):
                 with fire.part("pooled"):

@@ -113,8 +113,9 @@ def project(x: np.ndarray, weights: np.ndarray, offset: np.ndarray) -> np.ndarra
     if x.shape[1:] != weights.shape[1:]:
         raise ValueError(f"The model has {weights.shape[1]} features, and the rows have shape {x.shape}.")
     scores = np.empty((len(weights), len(x)), np.float32)
+    coefficients = np.column_stack([weights, offset])
     for rows in row_slices(len(x), x.shape[1] + len(weights)):
-        product = weights @ x[rows].astype(float).T
-        product += offset[:, None]
-        scores[:, rows] = product
+        with_ones = np.empty((len(x[rows]), x.shape[1] + 1))
+        with_ones[:, :-1], with_ones[:, -1] = x[rows], 1
+        scores[:, rows] = coefficients @ with_ones.T
     return scores

@@ -76,7 +76,8 @@ class NarrowDesign:
         segments = np.union1d(segments, chunk_starts)
         firsts = segments[:-1]
         self._run = edges.searchsorted(firsts if order is None else order[firsts], "right") - 1
-        self._class = class_starts.searchsorted(firsts, "right") - 1
+        self._present = np.flatnonzero(class_starts[1:] > class_starts[:-1])
+        self._class_segments = segments.searchsorted(class_starts[self._present])
         chunks = segments.searchsorted(chunk_starts)
         class_places = np.append(-1, np.arange(column, column + len(codes)))
         self._class_places = class_places
@@ -86,12 +87,12 @@ class NarrowDesign:
             segments,
             chunks,
             np.append(self.places, len(self.unit)),
-            class_places[self._class[chunks[:-1]]],
+            class_places[class_starts.searchsorted(chunk_starts[:-1], "right") - 1],
         )
         self._sizes = np.diff(segments)
         self._ones = np.add.reduceat(self._rows.burned, firsts)
         self._reach = np.ones(len(self.unit) + 1)
-        self._reach[self.places] = np.abs(numbers[:-1]).max(axis=1)
+        self._reach[self.places] = np.maximum(numbers[:-1].max(axis=1), -numbers[:-1].min(axis=1))
 
     def feature(self, place: int) -> np.ndarray:
         """Return a numeric feature's values as they were given."""
@@ -99,9 +100,8 @@ class NarrowDesign:
 
     def _by_class(self, weight: np.ndarray) -> np.ndarray:
         """Sum (fits, segments) values by class, with the rows of no class first."""
-        firsts = np.flatnonzero(np.diff(self._class, prepend=-1))
         sums = np.zeros((len(weight), len(self._class_places)))
-        sums[:, self._class[firsts]] = np.add.reduceat(weight, firsts, axis=1)
+        sums[:, self._present] = np.add.reduceat(weight, self._class_segments, axis=1)
         return sums
 
     def moments(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

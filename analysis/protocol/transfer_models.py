@@ -148,7 +148,9 @@ class TransferModels:
         fires, values, burned, offered = sorted(map(int, sources)), [], [], 0
         for source in fires:
             sample = self.sample(source)
-            rows = thin(sample.burned, limit, stream(self.study.seed, "pool", self.study.names[source]))
+            rows = np.arange(len(sample))
+            if len(rows) > limit:
+                rows = thin(sample.burned, limit, stream(self.study.seed, "pool", self.study.names[source]))
             offered += len(rows)
             if gap and (beside := self._beside(target, source, shift)) is not None:
                 rows = rows.compress(~beside[rows])

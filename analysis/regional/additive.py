@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
 Kind = Literal["share", "curve", "line", "density"]
 """How a feature enters: a class's share, a piecewise-linear curve, a straight line, or fire density."""
@@ -114,7 +114,7 @@ def fit_ridge(
 
     (scores, loss), inverse, last_gain = evaluate(beta), None, np.inf
     for _ in range(100):
-        chance = expit(scores)
+        chance = scipy.special.expit(scores)
         if inverse is None:
             root = table * np.sqrt(weight * chance * (1 - chance))[:, None]
             inverse = np.linalg.inv(root.T @ root + np.diag(penalty))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 SIGMAS_M = (1000, 3000, 10_000)
 FEATURES = [f"fire_density@{sigma}m" for sigma in SIGMAS_M]
@@ -24,7 +24,9 @@ class FireDensity:
     def at(self, xy: np.ndarray) -> np.ndarray:
         """Return (points, scales). Beyond the grid, the density is the area's mean."""
         places = np.nan_to_num((xy - self.corner) / self.cell - 0.5, posinf=-1, neginf=-1).T
-        planes = [ndimage.map_coordinates(plane, places, order=1, mode="nearest") for plane in self.values]
+        planes = [
+            scipy.ndimage.map_coordinates(plane, places, order=1, mode="nearest") for plane in self.values
+        ]
         return np.column_stack(planes)
 
 
@@ -46,7 +48,7 @@ class DensityGrid:
         cells = np.ravel_multi_index(((xy - self.corner) // self.cell).astype(int).T, self.shape, mode="clip")
         grid = np.bincount(cells, weights, np.prod(self.shape)).reshape(self.shape).astype(np.float32)
         sigmas = [max(sigma, least_m) / self.cell for sigma in SIGMAS_M]
-        return np.stack([ndimage.gaussian_filter(grid, s, mode="constant", truncate=3) for s in sigmas])
+        return np.stack([scipy.ndimage.gaussian_filter(grid, s, mode="constant", truncate=3) for s in sigmas])
 
     def density(self, smoothed: np.ndarray, total: float) -> FireDensity:
         """Finish the result of `smooth`, whose weights add up to `total`."""

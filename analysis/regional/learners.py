@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
+import scipy
 
 from embercube.analysis.models.trees import Trees
 
@@ -33,7 +33,7 @@ class Classifiers:
         if hasattr(self.fits[0], "decision_function"):
             return np.array([fit.decision_function(x) for fit in self.fits], np.float32)
         chances = np.array([fit.predict_proba(x)[:, 1] for fit in self.fits])
-        return logit(0.001 + 0.998 * chances).astype(np.float32)
+        return scipy.special.logit(0.001 + 0.998 * chances).astype(np.float32)
 
     def importance(self, x: np.ndarray) -> np.ndarray:
         return np.sqrt(np.maximum(getattr(self.fits[-1], "feature_importances_", np.ones(x.shape[1])), 0))

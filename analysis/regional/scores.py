@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
+import scipy
 
 LEVEL = 0.95
 MAP = "map"
@@ -36,7 +36,7 @@ def mean_interval(values: np.ndarray, weights: np.ndarray) -> tuple[float, float
         return mean, np.nan, np.nan
     others = (mean * total - values * weights) / (total - weights)
     error = np.sqrt((count - 1) * others.var())
-    reach = float(stdtrit(max(1, total**2 / (weights @ weights) - 1), (1 + LEVEL) / 2) * error)
+    reach = float(scipy.special.stdtrit(max(1, total**2 / (weights @ weights) - 1), (1 + LEVEL) / 2) * error)
     return mean, mean - reach, mean + reach
 
 

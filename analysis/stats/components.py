@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 _ROWS_AT_ONCE = 1024
 
@@ -12,6 +13,15 @@ def principal_axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     variances, axes = np.linalg.eigh(covariance)
     signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(axes))])
     return variances[::-1], (axes * signs)[:, ::-1]
+
+
+def _over_rows(operation: np.ufunc, x: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """Reduce each column. NumPy is slow on short rows, so 64 of them are first laid end to end."""
+    whole = len(x) // 64 * 64
+    if whole:
+        folded = operation.reduce(x[:whole].reshape(whole // 64, -1), axis=0, dtype=dtype)
+        x = np.vstack([folded.reshape(64, -1), x[whole:]])
+    return np.asarray(operation.reduce(x, axis=0, dtype=dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +35,8 @@ class Components:
     @classmethod
     def fit(cls, x: np.ndarray, count: int) -> "Components":
         """Find up to `count` components. One that has no variance gives zeros."""
-        mean, span = x.mean(axis=0, dtype=float).astype(x.dtype), np.ptp(x, axis=0)
+        mean = (_over_rows(np.add, x, float) / len(x)).astype(x.dtype)
+        span = _over_rows(np.maximum, x, x.dtype) - _over_rows(np.minimum, x, x.dtype)
         unit = np.where(span > 0, span, np.inf)  # In this unit no product overflows, and constants vanish.
         covariance = np.zeros((len(mean), len(mean)))
         for start in range(0, len(x), _ROWS_AT_ONCE):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy
 
 from embercube.analysis.errors import Unsupported
 
@@ -84,8 +85,6 @@ class Folds:
 
     def buffered(self, xy: np.ndarray, distance: float) -> np.ndarray:
         """Return `train` without the rows that lie within `distance` of a test row."""
-        from scipy.spatial import KDTree
-
         train = self.train
         order = np.argsort(self.block, kind="stable")
         by_x = np.argsort(xy[:, 0])
@@ -95,7 +94,7 @@ class Folds:
             strip = slice(east.searchsorted(low[0], "left"), east.searchsorted(high[0], "right"))
             around = by_x[strip][(north[strip] >= low[1]) & (north[strip] <= high[1])]
             around = around[self.block[around] != block]
-            gaps, _ = KDTree(xy[rows]).query(xy[around], distance_upper_bound=distance * 1.001)
+            gaps, _ = scipy.spatial.KDTree(xy[rows]).query(xy[around], distance_upper_bound=distance * 1.001)
             train[np.ix_(self.test_blocks[:, block], around[gaps <= distance])] = False
         return train
 

@@ -5,7 +5,7 @@ Each burned pixel has a `weight`: the area that it stands for.
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+import scipy
 
 
 def _weight_below(
@@ -58,12 +58,15 @@ def reliability(
     low, high = -land.max() - 40, -land.min() + 40
     for _ in range(40):
         shift = (low + high) / 2
-        low, high = (shift, high) if expit(land + shift).mean() < rate else (low, shift)
+        low, high = (shift, high) if scipy.special.expit(land + shift).mean() < rate else (low, shift)
     edges = np.quantile(land, np.arange(1, bins) / bins)
     place = edges.searchsorted(land)
     counts = np.bincount(place, minlength=bins)
     used = np.flatnonzero(counts)
     observed = np.bincount(edges.searchsorted(burned), weight, bins) * rate * len(land) / weight.sum()
-    sums = {"mean_score": np.bincount(place, land), "expected": np.bincount(place, expit(land + shift))}
+    sums = {
+        "mean_score": np.bincount(place, land),
+        "expected": np.bincount(place, scipy.special.expit(land + shift)),
+    }
     means = {name: total[used] / counts[used] for name, total in (sums | {"observed": observed}).items()}
     return pd.DataFrame({"bin": used + 1, "land_share": counts[used] / len(land), **means})

@@ -35,6 +35,11 @@ def _half_wins(positive: np.ndarray, negative: np.ndarray) -> int:
     """Count, in two sorted arrays, two for each pair whose `positive` is larger and one for each tie."""
     total = below = reached = 0
     for score in positive:
+        # Counting among the next eight spares the processor a branch that it cannot predict.
+        if below + 8 <= len(negative):
+            first = below
+            for ahead in range(8):
+                below += negative[np.uintp(first + ahead)] < score
         while below < len(negative) and negative[below] < score:
             below += 1
         reached = below if below > reached else reached

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from embercube.analysis.errors import Unsupported
 
@@ -28,7 +28,7 @@ def evenly_dense(xy: np.ndarray, burned: np.ndarray, rng: np.random.Generator) -
     classes = np.flatnonzero(~burned), np.flatnonzero(burned)
     if min(map(len, classes)) <= NEIGHBOUR:
         return np.arange(len(xy))
-    rooms = (KDTree(xy[rows]).query(xy[rows], [NEIGHBOUR + 1])[0] ** 2 for rows in classes)
+    rooms = (scipy.spatial.KDTree(xy[rows]).query(xy[rows], [NEIGHBOUR + 1])[0] ** 2 for rows in classes)
     crowded, room, sparse = np.transpose([np.quantile(own, [0.25, 0.5, 0.95]) for own in rooms])
     if (sparse > MOST_UNEVEN * crowded).any():
         raise Unsupported("its rows are too clustered for made-up patches to be like the real scar")
@@ -54,7 +54,7 @@ def draw_patches(
     `admits` judges all the rows of one class, by the rule that let the real scar be tested.
     """
     ones, zeros = np.flatnonzero(burned), np.flatnonzero(~burned)
-    gap = KDTree(xy[ones]).query(xy[zeros])[0].min()
+    gap = scipy.spatial.KDTree(xy[ones]).query(xy[zeros])[0].min()
     sizes = min(sizes[0], len(ones)), min(sizes[1], max(1, int(CONTROLS_KEPT * len(zeros))))
 
     def chosen(inside: np.ndarray, outside: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,5 +81,5 @@ def patch(xy: np.ndarray, centre: np.ndarray, size: int, gap: float) -> tuple[np
     near = distance[outside] < radius + gap
     if near.any():
         rim = inside[distance[inside] >= radius - gap]
-        near[near] = KDTree(xy[rim]).query(xy[outside[near]])[0] < gap
+        near[near] = scipy.spatial.KDTree(xy[rim]).query(xy[outside[near]])[0] < gap
     return inside, outside[~near]
