@@ -84,10 +84,8 @@ def catalonia(folder: Path) -> None:
             / cube[name].std(["y", "x"]).to_numpy()[:, None, None]
         )
         assert np.mean(gap[both.transpose(*cube[name].dims)] < 1e-3) > 0.999, name
-    detail = (
-        f"{seconds:.2f} s against {peer:.2f} s; {cube.sizes['y']:,} × {cube.sizes['x']:,} pixels, 6 bands"
-    )
-    report("Catalonia at 100 m, against `reproject_match` and `to_zarr`", peer / seconds, "×", detail=detail)
+    detail = f"{seconds:.2f} s against {peer:.2f} s"
+    report("Catalonia at 100 m, against rioxarray", peer / seconds, "×", detail=detail)
     shutil.rmtree(work)
 
 
@@ -125,8 +123,8 @@ def coarser() -> None:
         peer, means = timed(partial(with_xarray, pixel // 10))
         cube = ec.open_cube(path).isel(year=0)
         assert (abs(cube["embedding"] - means) <= cube["embedding_scale"] * 0.501).all()
-        detail = f"30 × 30 km: {seconds:.1f} s against {peer:.1f} s; a worker's peak is {peak:.2f} GB"
-        report(f"TESSERA at {pixel} m, against xarray's `coarsen`", peer / seconds, "×", detail=detail)
+        detail = f"{seconds:.1f} s against {peer:.1f} s; worker {peak:.2f} GB"
+        report(f"900 km² of TESSERA at {pixel} m, against xarray", peer / seconds, "×", detail=detail)
 
 
 def patches(path: str) -> None:
@@ -144,15 +142,13 @@ def patches(path: str) -> None:
     scale = plain["embedding_scale"][0, *(slice(start, start + PATCH) for start in corners[-1])].to_numpy()
     seconds, values = timed(lambda: each(cube["embedding"]), 3)
     assert np.array_equal(values, codes * scale)
-    detail = (
-        f"{seconds / PATCHES * 1000:.1f} ms against {peer / PATCHES * 1000:.1f} ms; 128 bands, `chunks=None`"
-    )
-    report("Random decoded 64 × 64 patches, against xarray's raw codes", peer / seconds, "×", detail=detail)
+    detail = f"{seconds / PATCHES * 1000:.1f} ms against {peer / PATCHES * 1000:.1f} ms; `chunks=None`"
+    report("Decoded 64² patches, against xarray's raw codes", peer / seconds, "×", detail=detail)
 
     chunked, raw = ec.open_cube(path)["embedding"], xr.open_zarr(path)["embedding"].isel(study_area)
     (seconds, _), (peer, _) = timed(lambda: each(chunked, 20), 2), timed(lambda: each(raw, 20), 2)
     detail = f"{seconds / 20 * 1000:.1f} ms against {peer / 20 * 1000:.1f} ms"
-    report("The same with each one's default Dask chunks", peer / seconds, "×", detail=detail)
+    report("The same with default chunks", peer / seconds, "×", detail=detail)
 
 
 if __name__ == "__main__":

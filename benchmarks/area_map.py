@@ -79,15 +79,8 @@ def main() -> None:
     shutil.rmtree(folder / "out", ignore_errors=True)
     options = "--area area.gpkg --year 2023 --zones zones.gpkg --no-backtest --out out"
     run = embercube("map", "archive.toml", *options.split(), cwd=folder)
-    what = "A 10,000 km² map of 128 bands and WorldCover with every layer"
-    report(
-        what,
-        run.seconds,
-        "s",
-        detail="from a local mirror and 60 fires, with surroundings, training and zones",
-    )
-    report(f"{what}: largest worker", run.worker_gb, "GB")
-    report(f"{what}: client", run.client_gb, "GB")
+    detail = f"from 60 fires; client {run.client_gb:.2f} GB, worker {run.worker_gb:.2f} GB"
+    report("10,000 km² of 128 bands at 10 m, with zones", run.seconds, "s", detail=detail)
 
 
 if __name__ == "__main__":

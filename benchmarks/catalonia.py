@@ -35,17 +35,17 @@ def main() -> None:
     with rasterio.open(made / "score.tif") as score, rasterio.open(folder / "forest.tif") as forest:
         theirs = forest.read(1, window=forest.window(*score.bounds).round_offsets().round_lengths())
         likeness = pd.Series(score.read(1).ravel()[::50]).corr(pd.Series(theirs.ravel()[::50]), "spearman")
-    detail = f"{seconds:.1f} s against {peer:.1f} s; the two maps' rank correlation is {likeness:.2f}"
-    report("Catalonia with every layer, against the forest as a script", peer / seconds, "×", detail=detail)
-    report("The same with the backtest of 2011–2018", ours(), "s")
+    detail = f"{seconds:.1f} s against {peer:.1f} s; rank correlation {likeness:.2f}"
+    report("The map, against the forest as a script", peer / seconds, "×", detail=detail)
+    seconds = ours()
     size = sum(file.stat().st_size for file in (folder / "out").rglob("*") if file.is_file())
-    report("The whole output", size / 1e6, "MB", detail="with the stored static layers")
+    report("With the backtest", seconds, "s", detail=f"{size / 1e6:.0f} MB of output")
 
     rows = pd.read_csv(made / "backtest_summary.csv", index_col="model")
     for column, label in (("fire_auc", "Fire AUC"), ("auc", "Area AUC")):
         own, lead = rows[column], rows.loc["forest"].filter(like=f"{column}_lead").filter(regex=f"^{column}")
-        detail = f"map {own['map']:.3f}, forest {own['forest']:.3f}, fire density {own['history']:.3f}"
-        detail += f"; the lead's interval is {lead.iloc[1]:+.3f} to {lead.iloc[2]:+.3f}"
+        detail = f"map {own['map']:.3f}, forest {own['forest']:.3f}, density {own['history']:.3f}"
+        detail += f"; interval {lead.iloc[1]:+.3f} to {lead.iloc[2]:+.3f}"
         report(
             f"{label} on {rows['fires']['map']} later fires, less the forest's",
             lead.iloc[0],

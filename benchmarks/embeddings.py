@@ -147,7 +147,6 @@ def check_equal(name):
 
 
 def measure(name, title):
-    size = f"{AREA.shape[0]} × {AREA.shape[1]} px"
     with embedded_client(2, 8 << 30) as client, client.as_current():
         local = min(ours(name, FOLDER) for _ in range(2))
         remote = {}
@@ -164,16 +163,12 @@ def measure(name, title):
             peers[peer] = min(theirs(load) for _ in range(2 if not peers else 1))
             check_equal(name)
     for peer, seconds in peers.items():
-        what, detail = (
-            f"{title} into a cube, against {peer} and to_zarr",
-            f"{size}: {local:.1f} s against {seconds:.1f} s",
+        report(
+            f"{title}, against {peer}", seconds / local, "×", detail=f"{local:.1f} s against {seconds:.1f} s"
         )
-        report(what, seconds / local, "×", detail=detail)
-    detail = f"{remote[LATENCY_S]:.1f} s against {remote[0]:.1f} s"
-    report(f"{title} with 50 ms per request", remote[LATENCY_S] / remote[0], "×", detail=detail)
-    detail = f"{fetched / 1e6:.0f} MB for {needed / 1e6:.0f} MB of blocks"
-    report(f"{title} bytes fetched over bytes needed", fetched / needed, "×", detail=detail)
-    report(f"{title} peak memory of a worker", memory, "GB", detail=size)
+    detail = f"{remote[LATENCY_S]:.1f} s against {remote[0]:.1f} s; {fetched / needed:.2f}× the bytes needed"
+    detail += f"; worker {memory:.2f} GB"
+    report(f"{title}, 50 ms a request against none", remote[LATENCY_S] / remote[0], "×", detail=detail)
 
 
 def main(names=("tessera", "alphaearth")):

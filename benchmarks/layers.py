@@ -110,11 +110,11 @@ def store(values):
     return values
 
 
-def against(what, ours, peer, window, detail, **target):
+def against(what, ours, peer, window, detail):
     """Time both sides, and return their values."""
     seconds, path = timed(ours, 3)
     theirs, expected = timed(lambda: store(peer()), 3)
-    report(what, theirs / seconds, "×", detail=f"{seconds:.2f} s against {theirs:.2f} s; {detail}", **target)
+    report(what, theirs / seconds, "×", detail=f"{seconds:.2f} s against {theirs:.2f} s; {detail}")
     return values_of(path, window), expected
 
 
@@ -131,20 +131,19 @@ def roads(client):
         return ndimage.distance_transform_edt(burned == 0, sampling=ROADS.pixel)
 
     ours, theirs = against(
-        "Distance to roads, against rasterising and SciPy's distance transform",
+        "Distance to 100,000 road segments, against SciPy",
         lambda: build(ROADS, source="vector", path=str(FOLDER / "roads.gpkg")),
         peer,
         ROADS,
-        "100,000 segments, 10,000 km² at 30 m",
+        "10,000 km² at 30 m",
     )
     rows, columns = np.random.default_rng(0).integers(0, min(ROADS.shape), (2, 5000))
     tree = shapely.STRtree(gpd.read_file(FOLDER / "roads.gpkg").geometry)
     points = shapely.points(ROADS.x[columns], ROADS.y[rows])
     exact = tree.query_nearest(points, return_distance=True, all_matches=False)[1]
     error, peers_error = (np.abs(values[rows, columns] - exact).max() for values in (ours, theirs))
-    detail = f"against shapely at 5,000 pixels; the peer's is {peers_error:.0f} m"
-    report("Distance to roads, largest error", error * 1000, "mm", detail=detail)
-    report("Distance to roads, peak memory of a worker", worker_gigabytes(client), "GB")
+    detail = f"against shapely; the peer's is {peers_error:.0f} m; worker {worker_gigabytes(client):.2f} GB"
+    report("Its largest error", error * 1000, "mm", detail=detail)
 
 
 def overviews(client):
@@ -154,9 +153,9 @@ def overviews(client):
         fetched, size = sum(server.bytes.values()), (FOLDER / "fine.tif").stat().st_size
     exact = values_of(build(window, source="raster", path=str(FOLDER / "fine.tif"), overviews=False), window)
     error = np.std(ours - exact) / np.std(exact)
-    detail = f"{fetched / 1e6:.1f} of {size / 1e6:.0f} MB; off the full means by {error:.1%} of their spread"
+    detail = f"of {size / 1e6:.0f} MB; off the full means by {error:.1%} of their spread"
     report(
-        "A 100 m cube from a 10 m file with overviews, bytes fetched",
+        "Bytes fetched for 100 m from 10 m with overviews",
         100 * fetched / size,
         "%",
         detail=detail,
@@ -169,11 +168,11 @@ def series(client):
             return data["heat"].sel(time=str(YEAR)).mean("time").to_numpy()
 
     ours, theirs = against(
-        "A year's mean of a NetCDF series, against xarray",
+        "Mean of a NetCDF series, against xarray",
         lambda: build(DAILY, source="raster", path=str(FOLDER / "daily.nc")),
         peer,
         DAILY,
-        "365 steps of 300 × 300 px",
+        "365 steps of 300² px",
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
@@ -187,20 +186,20 @@ def stac(client):
         return odc.stac.load(items, geobox=box, chunks={"x": 768, "y": 768})["vv"].median("time").to_numpy()
 
     ours, theirs = against(
-        "A year's median of STAC items, against odc-stac and xarray",
+        "Median of STAC items, against odc-stac",
         lambda: build(RADAR, source="stac", catalog=str(FOLDER / "items.json"), assets="vv", reduce="median"),
         peer,
         RADAR,
-        "30 items of 1536 × 1536 px",
+        "30 items of 1536² px",
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 def wide(client):
     seconds, _ = timed(lambda: build(WIDE, source="raster", path=str(FOLDER / "wide.tif")))
-    detail = f"a whole tile, 2.1 GB of values, in {seconds:.0f} s"
+    detail = f"2.1 GB of values in {seconds:.0f} s"
     report(
-        "A raster of 500 bands, peak memory of a worker",
+        "A worker's peak on 500 bands",
         worker_gigabytes(client),
         "GB",
         detail=detail,

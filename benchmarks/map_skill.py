@@ -52,19 +52,14 @@ def main() -> None:
             every.append(fires := pd.concat(tables))
             rows = summary(fires).set_index("model")
             forest = rows.loc["forest"]
-            detail = f"map {rows['fire_auc']['map']:.3f} on {forest['fires']:.0f} fires; lead "
-            detail += f"{forest['fire_auc_lead_low']:+.3f} to {forest['fire_auc_lead_high']:+.3f}"
-            detail += f"; driver first in {sum(found)} of {SEEDS} regions" * (kind != "noise")
-            report(f"Fire AUC less the forest's: {kind}", forest["fire_auc_lead"], "", detail=detail)
+            detail = f"{forest['fire_auc_lead_low']:+.3f} to {forest['fire_auc_lead_high']:+.3f}"
+            detail += f"; map {rows['fire_auc']['map']:.3f}, {forest['fires']:.0f} fires"
+            detail += f"; driver {sum(found)}/{SEEDS}" * (kind != "noise")
+            report(f"Lead: {kind}", forest["fire_auc_lead"], "", detail=detail)
     for count in (10, 40):
         shares = coverage(pd.concat(every), count)
-        detail = ", ".join(f"`{name}` {share:.1%}" for name, share in shares.items())
-        report(
-            f"Least coverage of the 95 % intervals, {count} fires",
-            100 * min(shares.values()),
-            "%",
-            detail=detail,
-        )
+        detail = f"the least of four; the greatest is {max(shares.values()):.1%}"
+        report(f"Coverage of 95 % intervals, {count} fires", 100 * min(shares.values()), "%", detail=detail)
 
 
 if __name__ == "__main__":
