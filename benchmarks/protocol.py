@@ -31,7 +31,8 @@ from embercube.analysis.protocol.sample import FireData
 from embercube.analysis.protocol.settings import Settings
 from embercube.analysis.stats.metrics import auc
 from embercube.cluster.runner import InlineRunner, Runner
-from embercube.evaluation.run import Evaluation, run_protocol
+from embercube.evaluation.reports import Evaluation
+from embercube.evaluation.run import run_protocol
 from embercube.zarr_store.location import Location
 from tests.support.simulated_fires import FEATURES, simulated_fire
 

@@ -99,10 +99,12 @@ def _relate(
     members = pd.get_dummies(np.searchsorted(cuts, value)).to_numpy()
 
     # A resample holds a pair as often as the product of the times that it holds the two fires.
-    counts = np.vstack([np.ones(len(fires)), resample_counts(len(fires), resamples, rng)])
-    terms = np.column_stack([np.ones(len(x)), x, y, x * x, x * y, members, members * y[:, None]])
-    parts = np.array_split(counts, -(-len(counts) * len(x) // 1_000_000))
-    sums = np.vstack([(part[:, ends[:, 0]] * part[:, ends[:, 1]]) @ terms for part in parts]).T
+    terms = np.column_stack([np.ones(len(x)), x, y, x * x, x * y, members, members * y[:, None]]).T
+    parts, step = [terms.sum(axis=1, keepdims=True)], max(1, 200_000 // len(x))
+    for first in range(0, resamples, step):
+        counts = resample_counts(len(fires), min(step, resamples - first), rng).T.copy()
+        parts.append(terms @ (counts.take(ends[:, 0], axis=0) * counts.take(ends[:, 1], axis=0)))
+    sums = np.hstack(parts)
     total, sum_x, sum_y, sum_xx, sum_xy = sums[:5]
     spread = total * sum_xx - sum_x**2
     slopes = (total * sum_xy - sum_x * sum_y) / np.where(spread > 1e-9 * total * sum_xx, spread, np.nan)

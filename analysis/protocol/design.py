@@ -142,12 +142,17 @@ class StudyDesign:
         """Return the nearest other fires of the target's region that are in a mask."""
         return self.nearest(target, among & self.region(target), self.settings.max_neighbours)
 
+    @property
+    def most_partners(self) -> int:
+        """Each target's share of `max_pairs`."""
+        return max(1, self.settings.max_pairs // len(self.fires))
+
     def partners(self, target: int) -> np.ndarray:
         """Return the fires that are transferred to the target one by one.
 
         Past `max_pairs`, half of each target's share are its nearest fires and the rest a seeded choice.
         """
-        share = max(1, self.settings.max_pairs // len(self.fires))
+        share = self.most_partners
         order = self.nearest(target, self.benchmark | self.region(target), len(self.fires))
         near, far = np.split(order, [share // 2])
         lots = stream(self.seed, "partners", self.names[target])

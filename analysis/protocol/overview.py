@@ -99,15 +99,16 @@ def _first(reasons: list[str], parts: tuple[str, ...]) -> str:
 
 def _limits(study: StudyDesign) -> pd.DataFrame:
     """State each cap, with how much of the study it let through."""
-    everyone = range(len(study.fires))
-    neighbours = [int(study.region(index).sum()) - 1 for index in everyone]
-    pairs = sum(int((study.benchmark | study.region(index)).sum()) - 1 for index in everyone)
-    nearest = sum(min(count, study.settings.max_neighbours) for count in neighbours)
+    regions = map(study.region, range(len(study.fires)))
+    counts = [(np.count_nonzero(region), np.count_nonzero(study.benchmark | region)) for region in regions]
+    neighbours, sources = np.transpose(counts) - 1
+    nearest = np.minimum(neighbours, study.settings.max_neighbours).sum()
+    pairs = np.minimum(sources, study.most_partners).sum()
     pooled, sampled = sum(fire.pooled for fire in study.fires), sum(fire.rows for fire in study.fires)
     rows = [
         ("max_pooled_rows", pooled, sampled, "rows that train pooled models"),
-        ("max_pairs", sum(len(study.partners(index)) for index in everyone), pairs, "source-to-target pairs"),
-        ("max_neighbours", nearest, sum(neighbours), "neighbours that train neighbour models"),
+        ("max_pairs", pairs, sources.sum(), "source-to-target pairs"),
+        ("max_neighbours", nearest, neighbours.sum(), "neighbours that train neighbour models"),
         ("max_detailed", len(study.detailed), len(study.fires), "fires that get the costly extras"),
     ]
     table = pd.DataFrame(rows, columns=["setting", "used", "available", "counts"])

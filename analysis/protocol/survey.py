@@ -1,6 +1,8 @@
 """The first pass over the fires: count their rows, draw their folds and choose their pooled rows."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,16 @@ from embercube.analysis.protocol.target import saved_folds
 from embercube.analysis.stats.seeds import stream
 
 FOLD_COLUMNS = ["fire", "allocation", "block", "fold", "burned", "controls"]
+
+
+class BlockFolds(NamedTuple):
+    """A fire's blocks, their counts of rows, and their folds as (allocations, blocks)."""
+
+    fire: str
+    names: np.ndarray
+    burned: np.ndarray
+    controls: np.ndarray
+    of_block: np.ndarray
 
 
 @dataclass
@@ -32,7 +44,7 @@ class FireSurvey:
 
     notes: list[str]
     summary: FireSummary | None = None
-    folds: pd.DataFrame | None = None
+    folds: BlockFolds | None = None
     classes: dict[str, set[int]] = field(default_factory=dict)
     pooled: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -52,7 +64,10 @@ def survey(fire: FireData, sample: Sample, settings: Settings, seed: int, most_p
 
     no_folds = ""
     try:
-        found.folds = _fold_table(fire.name, sample, saved_folds(sample, fire.name, settings, seed).of_block)
+        of_block = saved_folds(sample, fire.name, settings, seed).of_block.astype(np.int8)
+        burned = np.bincount(sample.block[sample.burned], minlength=of_block.shape[1])
+        controls = np.bincount(sample.block) - burned
+        found.folds = BlockFolds(fire.name, sample.block_names, burned, controls, of_block)
     except Unsupported as reason:
         no_folds = str(reason)
     for column in features.classes:
@@ -76,9 +91,21 @@ def survey(fire: FireData, sample: Sample, settings: Settings, seed: int, most_p
     return found
 
 
-def _fold_table(name: str, sample: Sample, of_block: np.ndarray) -> pd.DataFrame:
-    allocation, block = np.indices(of_block.shape).reshape(2, -1)
-    burned = np.bincount(sample.block[sample.burned], minlength=of_block.shape[1])
-    controls = np.bincount(sample.block) - burned
-    values = name, allocation, sample.block_names[block], of_block.ravel(), burned[block], controls[block]
-    return pd.DataFrame(dict(zip(FOLD_COLUMNS, values, strict=True)))
+def fold_table(fires: Sequence[BlockFolds]) -> pd.DataFrame:
+    """Return the table `folds`. It is a large study's longest, so its columns have small types."""
+    if not fires:
+        return pd.DataFrame(columns=FOLD_COLUMNS)
+
+    def column(values: Callable[[BlockFolds], np.ndarray], dtype: type | None = np.int32) -> np.ndarray:
+        spread = [np.broadcast_to(values(fire), fire.of_block.shape) for fire in fires]
+        return np.concatenate(spread, axis=None, dtype=dtype)
+
+    columns = {
+        "fire": pd.Categorical([fire.fire for fire in fires]).repeat([fire.of_block.size for fire in fires]),
+        "allocation": column(lambda fire: np.arange(len(fire.of_block))[:, None]),
+        "block": column(lambda fire: fire.names, None),
+        "fold": column(lambda fire: fire.of_block),
+        "burned": column(lambda fire: fire.burned),
+        "controls": column(lambda fire: fire.controls),
+    }
+    return pd.DataFrame(columns, copy=False)

@@ -20,7 +20,8 @@ def cartesian(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
 
 def kilometres(centre: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Return great-circle distances between Earth-centred points."""
-    chord = np.linalg.norm(others - centre, axis=-1) / 1000
+    x, y, z = (others[..., axis] - centre[..., axis] for axis in range(3))
+    chord = np.sqrt(x * x + y * y + z * z) / 1000
     return 2 * 6371 * np.arcsin(np.minimum(chord / (2 * 6371), 1))
 
 

@@ -1,7 +1,7 @@
 """Run experiments over a study's fires, as tasks, and gather their tables."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,37 +13,15 @@ from embercube.analysis.protocol.design import StudyDesign
 from embercube.analysis.protocol.overview import overview
 from embercube.analysis.protocol.sample import Features, FireData
 from embercube.analysis.protocol.settings import Settings
-from embercube.analysis.protocol.survey import FOLD_COLUMNS, FireSurvey
+from embercube.analysis.protocol.survey import FireSurvey, fold_table
 from embercube.analysis.registry import Experiment
 from embercube.cluster.runner import Runner
 from embercube.cube.errors import InputError
 from embercube.evaluation import tasks
+from embercube.evaluation.reports import ALL, FAILED, Evaluation, Report, failure
 from embercube.evaluation.schedule import MAX_GROUPS, TASKS_PER_SLOT, cut, plan_tasks
-from embercube.evaluation.tasks import FAILED, ExperimentTask, Report
+from embercube.evaluation.tasks import ExperimentTask
 from embercube.zarr_store.location import Location
-
-ALL = "all"
-"""In `skipped`: every experiment, or every fire."""
-
-
-@dataclass
-class Evaluation:
-    """Every result table by name, and the share that each experiment has in them."""
-
-    tables: dict[str, pd.DataFrame]
-    reports: dict[str, Report]
-
-    @property
-    def failures(self) -> pd.DataFrame:
-        """The rows of `skipped` that record an error, and not a limit of the data."""
-        skipped = self.tables["skipped"]
-        return skipped[skipped["reason"].astype(str).str.startswith(FAILED)]
-
-    @property
-    def failed(self) -> set[str]:
-        """The experiments whose tables an error left incomplete."""
-        names = set(self.failures["experiment"])
-        return set(self.reports) if ALL in names else names
 
 
 def run_protocol(
@@ -93,7 +71,7 @@ def run_protocol(
     for experiment in todo:
         _finish(experiment, reports, study)
 
-    tables = {"folds": _join([found.folds for found in surveys if found.folds is not None], FOLD_COLUMNS)}
+    tables = {"folds": fold_table([found.folds for found in surveys if found.folds])}
     skipped = [(ALL, *note) for note in notes]
     for experiment in experiments:
         tables |= reports[experiment.name].tables
@@ -131,17 +109,26 @@ def _run(
 ) -> dict[str, Report]:
     paired = {experiment.name for experiment in experiments if experiment.pairs and len(study.fires) > 1}
     models: dict[int, dict[str, Fits]] = {}
+    partners: dict[int, list[int]] = {}
     if paired:
         groups = cut(range(len(study.fires)), TASKS_PER_SLOT * runner.slots)
         for outcome in runner.map(partial(tasks.fit_whole_fires, study=study), groups, label="Fitting fires"):
-            models |= outcome.result()
+            for index, fire in outcome.result().items():
+                models[index], partners[index] = fire
 
     planned = []
     for names, targets, group in plan_tasks(study, experiments, runner.slots):
         needed = set()
         if paired.intersection(names):
-            needed = {int(other) for index in targets for other in (index, *study.partners(index))}
-        members = {index: fires[study.names[index]] for index in group}
+            needed = {other for index in targets for other in (index, *partners[index])}
+        # A slow experiment works on the detailed fires only, so the others go without their geometry.
+        is_slow = all(experiment.slow for experiment in experiments if experiment.name in names)
+        members = {
+            index: study.fires[index].data
+            if is_slow and index not in study.detailed
+            else fires[study.names[index]]
+            for index in group
+        }
         planned.append(ExperimentTask(names, targets, members, {index: models[index] for index in needed}))
 
     parts: dict[str, list[Report]] = {experiment.name: [] for experiment in experiments}
@@ -151,9 +138,10 @@ def _run(
             if (error := outcomes[task].error) is None:
                 parts[name].append(outcomes[task].value[name])
             else:
-                skipped = [(study.names[index], tasks.failure(error)) for index in task.targets]
+                skipped = [(study.names[index], failure(error)) for index in task.targets]
                 parts[name].append(Report(skipped=skipped))
-    return {experiment.name: _merge(experiment, parts[experiment.name]) for experiment in experiments}
+    del outcomes
+    return {experiment.name: _merge(experiment, parts.pop(experiment.name)) for experiment in experiments}
 
 
 def _merge(experiment: Experiment, parts: Sequence[Report]) -> Report:
@@ -180,7 +168,7 @@ def _finish(experiment: Experiment, reports: Mapping[str, Report], study: StudyD
                 raise ValueError(f"TABLES does not list the table {name!r}")
             report.tables |= derived
         except Exception as error:
-            report.skipped.append((ALL, tasks.failure(error)))
+            report.skipped.append((ALL, failure(error)))
     report.tables = {name: table for name, table in report.tables.items() if not name.startswith("_")}
 
 

@@ -14,8 +14,8 @@ from embercube.analysis.registry import Experiment
 
 T = TypeVar("T")
 MAX_GROUPS = 64
-GROUP_VALUES = 1_200_000
-"""Fires are grouped until they hold about this many values, since each task loads rows of other fires."""
+GROUP_VALUES, GROUP_FIRES = 1_200_000, 16
+"""Fires are grouped until they reach either, since each task must load rows of other fires."""
 TASKS_PER_SLOT = 3
 
 
@@ -31,7 +31,7 @@ def plan_tasks(
     """Yield each task's experiments, its fires and their group. The longer kinds of task come first."""
     fires, wanted = range(len(study.fires)), TASKS_PER_SLOT * slots
     values = sum(summary.rows for summary in study.fires) * len(study.features.used)
-    groups = cut(fires, min(MAX_GROUPS, values // GROUP_VALUES))
+    groups = cut(fires, min(MAX_GROUPS, max(values // GROUP_VALUES, len(fires) // GROUP_FIRES)))
     shares = [(part, group) for group in groups for part in cut(group, -(-wanted // len(groups)))]
 
     slow = [experiment.name for experiment in experiments if experiment.slow]

@@ -1,11 +1,12 @@
 """What runs on workers. Each task takes a few fires; one that fails does not lose the others."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.linalg  # noqa: F401 (a BLAS that is first loaded within a task would escape its thread limit)
 
 from embercube.analysis import registry
 from embercube.analysis.errors import Unsupported
@@ -18,23 +19,8 @@ from embercube.analysis.protocol.target import ExperimentOutput, TargetFire
 from embercube.analysis.protocol.transfer_models import TransferModels
 from embercube.evaluation import saved
 from embercube.evaluation.arrays import pack, unpack
+from embercube.evaluation.reports import Report, failure
 from embercube.zarr_store.location import Location
-
-FAILED = "failed: "
-
-
-def failure(error: BaseException) -> str:
-    """Return the reason that `skipped` gives for work that broke."""
-    return f"{FAILED}{type(error).__name__}: {error}"
-
-
-@dataclass
-class Report:
-    """What one experiment made. `skipped` holds (fire, reason), and `files` the paths kept."""
-
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    skipped: list[tuple[str, str]] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +56,16 @@ def survey_fires(
     return [replace(found, pooled={}) for found in surveys]
 
 
-def fit_whole_fires(indices: Sequence[int], *, study: StudyDesign) -> dict[int, dict[str, Fits]]:
-    """Fit each fire's own model on all its rows, once for all the fires to which it is transferred."""
-    models = {}
+def fit_whole_fires(
+    indices: Sequence[int], *, study: StudyDesign
+) -> dict[int, tuple[dict[str, Fits], list[int]]]:
+    """Return each fire's own models, which serve all the fires it is transferred to, and its partners."""
+    found = {}
     for index in indices:
         sample = Sample(study.fires[index].data.read(), study.features)
-        models[index] = {
-            name: study.learner.fit(sample.matrix(name), sample.burned) for name in sample.descriptors
-        }
-    return models
+        models = {name: study.learner.fit(sample.matrix(name), sample.burned) for name in sample.descriptors}
+        found[index] = models, study.partners(index).tolist()
+    return found
 
 
 def run_experiments(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from embercube.evaluation.tasks import FAILED
+from embercube.evaluation.reports import FAILED
 
 WORK = {
     "all": "some rows or descriptors",

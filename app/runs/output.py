@@ -4,6 +4,7 @@ import io
 import json
 import os
 import re
+import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ OUR_NAMES = (
     *("stac", "state", "report.html"),
 )
 Out = str | Path | None
+CSV_ROWS = 200_000
 
 
 def result_paths(names: Iterable[str]) -> list[str]:
@@ -49,7 +51,8 @@ def spreadsheet_safe(table: "pd.DataFrame") -> "pd.DataFrame":
 
     safe = table.copy(deep=False)
     for column in table.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
-        safe[column] = table[column].map(quote)
+        if any(quote(value) is not value for value in table[column].unique()):
+            safe[column] = table[column].map(quote)
     return safe.rename(columns=quote)
 
 
@@ -184,7 +187,23 @@ class Output:
         (self / path).write(buffer.getbuffer())
 
     def write_csv(self, path: str, table: "pd.DataFrame") -> None:
-        (self / path).write(spreadsheet_safe(table).to_csv(index=False).encode())
+        """Arrow writes ten times as fast as pandas. A file on disk keeps the text out of memory."""
+        import pyarrow as pa
+        import pyarrow.csv
+
+        table = spreadsheet_safe(table)
+        as_text = dict.fromkeys(table.select_dtypes(exclude=["number", "bool"]), "string")
+        with tempfile.TemporaryDirectory() as folder:
+            with (local := Path(folder) / "table.csv").open("wb") as file:
+                for first in range(0, max(len(table), 1), CSV_ROWS):
+                    part = table.iloc[first : first + CSV_ROWS].astype(as_text)
+                    rows = pa.Table.from_pandas(part, preserve_index=False, nthreads=1)
+                    for place, column in enumerate(rows.columns):
+                        if pa.types.is_boolean(column.type):
+                            words = pa.array(["False", "True"]).take(column.cast("int8"))
+                            rows = rows.set_column(place, rows.column_names[place], words)
+                    pyarrow.csv.write_csv(rows, file, pyarrow.csv.WriteOptions(include_header=not first))
+            (self / path).upload(local)
 
     def write_result(self, name: str, table: "pd.DataFrame") -> list[str]:
         """Write `results/<name>.parquet` and `.csv`, and return their paths."""

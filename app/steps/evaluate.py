@@ -13,8 +13,7 @@ from embercube.analysis.models.linear import Probes
 from embercube.analysis.protocol.sample import FireData
 from embercube.analysis.protocol.settings import Settings
 from embercube.evaluation import saved
-from embercube.evaluation.run import Evaluation, run_protocol
-from embercube.evaluation.tasks import FAILED, Report
+from embercube.evaluation.reports import FAILED, Evaluation, Report
 from embercube.reporting.paper_tables import paper_files
 from embercube.runs.estimator_key import estimator_key
 from embercube.runs.freshness import RULES, Target
@@ -70,6 +69,8 @@ def evaluate(
     if done.keys() == targets.keys() and (record := records.reuse(overview)):
         tables = output.read_results(record.facts["tables"])
         return tables | {name: table for report in done.values() for name, table in report.tables.items()}
+
+    from embercube.evaluation.run import run_protocol
 
     for name in targets.keys() - done.keys():
         tables_of = [table for table in registry.load(name).tables if not table.startswith("_")]

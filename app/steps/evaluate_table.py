@@ -24,7 +24,8 @@ from embercube.cube.fires.schemas import find_column
 from embercube.cube.grid import transformer
 from embercube.cube.missing import UNKNOWN
 from embercube.cube.names import file_key, slug
-from embercube.evaluation.run import Evaluation, run_protocol
+from embercube.evaluation.reports import Evaluation
+from embercube.evaluation.run import run_protocol
 from embercube.reporting.about import About
 from embercube.reporting.results import StudyResults
 from embercube.result import Result
