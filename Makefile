@@ -11,7 +11,7 @@ export NUMBA_CACHE_DIR ?= $(CURDIR)/.cache/numba
 # Tests start many processes, each of which would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint benchmarks slurm-check install pins
+.PHONY: demo test lint benchmarks pictures slurm-check install pins
 
 demo: install
 	$(BIN)/embercube demo
@@ -27,6 +27,11 @@ lint: install
 
 benchmarks: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+pictures: install
+	rm -rf .cache/pictures
+	$(BIN)/embercube demo --out .cache/pictures/simulated-demo
+	$(BIN)/python -m tests.support.tutorials .cache/pictures
 
 slurm-check: install
 	tests/slurm/run $(abspath $(BIN))/python

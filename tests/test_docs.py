@@ -1,6 +1,8 @@
-"""The manual's examples run on a small simulated study. Those that need a service or cluster are parsed."""
+"""The manual's examples run on a small simulated study. Those that need a service or cluster are parsed.
 
-import logging
+The tutorials run in tests/app/test_demo.py.
+"""
+
 import re
 import shutil
 import tomllib
@@ -12,12 +14,17 @@ import typer.main
 from typer.testing import CliRunner
 
 import embercube as ec
+from embercube.analysis import registry
 from embercube.analysis.protocol.settings import Settings
 from embercube.cli import application
 from embercube.cluster.runner import InlineRunner
-from embercube.runs import job
+from embercube.cube.fires.entry import FireEntry
+from embercube.cube.maps.settings import MapSettings
+from embercube.cube.sampling.settings import LabelSettings
+from embercube.cube.sources import registry as sources
+from embercube.study.file import Study
 from tests.support import manual
-from tests.support.manual import PAGES, ROOT, blocks, commands
+from tests.support.manual import PAGES, ROOT, TUTORIALS, blocks, commands
 
 TESTED_ELSEWHERE = ("adding-a-descriptor.md", "adding-an-experiment.md")
 CLI = typer.main.get_command(application())
@@ -39,14 +46,9 @@ def built(tmp_path_factory):
 
 
 @pytest.fixture
-def folder(built, monkeypatch):
-    """Work in the study's folder, with no cluster to start and the command line's log settings undone."""
-    monkeypatch.chdir(built)
-    monkeypatch.setattr(job, "Runner", lambda **_: InlineRunner())
-    log = logging.getLogger("embercube")
-    for name, value in (("handlers", []), ("propagate", True), ("level", log.level)):
-        monkeypatch.setattr(log, name, value)
-    return built
+def folder(built):
+    with manual.working_in(built):
+        yield built
 
 
 @pages_with("python", but=TESTED_ELSEWHERE)
@@ -102,10 +104,17 @@ def test_each_toml_example_is_a_study_or_part_of_one(page):
         ec.load_study(tomllib.loads(manual.STUDY) | tomllib.loads(block))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES + TUTORIALS, ids=lambda page: page.name)
 def test_the_links_commands_options_and_functions_in_the_text_exist(page):
     text = page.read_text(encoding="utf-8")
-    assert [link for link in re.findall(r"\]\(([\w./-]+)", text) if not (page.parent / link).exists()] == []
+    for path, heading in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
+        target = page.parent / (path or page.name)
+        assert target.exists() and (not heading or heading in anchors(target)), (path, heading)
     assert set(re.findall(r"\bec\.(\w+)", text)) <= set(ec.__all__)
     prose = re.sub(r"^```.*?^```", "", text, flags=re.DOTALL | re.MULTILINE)
     for span in re.findall(r"`([^`]+)`", prose):
@@ -113,3 +122,14 @@ def test_the_links_commands_options_and_functions_in_the_text_exist(page):
             among = [CLI.commands[named[1]]] if named[1] else CLI.commands.values()
             known = {flag for command in among for option in command.params for flag in option.opts}
             assert set(re.findall(r"--[a-z][\w-]*", span)) <= known | COMMON_OPTIONS, span
+
+
+def test_every_key_command_function_and_table_is_in_the_manual():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
+    models = [Study, FireEntry, LabelSettings, Settings, MapSettings]
+    models += map(sources.source_class, sources.BUILT_IN)
+    names = {field.alias or key for model in models for key, field in model.model_fields.items()}
+    names |= {*CLI.commands, *ec.__all__}
+    names |= {table for name in registry.BUILT_IN for table in registry.load(name).tables if table[0] != "_"}
+    assert names - set(re.findall(r"\w+", code)) == set()

@@ -3,14 +3,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.pages import ready
-
-FLAGS = [
-    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
-    *("--disable-component-update", "--disable-sync"),
-    # The browser still calls its maker now and then. With no proxy and no name resolved, nothing is sent.
-    *("--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"),
-]
+from tests.support.pages import FLAGS, ready
 
 
 def is_own(request, address):

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -14,12 +15,13 @@ from sklearn.preprocessing import StandardScaler
 import embercube as ec
 from embercube.cube.errors import InputError
 from embercube.demo.study import write_demo
-from tests.support import pages
+from tests.support import pages, tutorials
+from tests.support.manual import TUTORIALS
 
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    out = tmp_path_factory.mktemp("demo")
+    out = tmp_path_factory.mktemp("demo") / "simulated-demo"
     run = subprocess.run(
         [sys.executable, "-m", "embercube", "demo", "--out", out], capture_output=True, text=True
     )
@@ -92,3 +94,11 @@ def test_the_maps_page_in_a_browser(demo, browse, tmp_path):
         pages.check_map_page(page, folder, tmp_path)
     with browse(folder, width=390, name="index.html") as page:
         pages.check_phone(page)
+
+
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
+def test_a_tutorial_runs_and_makes_what_it_shows(page, demo):
+    out, _ = demo
+    tutorials.follow(page, out.parent)
+    pictures = re.findall(r"images/([\w.]+)", page.read_text(encoding="utf-8"))
+    assert pictures and all((out / tutorials.PICTURES[name]).exists() for name in pictures)

@@ -1,19 +1,25 @@
 """The manual's examples, and a small simulated study that has the files, fires and descriptors they name."""
 
+import contextlib
+import logging
 import re
 import shlex
 from pathlib import Path
+from unittest import mock
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
 
+from embercube.cluster.runner import InlineRunner
 from embercube.cube.grid import Window
+from embercube.runs import job
 from tests.support.raster_study import EPSG, X, Y, write_fires, write_raster
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIALS = sorted((ROOT / "docs/tutorials").glob("*.md"))
 GROUND = Window.around(EPSG, (X - 1500, Y - 1500, X + 3500, Y + 3500))
 FIRES = {
     "parnitha": (X, Y, 400, "2022-08-22"),
@@ -52,6 +58,18 @@ embedding = true
 PLACE = gpd.GeoSeries([shapely.box(X - 300, Y + 1700, X + 300, Y + 2300)], crs=EPSG).to_crs(4326)
 """In the scar of rhodes."""
 LON, LAT = PLACE[0].centroid.coords[0]
+
+
+@contextlib.contextmanager
+def working_in(folder):
+    """Work in a folder, with no cluster to start and the command line's log settings undone."""
+    log = logging.getLogger("embercube")
+    with (
+        contextlib.chdir(folder),
+        mock.patch.object(job, "Runner", lambda **_: InlineRunner()),
+        mock.patch.multiple(log, handlers=[], propagate=True, level=log.level),
+    ):
+        yield
 
 
 def blocks(page, language):

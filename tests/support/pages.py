@@ -14,6 +14,13 @@ import rasterio
 from PIL import Image, ImageColor
 from pyproj import Transformer
 
+FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
+    *("--disable-component-update", "--disable-sync"),
+    # The browser still calls its maker now and then. With no proxy and no name resolved, nothing is sent.
+    *("--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"),
+]
+
 
 def ready(page):
     page.wait_for_function("() => !document.querySelector('.viewer[aria-busy=true]')")
