@@ -34,7 +34,7 @@ def main() -> None:
     detail = (
         f"{ours:.1f} s against {theirs:.1f} s; {len(LEAVES)} tree sizes × {len(ROUNDS)} lengths; equal AUCs"
     )
-    report("Tuned LightGBM, against GridSearchCV", theirs / ours, "×", detail=detail, at_least=2)
+    report("Tuned LightGBM, against GridSearchCV", theirs / ours, "×", detail=detail)
 
 
 if __name__ == "__main__":

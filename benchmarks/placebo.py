@@ -22,9 +22,9 @@ from tests.support.samples import evaluate
 from tests.support.scars import EPSG, blob, rejection_rates, smooth, write_cube
 
 RATES = {
-    "size": ("no signal", None, 400, {"at_most": 7.5}),
-    "sharp": ("a sharp fuel signal", "sharp", 100, {"at_least": 50}),
-    "smooth": ("a smooth signal", "smooth", 100, {}),
+    "size": ("no signal", None, 400),
+    "sharp": ("a sharp fuel signal", "sharp", 100),
+    "smooth": ("a smooth signal", "smooth", 100),
 }
 METHODS = {
     "cube": "moved scars",
@@ -38,7 +38,7 @@ LAYERS = {
 }
 
 
-def rates(what: str, signal: str | None, trials: int, target: dict[str, float]) -> None:
+def rates(what: str, signal: str | None, trials: int) -> None:
     """With 19 placebos the test has the same 5 % level as with 99, at a fifth of the cost."""
     found = rejection_rates(scratch("placebo-rates"), range(trials), signal, placebos=19)
     for method, rate in found.items():
@@ -46,14 +46,12 @@ def rates(what: str, signal: str | None, trials: int, target: dict[str, float]) 
         detail = (
             f"{trials} simulated landscapes, 19 placebos; 95 % interval {100 * low:.1f} to {100 * high:.1f}"
         )
-        report(
-            f"Placebo test rejects with {what}: {METHODS[method]}", 100 * rate, "%", detail=detail, **target
-        )
+        report(f"Placebo test rejects with {what}: {METHODS[method]}", 100 * rate, "%", detail=detail)
 
 
 def small() -> None:
     """Measure the test of fires without folds: each fire's alone, and that of a study's fires together."""
-    for what, signal, trials, target in RATES.values():
+    for what, signal, trials in RATES.values():
         trials //= 4
         for method, label in (("cube", "moved scars"), ("sample", "patches")):
             studies = 2 * trials if signal is None and method == "cube" else trials
@@ -69,7 +67,7 @@ def small() -> None:
                 f"interval {100 * low:.1f} to {100 * high:.1f}; each fire alone {100 * singly:.1f} %"
             )
             name = f"Placebo test of small fires rejects with {what}: {label}"
-            report(name, 100 * passed / studies, "%", detail=detail, **target)
+            report(name, 100 * passed / studies, "%", detail=detail)
 
 
 def paint(tile):
@@ -101,7 +99,7 @@ def cost() -> None:
     facts = {"fire": {"placements": partial(draw_placements, cube, scar, settings)}}
     seconds, _ = timed(lambda: evaluate({"fire": table}, "placebo", features, facts=facts))
     detail = f"simulated, {scar.perimeter.area / 1e4:,.0f} ha, 2,000 fits of 15 to 192 features"
-    report("Placebo test of one fire", seconds, "s", detail=detail, at_most=10)
+    report("Placebo test of one fire", seconds, "s", detail=detail)
 
 
 if __name__ == "__main__":

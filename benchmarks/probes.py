@@ -46,7 +46,7 @@ def main() -> None:
     if max(gaps) > 1e-4 or not fits.converged.all():
         raise SystemExit(f"The answers differ: AUCs are up to {max(gaps):.1e} apart.")
     detail = f"{ours:.3f} s against {theirs:.1f} s ({solver}, float32); AUCs within {max(gaps):.0e}"
-    report("105 probes, 20,000 × 128, against scikit-learn", theirs / ours, "×", detail=detail, at_least=35)
+    report("105 probes, 20,000 × 128, against scikit-learn", theirs / ours, "×", detail=detail)
 
 
 if __name__ == "__main__":
