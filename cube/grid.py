@@ -135,6 +135,14 @@ class Window(NamedTuple):
             for left in range(self.left // side * side, self.right, side)
         ]
 
+    def blocks(self, side: int) -> list["Window"]:
+        """Cut from the window's own corner, row by row, as a GeoTIFF of it is cut."""
+        return [
+            self.overlap(self.at(top, left, top + side, left + side))
+            for top in range(self.top, self.bottom, side)
+            for left in range(self.left, self.right, side)
+        ]
+
     def footprint(self, epsg: int | str = 4326) -> BaseGeometry:
         """Return the outline in another CRS, with enough vertices to follow its curve."""
         outline = shapely.segmentize(shapely.box(*self.bounds), max(self.shape) * self.pixel / 16)

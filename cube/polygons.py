@@ -1,20 +1,24 @@
 """An area as users give it: boxes typed as numbers, and polygons in any CRS."""
 
 import re
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyproj
 import shapely
 
+from embercube.cube.crs import crs_id
 from embercube.cube.errors import InputError
 from embercube.cube.geometry import repair
-from embercube.cube.grid import reproject
+from embercube.cube.grid import Window, reproject, transformer
 
 STEP_DEGREES = 0.005
 """The longest edge of a polygon that is moved to another CRS, where straight lines become curves."""
 STEP_M = 500
 MOST_ADDED_VERTICES = 2_000_000
+DECIMALS = 5
+"""Projected metres are rounded to this, so that a point on a pixel's edge survives a change of CRS."""
 BOX_FORM = "four numbers, west,south,east,north"
 
 
@@ -59,18 +63,65 @@ def require_on_globe(bounds: np.ndarray, crs: pyproj.CRS, label: str, widest: fl
         )
 
 
-def lonlat_polygons(shapes: np.ndarray, crs: pyproj.CRS, label: str) -> np.ndarray:
-    """Return valid polygons in degrees, with enough vertices to keep their edges where they were drawn."""
-    if (wrong := np.flatnonzero(np.isin(shapely.get_dimensions(shapes), (0, 1)))).size:
-        raise InputError(
-            f"{label}: row {wrong[0] + 1} is a {shapes[wrong[0]].geom_type}. Give polygons only; buffer a "
-            "line or point to make one."
+class Polygons:
+    """A user's polygons, made valid, in their own CRS. `label` is what messages call them."""
+
+    def __init__(self, shapes: np.ndarray, crs: pyproj.CRS, label: str) -> None:
+        if (wrong := np.flatnonzero(np.isin(shapely.get_dimensions(shapes), (0, 1)))).size:
+            raise InputError(
+                f"{label}: row {wrong[0] + 1} is a {shapes[wrong[0]].geom_type}. Give polygons only; "
+                "buffer a line or point to make one."
+            )
+        require_on_globe(shapely.bounds(shapes), crs, label)
+        self._shapes, self._crs, self._label = repair(shapes), crs, label
+        self._trees: dict[bool, shapely.STRtree] = {}
+
+    def __len__(self) -> int:
+        return len(self._shapes)
+
+    def union(self) -> "Polygons":
+        return Polygons(np.array([shapely.union_all(self._shapes)]), self._crs, self._label)
+
+    @cached_property
+    def _epsg(self) -> int | str:
+        return crs_id(self._crs)
+
+    @cached_property
+    def lonlat(self) -> np.ndarray:
+        """In degrees, with enough vertices to keep their edges where they were drawn."""
+        crs, shapes = self._crs, self._shapes
+        step = STEP_DEGREES if crs.is_geographic else STEP_M / crs.axis_info[0].unit_conversion_factor
+        step = max(step, np.nansum(shapely.length(shapes)) / MOST_ADDED_VERTICES)
+        shapes = reproject(shapely.segmentize(shapes, step), crs.srs, 4326)
+        if np.isinf(shapely.bounds(shapes)).any():
+            raise InputError(
+                f"{self._label}: the coordinates lie outside the range of {crs.name}. Check the CRS."
+            )
+        return repair(shapes)
+
+    def near(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
+        """Return the polygons near a window: their numbers, and their near parts in its CRS."""
+        is_same = self._epsg == window.epsg
+        shapes, bounds = (
+            (self._shapes, window.grown(2).bounds) if is_same else (self.lonlat, lonlat_box(window))
         )
-    require_on_globe(shapely.bounds(shapes), crs, label)
-    shapes = repair(shapes)
-    step = STEP_DEGREES if crs.is_geographic else STEP_M / crs.axis_info[0].unit_conversion_factor
-    step = max(step, np.nansum(shapely.length(shapes)) / MOST_ADDED_VERTICES)
-    shapes = reproject(shapely.segmentize(shapes, step), crs.srs, 4326)
-    if np.isinf(shapely.bounds(shapes)).any():
-        raise InputError(f"{label}: the coordinates lie outside the range of {crs.name}. Check the CRS.")
-    return repair(shapes)
+        if is_same not in self._trees:
+            self._trees[is_same] = shapely.STRtree(shapes)
+        box = shapely.box(*bounds)
+        numbers = np.sort(self._trees[is_same].query(box, predicate="intersects"))
+        shapes = shapes[numbers]
+        # Far parts of a polygon have no place in another CRS.
+        large = ~shapely.contains(box, shapes)
+        shapes[large] = shapely.intersection(shapes[large], box)
+        if is_same:
+            return numbers, shapes
+        shapes[large] = shapely.segmentize(shapes[large], STEP_DEGREES)
+        return numbers, reproject(shapes, 4326, window.epsg)
+
+
+def lonlat_box(window: Window) -> np.ndarray:
+    """Return a window's west, south, east and north in degrees, with about a kilometre to spare."""
+    west, south, east, north = transformer(window.epsg, 4326).transform_bounds(*window.bounds)
+    if west > east:  # It lies across the antimeridian.
+        west, east = -180, 180
+    return np.array([west - 0.01, south - 0.01, east + 0.01, north + 0.01])

@@ -1,17 +1,13 @@
 """Sum a finished map over polygons, and rank them."""
 
 import io
-import operator
-from functools import partial
 
 import geopandas as gpd
 import pandas as pd
 
-from embercube.cube.area import project
 from embercube.cube.maps.zones import tally
-from embercube.maps.fires import polygons_of
+from embercube.cube.polygons import Polygons
 from embercube.maps.plan import AreaPlan
-from embercube.maps.tasks import run_all
 
 RESERVED = ("rank", "fid", "geom")
 """Besides the sums' own names. The last two are a GeoPackage's."""
@@ -25,11 +21,7 @@ def sum_zones(name: str, plan: AreaPlan, zones: gpd.GeoDataFrame) -> pd.DataFram
     target = records.target("zones", f"zones/{name}", map=records.stored[f"areas/{name}"].key, zones=zoning)
     parquet, csv, package = files = [f"maps/{name}/zones.{kind}" for kind in ("parquet", "csv", "gpkg")]
     if not records.reuse(target):
-        # Only what is near the map is projected: a zone's metres mean nothing on the far side of the Earth.
-        close = zones.geometry.intersection(grid.footprint().buffer(0.05).envelope)
-        shapes = [polygons_of(project(shape, grid.epsg)) for shape in close]
-        task = partial(tally, output / f"maps/{name}", grid, shapes)
-        (sums,) = run_all(plan.runner, operator.call, [task], "Summing zones")
+        sums = tally(output / f"maps/{name}", grid, Polygons(zones.geometry.to_numpy(), zones.crs, "zones"))
         sums.insert(0, "rank", sums["mean_score"].rank(method="min", ascending=False).astype("Int64"))
         table = _own_columns(own, {*sums, *RESERVED}).join(sums)
         draft = records.draft(target)

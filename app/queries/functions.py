@@ -8,16 +8,15 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import pandas as pd
-import shapely
 
 from embercube.cube.errors import InputError, nearest
+from embercube.cube.polygons import Polygons
 from embercube.cube.query.cubes import Cubes, slug_of
 from embercube.cube.query.filters import listed, parse_filters
 from embercube.cube.query.points import point_rows
 from embercube.cube.query.regions import SIDE, region_rows
 from embercube.cube.query.rows import Selection, free_name
 from embercube.cube.query.similarity import Reference, choose_space, top_rows
-from embercube.cube.query.statistics import polygon_rows
 from embercube.cube.years import parse_years
 from embercube.queries.arrays import write_netcdf, write_zarr
 from embercube.queries.files import RASTERS, STDOUT, TABLES, RowStream, destination, suffix
@@ -61,7 +60,7 @@ class _Question:
         options = self.options
         return read_places(given, kind, options.get("crs"), options.get("layer"), options.get("encoding"))
 
-    def polygons(self, given: Any) -> np.ndarray | None:
+    def polygons(self, given: Any) -> Polygons | None:
         return None if given is None else self.places(given, "polygons").polygons()
 
     def reference(self, like: Any, space: str | None, fire: str | None, year: int | None) -> Reference:
@@ -74,7 +73,7 @@ class _Question:
         )
         if places.are_points:
             return Reference.at_points(cubes, name, *places.points())
-        return Reference.in_polygon(cubes, name, np.array([shapely.union_all(places.polygons())]))
+        return Reference.in_polygon(cubes, name, places.polygons().union())
 
     def table(self, batches: Iterable[pd.DataFrame], **geometry: Any) -> Any:
         rows = RowStream(batches, self.all_cubes.simulated, **geometry)
@@ -210,6 +209,8 @@ def polygon_stats(
         deviation, least and greatest value. `shared_pixels` counts those that another cube holds too. With
         `pooled`, a row per polygon, in which such a pixel counts once, from the first of its cubes.
     """
+    from embercube.cube.query.statistics import polygon_rows
+
     question = _Question(out, options, to, [polygons])
     places = question.places(polygons, "polygons")
     own, geometry = _with_geometry(places, to)

@@ -12,7 +12,7 @@ import shapely
 from embercube.cube.crs import BOX, parse_crs
 from embercube.cube.errors import InputError
 from embercube.cube.grid import Window, transformer
-from embercube.cube.polygons import BOX_FORM, lonlat_polygons, parse_boxes, parse_numbers, require_on_globe
+from embercube.cube.polygons import BOX_FORM, Polygons, parse_boxes, parse_numbers, require_on_globe
 from embercube.cube.query.cubes import Cubes, Entry
 from embercube.runs.manifest import entries as fire_entries
 from embercube.runs.output import MANIFEST, Output
@@ -98,8 +98,8 @@ class Places:
         lon, lat = np.where(np.isfinite(lonlat), lonlat, np.nan)
         return lon, lat
 
-    def polygons(self) -> np.ndarray:
-        return lonlat_polygons(self.shapes, self.crs, "The polygons")
+    def polygons(self) -> Polygons:
+        return Polygons(self.shapes, self.crs, "The polygons")
 
 
 def _from_numbers(given: Any, kind: str, crs: Any) -> Places:

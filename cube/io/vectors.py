@@ -28,7 +28,7 @@ from embercube.cube.io import arcgis, replies
 from embercube.cube.io.integers import LONGEST_FLOAT, NULLABLE, whole_integers
 from embercube.cube.io.packages import SUFFIXES, local_copy, readable_by_gdal, unpacked_size, vector_files
 from embercube.cube.io.quiet import quietly
-from embercube.cube.polygons import lonlat_polygons, parse_boxes, require_on_globe
+from embercube.cube.polygons import Polygons, parse_boxes, require_on_globe
 from embercube.cube.text import known_encoding
 from embercube.zarr_store.location import Location
 from embercube.zarr_store.retries import RetryPolicy
@@ -374,7 +374,7 @@ def read_areas(
         area = gpd.GeoDataFrame(geometry=given, crs=parse_crs(crs))
     if area.crs is None and crs is None:
         raise InputError(f"{label}: give polygons that have a CRS.")
-    shapes = lonlat_polygons(area.geometry.to_numpy(), area.crs or parse_crs(crs), label)
+    shapes = Polygons(area.geometry.to_numpy(), area.crs or parse_crs(crs), label).lonlat
     if area.empty or shapely.is_missing(shapes).any():
         raise InputError(f"{label}: give one or more polygons, each of which encloses some land.")
     require_on_globe(shapely.bounds(shapes), parse_crs(None), label, widest=180.000001)

@@ -1,47 +1,62 @@
 """Sum a finished area map over polygons."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
-
 import numpy as np
 import pandas as pd
-import shapely
-from rasterio.windows import Window as Box
-from shapely.geometry.base import BaseGeometry
 
+from embercube.cube.geometry import on_threads
 from embercube.cube.grid import Window
-from embercube.cube.maps.geotiff import open_cog
-from embercube.cube.maps.outlines import cover, pixel_hectares
+from embercube.cube.io.cog import Part, open_image, read_parts
+from embercube.cube.maps.outlines import pixel_hectares
 from embercube.cube.maps.styles import CLASSES
+from embercube.cube.maps.tiff_blocks import BLOCK
+from embercube.cube.polygons import Polygons
+from embercube.cube.spans import Outlines, by_window, cut
+from embercube.cube.zonal import Stretches
 from embercube.zarr_store.location import Location
 
-NEEDED = ("score", "classes", "applicability", "non_burnable", "recently_burned")
+NEEDED = ("non_burnable", "classes", "score", "applicability", "recently_burned")
 SHARES = [f"{name.replace(' ', '_')}_share" for name in CLASSES]
 MEANS = [*SHARES, "mean_score", "applicable_share", "recently_burned_share"]
 
 
-def tally(folder: Location, grid: Window, zones: Sequence[BaseGeometry]) -> pd.DataFrame:
-    """Return one row per zone, given in the map's metres. Means and shares are of its burnable land."""
-    sums, tree = np.zeros((len(zones), 2 + len(MEANS))), shapely.STRtree(zones)
-    with ExitStack() as stack:
-        files = [stack.enter_context(open_cog(folder / f"{name}.tif")) for name in NEEDED]
-        for tile in grid.tiles():
-            if not len(touching := tree.query(shapely.box(*tile.bounds), predicate="intersects")):
-                continue
-            planes = [file.read(1, window=Box.from_slices(*tile.within(grid))) for file in files]
-            area = pixel_hectares(tile)
-            for number in touching:
-                part = tile.overlap(Window.around(tile.epsg, zones[number].bounds, pixel=tile.pixel))
-                if not part.size:
-                    continue
-                inside = cover([zones[number]], part)
-                score, classes, applicable, barren, burned = (p[part.within(tile)][inside] for p in planes)
-                land = classes > 0
-                counts = [np.count_nonzero(mask) for mask in (barren != 255, barren == 1)]
-                counts += np.bincount(classes, minlength=6)[1:].tolist()
-                totals = [plane[land].sum(dtype=float) for plane in (score, applicable, burned)]
-                sums[number] += np.array(counts + totals) * area
-    table = pd.DataFrame(sums, columns=["mapped_ha", "non_burnable_ha", *MEANS])
+def _stretches(spans: np.ndarray, window: Window) -> Stretches:
+    """Place spans in a window's planes, which are one block."""
+    starts = (spans[:, 1] - window.top) * window.shape[1] + spans[:, 2] - window.left
+    return Stretches.of(spans, np.zeros(len(spans), np.int64), starts)
+
+
+def _sums(spans: np.ndarray, window: Window, planes: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the zones that have pixels in a window, and their sums over those."""
+    everywhere = _stretches(spans, window)
+    land = _stretches(cut(spans, window, planes[1][0] > 0), window)
+    barren, classes, *averaged = (plane.reshape(1, 1, -1) for plane in planes)
+    sums = np.zeros((len(everywhere.polygons), 2 + len(MEANS)))
+    codes = everywhere.classes(barren)
+    sums[:, 0], sums[:, 1] = everywhere.pixels - codes.get(255, 0), codes.get(1, 0)
+    codes = land.classes(classes)
+    of_land = [codes.get(code, np.zeros(len(land.polygons))) for code in range(1, len(CLASSES) + 1)]
+    counts, means = land.moments(np.concatenate(averaged, axis=1, dtype=np.float32))[:2]
+    sums[np.searchsorted(everywhere.polygons, land.polygons), 2:] = np.column_stack(
+        [*of_land, counts * means]
+    )
+    return everywhere.polygons, sums
+
+
+def tally(folder: Location, grid: Window, zones: Polygons) -> pd.DataFrame:
+    """Return one row per zone. Means and shares are of its burnable land."""
+    images = [open_image(folder / f"{name}.tif") for name in NEEDED]
+    near, shapes = zones.near(grid)
+
+    def read(item: tuple[Window, Outlines]) -> tuple[np.ndarray, np.ndarray]:
+        window, outlines = item
+        planes = list(read_parts([Part(image, *window.within(grid)) for image in images]))
+        found, sums = _sums(outlines.spans(window), window, planes)
+        return near[found], sums * pixel_hectares(window)
+
+    total = np.zeros((len(zones), 2 + len(MEANS)))
+    for numbers, sums in on_threads(read, list(by_window(shapes, grid.blocks(BLOCK)))):
+        total[numbers] += sums
+    table = pd.DataFrame(total, columns=["mapped_ha", "non_burnable_ha", *MEANS])
     table.insert(2, "burnable_ha", table[SHARES].sum(axis=1))
     table[MEANS] = table[MEANS].div(table["burnable_ha"], axis=0)
     return table

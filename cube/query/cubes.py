@@ -14,6 +14,7 @@ from embercube.cube.area import MASK_LAYER
 from embercube.cube.cube_grid import cube_window
 from embercube.cube.errors import InputError, nearest
 from embercube.cube.grid import TILE, Window, transformer
+from embercube.cube.polygons import DECIMALS, lonlat_box
 from embercube.cube.sampling.labels import LAYERS
 from embercube.cube.scatter import Scatter
 from embercube.cube.years import years_text
@@ -28,8 +29,6 @@ U = TypeVar("U")
 CODES = {name: replace(layer, extras={}) for name, layer in LAYERS.items()}
 """`label` and `block`, without the arrays that no query returns."""
 REMOTE_THREADS = 12
-DECIMALS = 5
-"""Projected metres are rounded to this, so that a point on a pixel's edge survives a change of CRS."""
 
 
 class Entry(NamedTuple):
@@ -99,6 +98,18 @@ class Reader:
         held[held] = stored[(rows[held] - self.grid.top) // TILE, (columns[held] - self.grid.left) // TILE]
         return held
 
+    @cached_property
+    def _tile_at(self) -> dict[tuple[int, int], Window]:
+        return {tile.cell: tile for tile in self.tiles}
+
+    def ground(self, window: Window) -> np.ndarray:
+        """Return the pixels of a window that the cube holds."""
+        held = np.zeros(window.shape, bool)
+        for part in window.tiles():
+            if part.cell in self._tile_at and (part := part.overlap(self._tile_at[part.cell])).size:
+                held[part.within(window)] = True
+        return held
+
     def array(self, name: str, array: str = "values") -> ShardedArray:
         if (name, array) not in self._arrays:
             self._arrays[name, array] = self.cube.array(self.parts[name], array)
@@ -114,6 +125,17 @@ class Reader:
                     part: pixels.read(self.array(name, part)) for part in self.layers[name].dtypes
                 }
         return {name: stored.get(name) or self.layers[name].empty(rows.shape) for name in names}
+
+    def read_chunks(self, name: str, array: str, chunks: np.ndarray) -> np.ndarray:
+        """Return (chunk, band, pixel) as stored. Chunks are rows and columns from the CRS's origin."""
+        source, corner = self.array(name, array), (self.grid.top // CHUNK, self.grid.left // CHUNK)
+        lead = (0,) * (len(source.shape) - 2)
+        places = {(*lead, *chunk): place for place, chunk in enumerate((chunks - corner).tolist())}
+        values = np.empty((len(chunks), *source.chunk), source.dtype)
+        for chunk, data in source.fetch(list(places)):
+            source.decode(data, values[places.pop(chunk)])
+        values[list(places.values())] = source.fill
+        return values.reshape(len(chunks), -1, CHUNK**2)
 
     def chunks(self, name: str, array: str, window: Window, mask: np.ndarray) -> list[tuple[int, ...]]:
         """List the chunks of an array that hold a window's masked pixels."""
@@ -135,7 +157,8 @@ class Reader:
         source = self.array(name, array)
         fetched = source.fetch(self.chunks(name, array, window, mask))
         values = source.assemble(fetched, *window.within(self.grid))
-        np.copyto(values, source.fill, where=~mask)
+        if not mask.all():
+            np.copyto(values, source.fill, where=~mask)
         return values
 
 
@@ -262,11 +285,7 @@ class Cubes:
     @cached_property
     def boxes(self) -> np.ndarray:
         """Each cube's west, south, east and north in degrees, with about a kilometre to spare."""
-        windows = [entry.window for entry in self.entries]
-        boxes = np.array([transformer(w.epsg, 4326).transform_bounds(*w.bounds) for w in windows])
-        across_antimeridian = boxes[:, 0] > boxes[:, 2]
-        boxes[across_antimeridian, ::2] = -180, 180
-        return boxes + np.array([-0.01, -0.01, 0.01, 0.01])
+        return np.array([lonlat_box(entry.window) for entry in self.entries])
 
     def each(self, function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         """Map on threads, in order, working only a little ahead of the consumer."""

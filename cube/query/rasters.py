@@ -4,19 +4,20 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import shapely
 
 from embercube.cube.crs import Crs, crs_id, parse_crs
 from embercube.cube.cube_grid import store_grid
 from embercube.cube.errors import InputError
+from embercube.cube.geometry import MOST_THREADS
 from embercube.cube.grid import ROUND_TRIP_M, Window
 from embercube.cube.maps.geotiff import Sheet, write_cog
+from embercube.cube.polygons import Polygons
 from embercube.cube.query.filters import Condition
-from embercube.cube.query.regions import SIDE, RegionWindow, outlines_by_window, reach
+from embercube.cube.query.regions import SIDE, RegionWindow, reach, side_for
 from embercube.cube.query.rows import Selection
 from embercube.cube.query.similarity import Reference
 from embercube.cube.sampling.sample import feature_columns
@@ -39,20 +40,6 @@ class _YearReader:
     conditions: Sequence[Condition]
     reference: Reference | None
 
-    @cached_property
-    def _edges(self) -> np.ndarray:
-        return np.array([outline.window[1:5] for outline in self.whole.outlines or ()]).reshape(-1, 4)
-
-    def _piece(self, window: Window) -> RegionWindow:
-        if self.whole.outlines is None:
-            return replace(self.whole, window=window)
-        near = (self._edges[:, :2] < window[3:5]).all(axis=1) & (self._edges[:, 2:] > window[1:3]).all(axis=1)
-        return replace(
-            self.whole,
-            window=window,
-            outlines=[self.whole.outlines[n] for n in np.flatnonzero(near).tolist()],
-        )
-
     def read(self, wanted: Sequence[tuple[str, str]], window: Window) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return the pixels that pass and the wanted arrays of layers, in a window of any grid."""
         source = self.whole.window
@@ -68,7 +55,7 @@ class _YearReader:
         return warp.nearest(mask.view(np.uint8)) > 0, list(map(warp.nearest, arrays, fills))
 
     def _read(self, wanted: Sequence[tuple[str, str]], window: Window) -> tuple[np.ndarray, list[np.ndarray]]:
-        piece = self._piece(window)
+        piece = replace(self.whole, window=window)
         if self.reference:
             scores = self.reference.scores(piece, self.conditions)
             return np.isfinite(scores), [scores]
@@ -191,13 +178,9 @@ class Clip:
             return window, np.concatenate(parts, dtype=np.float32)
 
         tags = self.attrs | ({"year": self.years[0]} if len(self.years) == 1 else {})
-        sheet, grid = (
-            Sheet(self.grid, bands, {key.upper(): str(value) for key, value in tags.items()}),
-            self.grid,
-        )
-        corners = product(range(grid.top, grid.bottom, SIDE), range(grid.left, grid.right, SIDE))
-        windows = [grid.overlap(grid.at(top, left, top + SIDE, left + SIDE)) for top, left in corners]
-        write_cog(target, sheet, self.selection.cubes.each(read, windows))
+        sheet = Sheet(self.grid, bands, {key.upper(): str(value) for key, value in tags.items()})
+        windows = self.grid.blocks(side_for(len(bands)))
+        write_cog(target, sheet, self.selection.cubes.each(read, windows), MOST_THREADS)
 
 
 def _in_crs(window: Window, crs: Crs) -> Window:
@@ -218,15 +201,18 @@ def _in_crs(window: Window, crs: Crs) -> Window:
 
 
 def rasters(
-    selection: Selection, polygons: np.ndarray | None, reference: Reference | None = None, crs: Crs = None
+    selection: Selection, polygons: Polygons | None, reference: Reference | None = None, crs: Crs = None
 ) -> Iterator[Clip]:
     """Yield a raster for each cube that the polygons reach, on its own grid unless a CRS is given."""
     by_cube = defaultdict(list)
-    for number, reader, shapes in reach(selection.cubes, polygons):
+    for number, reader, _, shapes in reach(selection.cubes, polygons):
         window, outlines = reader.window, None
         if shapes is not None:
-            [outlines] = outlines_by_window(shapes, [window])
-            window = Window.hull(*(window.overlap(outline.window) for outline in outlines))
+            from embercube.cube.spans import Outlines
+
+            outlines = Outlines.of(shapes)
+            bounds = shapely.total_bounds(shapes)
+            window = window.overlap(Window.around(window.epsg, bounds, -ROUND_TRIP_M, window.pixel))
             if not window.size:
                 continue
         by_cube[reader.cube.location].append(RegionWindow(number, reader, window, outlines))

@@ -2,28 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
 import shapely
 
-from embercube.cube.grid import ROUND_TRIP_M, Window, reproject
-from embercube.cube.polygons import STEP_DEGREES
-from embercube.cube.query.cubes import DECIMALS, Cubes, Reader
+from embercube.cube.grid import Window
+from embercube.cube.polygons import Polygons
+from embercube.cube.query.cubes import Cubes, Reader
 from embercube.cube.query.filters import Condition, passing
 from embercube.cube.query.rows import Selection, beside
 
+if TYPE_CHECKING:  # Numba loads slowly, and points do without it.
+    from embercube.cube.spans import Outlines
+
 SIDE = 256
 """Pixels along a piece. A piece of 128 float bands takes 34 MB."""
+FEW_BANDS = 32
 
 
-@dataclass(frozen=True)
-class Outline:
-    """A polygon in a cube's CRS."""
-
-    number: int
-    window: Window
-    edges: np.ndarray
+def side_for(bands: int) -> int:
+    """Return the side of pieces that take at most as much memory as those of 128 bands."""
+    return 2 * SIDE if bands <= FEW_BANDS else SIDE
 
 
 @dataclass(frozen=True)
@@ -33,35 +34,24 @@ class RegionWindow:
     number: int
     reader: Reader
     window: Window
-    outlines: Sequence[Outline] | None = None
-
-    def _masks(self) -> Iterator[tuple[int, Window, np.ndarray]]:
-        if self.outlines is None:
-            yield 0, self.window, np.ones(self.window.shape, bool)
-            return
-        from embercube.cube.sampling.distance import inside
-
-        for outline in self.outlines:
-            if (part := self.window.overlap(outline.window)).size:
-                yield outline.number, part, inside(outline.edges, part)
+    outlines: "Outlines | None" = None
 
     def pixels(self, conditions: Sequence[Condition]) -> np.ndarray:
-        """Return the polygon, row and column of each pixel that passes, polygon by polygon."""
-        found = [np.empty((3, 0), np.int64)]
-        for number, part, mask in self._masks():
-            rows, columns = np.nonzero(mask)
-            found.append(np.array([np.full(len(rows), number), rows + part.top, columns + part.left]))
-        pixels = np.hstack(found)
+        """Return the outline, row and column of each pixel that passes, outline by outline."""
+        if self.outlines is None:
+            top, left, bottom, right = self.window[1:5]
+            pixels = np.mgrid[:1, top:bottom, left:right].reshape(3, -1)
+        else:
+            from embercube.cube.spans import as_pixels
+
+            pixels = as_pixels(self.outlines.spans(self.window))
         return pixels[:, passing(self.reader, conditions, *pixels[1:])] if conditions else pixels
 
     def mask(self, conditions: Sequence[Condition]) -> np.ndarray:
         """Return the window's pixels that lie in any polygon and pass."""
-        mask, within = np.zeros(self.window.shape, bool), np.zeros(self.window.shape, bool)
-        for _, part, inside in self._masks():
-            within[part.within(self.window)] |= inside
-        for tile in self.reader.tiles:
-            if (part := tile.overlap(self.window)).size:
-                mask[part.within(self.window)] = within[part.within(self.window)]
+        mask = self.reader.ground(self.window)
+        if self.outlines is not None:
+            mask &= self.outlines.mask(self.window)
         if conditions:
             rows, columns = np.nonzero(mask)
             kept = passing(self.reader, conditions, rows + self.window.top, columns + self.window.left)
@@ -70,87 +60,69 @@ class RegionWindow:
         return mask
 
 
-def reach(
-    cubes: Cubes, polygons: np.ndarray | None
-) -> Iterator[tuple[int, Reader, dict[int, shapely.Geometry] | None]]:
-    """Yield each cube that longitude, latitude polygons reach, with those polygons by number in its CRS."""
+class Reached(NamedTuple):
+    """A cube, and the polygons that reach it: their numbers, and their shapes in its CRS."""
+
+    number: int
+    reader: Reader
+    polygons: np.ndarray
+    shapes: np.ndarray | None
+    """None for the whole cube."""
+
+
+def reach(cubes: Cubes, polygons: Polygons | None) -> Iterator[Reached]:
+    """Yield each cube that polygons reach, or else every cube."""
     if polygons is None:
-        yield from cubes.each(lambda number: (number, cubes.open(number), None), range(len(cubes.entries)))
+        first, numbers = np.zeros(1, np.int64), range(len(cubes.entries))
+        yield from cubes.each(lambda number: Reached(number, cubes.open(number), first, None), numbers)
         return
-    boxes, tree = shapely.box(*cubes.boxes.T), shapely.STRtree(polygons)
 
     def candidates() -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        for number, box in enumerate(boxes):
-            near = np.sort(tree.query(box, predicate="intersects"))
-            shapes, window = polygons[near], cubes.entries[number].window
-            # Far parts of a polygon have no place in this CRS.
-            large = ~shapely.contains(box, shapes)
-            shapes[large] = shapely.segmentize(shapely.intersection(shapes[large], box), STEP_DEGREES)
-            shapes = shapely.transform(reproject(shapes, 4326, window.epsg), lambda xy: xy.round(DECIMALS))
-            if shapely.intersects(shapely.box(*window.bounds), shapes).any():
+        for number, entry in enumerate(cubes.entries):
+            near, shapes = polygons.near(entry.window)
+            if shapely.intersects(shapely.box(*entry.window.bounds), shapes).any():
                 yield number, near, shapes
 
-    def opened(item: tuple[int, np.ndarray, np.ndarray]) -> tuple[int, Reader, dict[int, shapely.Geometry]]:
+    def opened(item: tuple[int, np.ndarray, np.ndarray]) -> Reached:
         number, near, shapes = item
         reader = cubes.open(number)
         ground = shapely.union_all([shapely.box(*tile.bounds) for tile in reader.tiles]).buffer(-1e-3)
+        shapely.prepare(ground)
         hit = shapely.intersects(ground, shapes)
-        return number, reader, dict(zip(near[hit].tolist(), shapes[hit], strict=True))
+        return Reached(number, reader, near[hit], shapes[hit])
 
-    yield from (found for found in cubes.each(opened, candidates()) if found[2])
-
-
-def outlines_by_window(shapes: dict[int, shapely.Geometry], windows: Sequence[Window]) -> list[list[Outline]]:
-    """Return, for each window, the polygons that reach it."""
-    from embercube.cube.sampling.distance import edges
-
-    epsg, pixel = windows[0].epsg, windows[0].pixel
-    outlines = [
-        Outline(n, Window.around(epsg, s.bounds, -ROUND_TRIP_M, pixel), edges(s)) for n, s in shapes.items()
-    ]
-    tree = shapely.STRtree(shapely.box(*np.transpose([window.bounds for window in windows])))
-    found: list[list[Outline]] = [[] for _ in windows]
-    for shape, window in tree.query(list(shapes.values()), predicate="intersects").T.tolist():
-        found[window].append(outlines[shape])
-    return found
+    yield from (found for found in cubes.each(opened, candidates()) if len(found.polygons))
 
 
-def pieces(cubes: Cubes, polygons: np.ndarray | None, *, split: bool = True) -> Iterator[RegionWindow]:
-    """Cut the polygons, or else the whole cubes, into pieces.
+def pieces(reached: Reached, side: int = SIDE) -> Iterator[RegionWindow]:
+    """Cut the polygons of a cube, or else all of it, into pieces.
 
-    With `split`, polygons that overlap heavily go in several pieces of the same window.
+    Polygons that overlap heavily go in several pieces of the same window.
     """
-    for number, reader, shapes in reach(cubes, polygons):
-        windows = [window for tile in reader.tiles for window in tile.tiles(SIDE)]
-        if shapes is None:
-            yield from (RegionWindow(number, reader, window) for window in windows)
-            continue
-        for window, outlines in zip(windows, outlines_by_window(shapes, windows), strict=True):
-            batch: list[Outline] = []
-            size = 0
-            for outline in outlines:
-                batch.append(outline)
-                size += window.overlap(outline.window).size
-                if split and size >= 2 * SIDE**2:
-                    yield RegionWindow(number, reader, window, batch)
-                    batch, size = [], 0
-            if batch:
-                yield RegionWindow(number, reader, window, batch)
+    number, reader, _, shapes = reached
+    windows = [window for tile in reader.tiles for window in tile.tiles(side)]
+    if shapes is None:
+        yield from (RegionWindow(number, reader, window) for window in windows)
+        return
+    from embercube.cube.spans import by_window
+
+    for window, outlines in by_window(shapes, windows):
+        yield RegionWindow(number, reader, window, outlines)
 
 
-def region_rows(
-    selection: Selection, own: pd.DataFrame, polygons: np.ndarray | None
-) -> Iterator[pd.DataFrame]:
+def region_rows(selection: Selection, own: pd.DataFrame, polygons: Polygons | None) -> Iterator[pd.DataFrame]:
     """Yield a row for each polygon, cube and pixel that passes. The first table is empty and typed."""
 
-    def read(piece: RegionWindow) -> pd.DataFrame | None:
+    def read(item: tuple[Reached, RegionWindow]) -> pd.DataFrame | None:
+        reached, piece = item
         picks, rows, columns = piece.pixels(selection.conditions)
         if not len(rows):
             return None
         stored = piece.reader.gather(selection.names, rows, columns)
-        return beside(own, picks, selection.table(np.full(len(rows), piece.number), rows, columns, stored))
+        table = selection.table(np.full(len(rows), piece.number), rows, columns, stored)
+        return beside(own, reached.polygons[picks], table)
 
     none = np.empty(0, np.int64)
     yield beside(own, none, selection.table(none, none, none, selection.empty(0)))
-    tables = selection.cubes.each(read, pieces(selection.cubes, polygons))
-    yield from (table for table in tables if table is not None)
+    items = ((reached, piece) for reached in reach(selection.cubes, polygons) for piece in pieces(reached))
+    yield from (table for table in selection.cubes.each(read, items) if table is not None)

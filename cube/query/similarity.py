@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from embercube.cube.errors import InputError
+from embercube.cube.polygons import Polygons
 from embercube.cube.query.cubes import Cubes
 from embercube.cube.query.filters import Condition
 from embercube.cube.query.points import POINTS_PER_BATCH, locate
-from embercube.cube.query.regions import RegionWindow, pieces
+from embercube.cube.query.regions import RegionWindow, pieces, reach
 from embercube.cube.query.rows import Selection
-from embercube.cube.query.statistics import summarise
 from embercube.zarr_store.layer import VALUES
 from embercube.zarr_store.metadata import CHUNK
 
@@ -51,13 +51,21 @@ class Reference:
         )
 
     @classmethod
-    def in_polygon(cls, cubes: Cubes, name: str, polygon: np.ndarray) -> "Reference":
-        """Average the pixels in an array of one polygon, each once."""
+    def in_polygon(cls, cubes: Cubes, name: str, polygon: Polygons) -> "Reference":
+        """Average the pixels in one polygon, each once."""
+        from embercube.cube.query.statistics import summarise
+
         has_value = Condition(name, band=0, sign="!=")
-        by_year = summarise(Selection(cubes, [name], [has_value]), polygon, pooled=True).values()
-        found = [summary for summary in by_year if name in summary.moments]
-        numbers = {number for summary in found for number in summary.cubes}
-        return cls._checked(cubes, name, numbers, found[0].moments[name][1] if found else np.zeros(1))
+        by_cube = summarise(Selection(cubes, [name], [has_value]), polygon, pooled=True)
+        total, periods = np.zeros(len(cubes.layers[name].bands)), set()
+        for reached, found in by_cube:
+            if name in found.moments:
+                counts, means = found.moments[name][:2, 0]
+                total += counts * means
+                periods.add(cubes.period(reached.number))
+        # A fire counts even if an earlier one has given all its pixels, as it may be of another year.
+        numbers = {reached.number for reached, _ in by_cube if cubes.period(reached.number) in periods}
+        return cls._checked(cubes, name, numbers, total)
 
     @classmethod
     def _checked(cls, cubes: Cubes, name: str, numbers: set[int], vector: np.ndarray) -> "Reference":
@@ -108,7 +116,7 @@ def _best(hits: Sequence[np.ndarray], k: int) -> np.ndarray:
 
 
 def top_rows(
-    selection: Selection, reference: Reference, polygons: np.ndarray | None, k: int
+    selection: Selection, reference: Reference, polygons: Polygons | None, k: int
 ) -> Iterator[pd.DataFrame]:
     """Yield the k most similar pixels, best first. Every pixel is scored, so the answer is exact."""
     cubes, floor = selection.cubes, -np.inf
@@ -132,7 +140,7 @@ def top_rows(
         return hits
 
     held, count = [np.empty(0, _HIT)], 0
-    for hits in selection.cubes.each(search, pieces(selection.cubes, polygons, split=False)):
+    for hits in cubes.each(search, (piece for found in reach(cubes, polygons) for piece in pieces(found))):
         held.append(hits)
         count += len(hits)
         if count >= k:

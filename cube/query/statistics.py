@@ -1,144 +1,165 @@
 """Statistics of the pixels in each polygon."""
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from embercube.cube import limits
+from embercube.cube.polygons import Polygons
 from embercube.cube.query.cubes import Cubes, centres, pixels_at
 from embercube.cube.query.filters import passing
-from embercube.cube.query.regions import RegionWindow, pieces
+from embercube.cube.query.regions import Reached, RegionWindow, pieces, reach, side_for
 from embercube.cube.query.rows import Selection, beside, cube_columns
 from embercube.cube.sampling.labels import Label
 from embercube.cube.sampling.sample import feature_columns
+from embercube.cube.spans import cut, lengths
+from embercube.cube.zonal import Stretches, Summaries, no_moments
 from embercube.zarr_store.layer import VALUES, Layer
+from embercube.zarr_store.metadata import CHUNK
 
 STATISTICS = ("count", "mean", "std", "min", "max")
 ROWS_PER_BATCH = 20_000
 
 
-def moments(values: np.ndarray) -> np.ndarray:
-    """Return each band's count, mean, sum of squared deviations, least and greatest, leaving out NaN."""
-    missing = np.isnan(values)
-    count = values.shape[1] - np.count_nonzero(missing, axis=1)
-    centred = np.where(missing, np.float64(0), values)
-    mean = centred.sum(axis=1) / np.maximum(count, 1)
-    centred -= mean[:, None]
-    centred[missing] = 0
-    extremes = [extreme.reduce(values, axis=1, initial=np.nan) for extreme in (np.fmin, np.fmax)]
-    return np.array([count, mean, np.einsum("ij,ij->i", centred, centred), *extremes])
+def _neighbours(cubes: Cubes, number: int) -> list[int]:
+    """Return the other entries that may hold some of an entry's pixels."""
+    boxes, own = cubes.boxes, cubes.boxes[number]
+    near = np.flatnonzero((boxes[:, :2] <= own[2:]).all(axis=1) & (boxes[:, 2:] >= own[:2]).all(axis=1))
+    return [n for n in near.tolist() if n != number and cubes.period(n) == cubes.period(number)]
 
 
-def _merge(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    count, gap = a[0] + b[0], b[1] - a[1]
-    share = b[0] / np.maximum(count, 1)
-    squares = a[2] + b[2] + gap**2 * a[0] * share
-    return np.array([count, a[1] + gap * share, squares, np.fmin(a[3], b[3]), np.fmax(a[4], b[4])])
+def _held(selection: Selection, piece: RegionWindow, number: int, wanted: np.ndarray) -> np.ndarray:
+    """Return the wanted pixels of a piece whose centres another entry holds, and where they pass."""
+    window, theirs = piece.window, selection.cubes.entries[number].window
+    if (theirs.epsg, theirs.pixel) == (window.epsg, window.pixel):
+        if not theirs.overlap(window).size:
+            return np.zeros_like(wanted)
+        other = RegionWindow(number, selection.cubes.open(number), window, piece.outlines)
+        return wanted & other.mask(selection.conditions)
+    reader, (rows, columns) = selection.cubes.open(number), np.nonzero(wanted)
+    xy = centres(rows + window.top, columns + window.left, window.pixel)
+    pixels = np.array(pixels_at(theirs, *xy, window.epsg))
+    inside = np.flatnonzero(reader.holds(*pixels))
+    kept, held = inside[passing(reader, selection.conditions, *pixels[:, inside])], np.zeros_like(wanted)
+    held[rows[kept], columns[kept]] = True
+    return held
 
 
-@dataclass
-class Summary:
-    """Some pixels of one polygon."""
+def _spans(
+    selection: Selection, piece: RegionWindow, neighbours: list[int], pooled: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the spans that count in a piece, and the parts of them that another cube holds too."""
+    assert piece.outlines is not None
+    window, spans = piece.window, piece.outlines.spans(piece.window)
+    if not selection.conditions and not neighbours:
+        return spans, spans[:0]
+    mask = piece.mask(selection.conditions)
+    shared = np.zeros_like(mask)
+    for number in neighbours:
+        held = _held(selection, piece, number, mask & ~shared)
+        if pooled and number < piece.number:
+            mask &= ~held
+        else:
+            shared |= held
+    return cut(spans, window, mask), cut(spans, window, shared)
 
-    cubes: set[int] = field(default_factory=set)
-    counts: Counter[Any] = field(default_factory=Counter)
-    """`pixels`, `shared`, `square_metres`, and pixels by class layer and code."""
-    moments: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def add(self, other: "Summary") -> None:
-        self.cubes |= other.cubes
-        self.counts.update(other.counts)
-        for name, theirs in other.moments.items():
-            self.moments[name] = _merge(self.moments[name], theirs) if name in self.moments else theirs
-
-
-def _first_other(
-    selection: Selection, piece: RegionWindow, rows: np.ndarray, columns: np.ndarray
-) -> np.ndarray:
-    """Return the first other cube in which each pixel's centre is held and passes, or -1."""
-    cubes, grid, first = selection.cubes, piece.window, np.full(len(rows), -1)
-    west, south, east, north = piece.window.footprint().bounds
-    near = (cubes.boxes[:, :2] <= (east, north)).all(axis=1) & (cubes.boxes[:, 2:] >= (west, south)).all(
-        axis=1
+def _summarise_piece(
+    selection: Selection, piece: RegionWindow, spans: np.ndarray, shared: np.ndarray
+) -> tuple[Summaries, np.ndarray]:
+    """Summarise some spans, and tell whose they are."""
+    (rows, y), (columns, x) = np.divmod(spans[:, 1], CHUNK), np.divmod(spans[:, 2], CHUNK)
+    keys = (rows - rows.min()) * (np.ptp(columns) + 1) + columns - columns.min()
+    _, firsts, blocks = np.unique(keys, return_index=True, return_inverse=True)
+    stretches, chunks = (
+        Stretches.of(spans, blocks, y * CHUNK + x),
+        np.column_stack([rows[firsts], columns[firsts]]),
     )
-    for number in np.flatnonzero(near).tolist():
-        left = np.flatnonzero(first < 0)
-        if number == piece.number or cubes.period(number) != cubes.period(piece.number) or not len(left):
+    reader, polygons, pixels = piece.reader, stretches.polygons, stretches.pixels
+    found = Summaries(
+        len(polygons), {"pixels": pixels, "square_metres": pixels * float(piece.window.pixel) ** 2}
+    )
+    owners = np.searchsorted(polygons, shared[:, 0])
+    found.sums["shared"] = np.bincount(owners, lengths(shared), len(polygons)).astype(np.int64)
+    for name in [*(["label"] if selection.cubes.kind == "fire" else []), *selection.descriptors]:
+        if name not in reader.parts:
             continue
-        other, theirs = cubes.open(number), np.array([rows[left], columns[left]])
-        if (other.window.epsg, other.window.pixel) != (grid.epsg, grid.pixel):
-            theirs = np.array(pixels_at(other.window, *centres(theirs[0], theirs[1], grid.pixel), grid.epsg))
-        held = np.flatnonzero(other.holds(*theirs))
-        first[left[held[passing(other, selection.conditions, *theirs[:, held])]]] = number
-    return first
+        layer = reader.layers[name]
+        stored = {array: reader.read_chunks(name, array, chunks) for array in layer.value_arrays}
+        if layer.encoding == "class":
+            found.sums |= {(name, code): counts for code, counts in stretches.classes(stored[VALUES]).items()}
+        else:
+            found.moments[name] = stretches.moments(layer.decode(stored))
+    return found, polygons
 
 
-def summarise(selection: Selection, polygons: np.ndarray, pooled: bool) -> dict[tuple[int, int], Summary]:
-    """Summarise by polygon and entry.
+def summarise(selection: Selection, polygons: Polygons, pooled: bool) -> list[tuple[Reached, Summaries]]:
+    """Summarise the polygons that reach each entry. If `pooled`, a pixel counts only in its first cube."""
+    cubes, totals = selection.cubes, []
+    side = side_for(sum(len(cubes.layers[name].bands) for name in selection.descriptors))
 
-    If `pooled`, each pixel counts from its first cube, and under the first entry of its `Cubes.period`.
+    def tasks() -> Iterator[tuple[Summaries, RegionWindow, list[int]]]:
+        for reached in reach(cubes, polygons):
+            total, neighbours = Summaries(len(reached.polygons)), _neighbours(cubes, reached.number)
+            totals.append((reached._replace(shapes=None), total))
+            yield from ((total, piece, neighbours) for piece in pieces(reached, side))
+
+    def read(
+        task: tuple[Summaries, RegionWindow, list[int]],
+    ) -> tuple[Summaries, Summaries, np.ndarray] | None:
+        total, piece, neighbours = task
+        spans, shared = _spans(selection, piece, neighbours, pooled)
+        return (total, *_summarise_piece(selection, piece, spans, shared)) if len(spans) else None
+
+    for total, found, rows in filter(None, cubes.each(read, tasks())):
+        total.add(found, rows)
+    return totals
+
+
+def _by_row(
+    cubes: Cubes, found: list[tuple[Reached, Summaries]], count: int, pooled: bool
+) -> tuple[np.ndarray, dict[str, Any], Summaries]:
+    """Return each row's polygon, the columns that say which cubes it is of, and its summary.
+
+    A pooled row goes under the first entry of its `Cubes.period`, and a polygon that reaches none under -1.
     """
-    cubes = selection.cubes
-    names = [*(["label"] if cubes.kind == "fire" else []), *selection.descriptors]
     firsts = {cubes.period(number): number for number in reversed(range(len(cubes.entries)))}
-
-    def read(piece: RegionWindow) -> dict[int, Summary]:
-        picks, rows, columns = piece.pixels(selection.conditions)
-        other = _first_other(selection, piece, rows, columns)
-        if pooled:
-            kept = (other < 0) | (other > piece.number)
-            picks, rows, columns, other = picks[kept], rows[kept], columns[kept], other[kept]
-        found = {outline.number: Summary({piece.number}) for outline in piece.outlines or ()}
-        bounds = [*np.flatnonzero(np.diff(picks, prepend=-1)).tolist(), len(picks)]
-        spans = [(found[picks[start]], slice(start, stop)) for start, stop in pairwise(bounds)]
-        for summary, span in spans:
-            summary.counts.update(pixels=span.stop - span.start, shared=int((other[span] >= 0).sum()))
-            summary.counts.update({"square_metres": (span.stop - span.start) * piece.window.pixel**2})
-        for name, stored in piece.reader.gather(names, rows, columns).items():
-            layer = piece.reader.layers[name]
-            values = stored[VALUES] if layer.encoding == "class" else layer.decode(stored)
-            for summary, span in spans:
-                if layer.encoding == "class":
-                    codes, counts = (a.tolist() for a in np.unique(values[..., span], return_counts=True))
-                    summary.counts.update({(name, code): n for code, n in zip(codes, counts, strict=True)})
-                else:
-                    summary.moments[name] = moments(values[:, span])
-        return found
-
-    summaries: dict[tuple[int, int], Summary] = {}
-    for found in selection.cubes.each(read, pieces(selection.cubes, polygons)):
-        for polygon, summary in found.items():
-            number = firsts[cubes.period(min(summary.cubes))] if pooled else min(summary.cubes)
-            summaries.setdefault((polygon, number), Summary()).add(summary)
-    return summaries
+    stride, keys, covered = len(cubes.entries) + 1, [], np.zeros(count, bool)
+    for reached, _ in found:
+        number = firsts[cubes.period(reached.number)] if pooled else reached.number
+        keys.append(reached.polygons * stride + number + 1)
+        covered[reached.polygons] = True
+    ordered = np.unique(np.concatenate([np.flatnonzero(~covered) * stride, *keys]))
+    total, names = Summaries(len(ordered)), np.full(len(ordered), "", object)
+    for own in keys:
+        (reached, summaries), rows = found.pop(0), np.searchsorted(ordered, own)
+        total.add(summaries, rows)
+        names[rows] += f"; {cubes.entries[reached.number].name}"
+    numbers = ordered % stride - 1
+    table = {"covered": numbers >= 0} | cube_columns(cubes, numbers)
+    if pooled:
+        year = {"year": table["year"]} if cubes.kind == "area" else {}
+        listed = [text.removeprefix("; ") for text in names]
+        table = {"covered": numbers >= 0, f"{cubes.kind}s": listed} | year
+    return ordered // stride, table, total
 
 
-def _class_columns(name: str, layer: Layer, summaries: list[Summary]) -> dict[str, tuple[str, int]]:
-    """Return the column for each class of a layer, with its key in `Summary.counts`."""
-    seen = {key[1] for summary in summaries for key in summary.counts if key[0] == name and len(key) == 2}
+def _class_columns(name: str, layer: Layer, total: Summaries) -> dict[str, np.ndarray]:
+    seen = {key[1] for key in total.sums if isinstance(key, tuple) and key[0] == name}
     return {
-        f"{name}_{layer.classes.get(code, str(code)).replace(' ', '_')}_pixels": (name, code)
+        f"{name}_{layer.classes.get(code, str(code)).replace(' ', '_')}_pixels": total.sum_of((name, code))
         for code in sorted((seen | layer.classes.keys()) - {layer.nodata})
     }
 
 
-def _band_columns(name: str, layer: Layer, summaries: list[Summary]) -> dict[str, np.ndarray]:
-    blank = moments(np.empty((len(layer.bands), 0), np.float32))
-    stacked = np.array([summary.moments.get(name, blank) for summary in summaries]).reshape(-1, *blank.shape)
-    count, mean, squares, least, greatest = stacked.transpose(1, 2, 0)
-    divisor = np.where(count > 0, count, np.nan)
-    values = (
-        count.astype(np.int64),
-        np.where(count > 0, mean, np.nan),
-        np.sqrt(squares / divisor),
-        least,
-        greatest,
-    )
+def _band_columns(name: str, layer: Layer, total: Summaries) -> dict[str, np.ndarray]:
+    moments = total.moments[name] if name in total.moments else no_moments(total.size, len(layer.bands))
+    count, mean, squares, least, greatest = moments.transpose(0, 2, 1)
+    mean[count == 0] = np.nan
+    spread = np.sqrt(squares / np.where(count > 0, count, np.nan))
+    values = count.astype(np.int64), mean, spread, least, greatest
     return {
         f"{column}_{statistic}": value[band]
         for band, column in enumerate(feature_columns(name, layer))
@@ -146,54 +167,24 @@ def _band_columns(name: str, layer: Layer, summaries: list[Summary]) -> dict[str
     }
 
 
-def _counts(summaries: list[Summary], key: Any) -> np.ndarray:
-    return np.array([summary.counts[key] for summary in summaries], np.int64)
-
-
-def _pixel_columns(
-    cubes: Cubes, numbers: np.ndarray, summaries: list[Summary], pooled: bool
-) -> dict[str, Any]:
-    table: dict[str, Any] = {"covered": numbers >= 0}
-    if pooled:
-        table[f"{cubes.kind}s"] = [
-            "; ".join(cubes.entries[n].name for n in sorted(s.cubes)) for s in summaries
-        ]
-        table |= {"year": cube_columns(cubes, numbers)["year"]} if cubes.kind == "area" else {}
-    else:
-        table |= cube_columns(cubes, numbers)
-    table["pixels"], table["shared_pixels"] = _counts(summaries, "pixels"), _counts(summaries, "shared")
-    table["pixels_ha"] = np.array([summary.counts["square_metres"] for summary in summaries], float) / 10_000
-    for label in (Label.BURNED, Label.CONTROL) if cubes.kind == "fire" else ():
-        table[f"{label.name.lower()}_pixels"] = _counts(summaries, ("label", label.value))
-    return table
-
-
 def polygon_rows(
-    selection: Selection, own: pd.DataFrame, polygons: np.ndarray, pooled: bool
+    selection: Selection, own: pd.DataFrame, polygons: Polygons, pooled: bool
 ) -> Iterator[pd.DataFrame]:
     """Yield a row for each polygon and cube that it reaches, or one that says it reaches none."""
-    layers = {name: selection.cubes.layers[name] for name in selection.descriptors}
+    cubes = selection.cubes
+    layers = {name: cubes.layers[name] for name in selection.descriptors}
     bands = sum(len(layer.bands) for layer in layers.values())
-    years = len({selection.cubes.period(number) for number in range(len(selection.cubes.entries))})
+    years = len({cubes.period(number) for number in range(len(cubes.entries))})
     limits.STATISTICS.check(
         len(polygons) * years * bands * len(STATISTICS), f"A summary of {len(polygons):,} polygons"
     )
-    found = summarise(selection, polygons, pooled)
-    found |= {(alone, -1): Summary() for alone in set(range(len(polygons))) - {key[0] for key in found}}
-    classes = {
-        name: _class_columns(name, layer, list(found.values()))
-        for name, layer in layers.items()
-        if layer.encoding == "class"
-    }
-    keys = sorted(found)
-    for start in range(0, max(len(keys), 1), ROWS_PER_BATCH):
-        batch = keys[start : start + ROWS_PER_BATCH]
-        summaries = [found.pop(key) for key in batch]
-        picks, numbers = np.array(batch, np.int64).reshape(-1, 2).T
-        table = _pixel_columns(selection.cubes, numbers, summaries, pooled)
-        for name, layer in layers.items():
-            if name in classes:
-                table |= {column: _counts(summaries, key) for column, key in classes[name].items()}
-            else:
-                table |= _band_columns(name, layer, summaries)
-        yield beside(own, picks, pd.DataFrame(table))
+    picks, table, total = _by_row(cubes, summarise(selection, polygons, pooled), len(polygons), pooled)
+    table["pixels"], table["shared_pixels"] = total.sum_of("pixels"), total.sum_of("shared")
+    table["pixels_ha"] = total.sum_of("square_metres") / 10_000
+    for label in (Label.BURNED, Label.CONTROL) if cubes.kind == "fire" else ():
+        table[f"{label.name.lower()}_pixels"] = total.sum_of(("label", label.value))
+    for name, layer in layers.items():
+        table |= (_class_columns if layer.encoding == "class" else _band_columns)(name, layer, total)
+    for start in range(0, max(len(picks), 1), ROWS_PER_BATCH):
+        batch = slice(start, start + ROWS_PER_BATCH)
+        yield beside(own, picks[batch], pd.DataFrame({name: column[batch] for name, column in table.items()}))

@@ -22,7 +22,7 @@ def edges(polygons: BaseGeometry) -> np.ndarray:
 
 def inside(outline: np.ndarray, window: Window) -> np.ndarray:
     """Return the pixels whose centres the `edges` of a valid polygon enclose."""
-    return _inside(outline, window.x[0], window.y[0], *window.shape, float(window.pixel))
+    return enclosed(outline, window.x[0], window.y[0], *window.shape, float(window.pixel))
 
 
 def beyond(outline: np.ndarray, window: Window, distances: Sequence[float]) -> np.ndarray:
@@ -32,7 +32,8 @@ def beyond(outline: np.ndarray, window: Window, distances: Sequence[float]) -> n
 
 
 @kernel()
-def _inside(outline: np.ndarray, x: float, y: float, height: int, width: int, step: float) -> np.ndarray:
+def enclosed(outline: np.ndarray, x: float, y: float, height: int, width: int, step: float) -> np.ndarray:
+    """As `inside`, for other kernels. The first pixel's centre is at x, y."""
     crossed = np.zeros((height, width), np.bool_)
     for edge in range(len(outline)):
         x0, y0, x1, y1 = outline[edge]
