@@ -21,13 +21,14 @@ import rasterio.features
 import rioxarray  # noqa: F401
 import shapely
 from exactextract import exact_extract
-from exactextract.raster import NumPyRasterSource
+from exactextract.raster import NumPyRasterSource, RasterioRasterSource
 from scipy.ndimage import uniform_filter
 
 import embercube as ec
 from benchmarks.harness import report, scratch, timed
 from embercube.cluster.runner import InlineRunner
 from embercube.cube.grid import Window
+from embercube.cube.io.vectors import read_areas
 from embercube.cube.maps.geotiff import Sheet, write_cog
 from embercube.cube.maps.styles import LAYERS
 from embercube.cube.maps.zones import NEEDED, tally
@@ -105,10 +106,14 @@ def exactextract(paths, polygons, operations, setting):
         polygons = polygons.to_crs(files[0].crs)
         if setting == "in memory":
             files = [
-                NumPyRasterSource(band, *file.bounds, nodata=file.nodata, name=name)
+                NumPyRasterSource(
+                    band, *file.bounds, nodata=int(file.nodata) if band.dtype.kind == "u" else None, name=name
+                )
                 for file in files
                 for name, band in zip(file.descriptions, file.read(), strict=True)
             ]
+        elif files[1:]:
+            files = [RasterioRasterSource(file, name=file.descriptions[0]) for file in files]
         strategy = "feature-sequential" if setting == "in memory" else setting
         return exact_extract(files, polygons, operations, strategy=strategy, output="pandas")
 
@@ -180,9 +185,10 @@ def zones(site):
     for name, polygons in site.polygons.items():
         if "degrees" in name:
             continue
-        lonlat = polygons.to_crs(4326)  # as `map_area` holds its zones
+        lonlat = polygons.to_crs(4326)
 
         def ours(lonlat=lonlat):
+            lonlat = read_areas(lonlat)  # as `map_area` does
             return tally(
                 Location.of(site.folder), grid, Polygons(lonlat.geometry.to_numpy(), lonlat.crs, "zones")
             )

@@ -65,6 +65,26 @@ def repair(shapes: np.ndarray) -> np.ndarray:
     return shapes
 
 
+def edges_of(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the edges of polygons as rows of x0, y0, x1, y1, and how many each polygon has."""
+    parts, part_owners = shapely.get_parts(shapes, return_index=True)
+    rings, ring_parts = shapely.get_rings(parts, return_index=True)
+    points, counts = shapely.get_coordinates(rings), shapely.get_num_coordinates(rings)
+    edges = np.delete(np.hstack([points[:-1], points[1:]]), np.cumsum(counts)[:-1] - 1, axis=0)
+    return edges, np.bincount(part_owners[ring_parts], counts - 1, len(shapes)).astype(np.int64)
+
+
+def with_short_edges(shapes: np.ndarray, longest: float) -> np.ndarray:
+    """As `shapely.segmentize`, which is slow even on the polygons that need no new vertex."""
+    edges, counts = edges_of(shapes)
+    too_long = np.flatnonzero(np.hypot(*(edges[:, 2:] - edges[:, :2]).T) > longest)
+    coarse, shapes = np.unique(np.searchsorted(np.cumsum(counts), too_long, "right")), shapes.copy()
+    some = shapes[coarse]
+    parts = on_threads(lambda batch: shapely.segmentize(some[batch], longest), list(batches(some)))
+    shapes[coarse] = np.concatenate([some[:0], *parts])
+    return shapes
+
+
 def dissolve(shapes: np.ndarray) -> shapely.Geometry:
     """Return the union of valid polygons."""
     if len(shapes) > FEW:  # A mapped scar is mostly specks that do not meet, which need no overlay.

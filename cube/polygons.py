@@ -10,7 +10,7 @@ import shapely
 
 from embercube.cube.crs import crs_id
 from embercube.cube.errors import InputError
-from embercube.cube.geometry import repair
+from embercube.cube.geometry import repair, with_short_edges
 from embercube.cube.grid import Window, reproject, transformer
 
 STEP_DEGREES = 0.005
@@ -64,17 +64,22 @@ def require_on_globe(bounds: np.ndarray, crs: pyproj.CRS, label: str, widest: fl
 
 
 class Polygons:
-    """A user's polygons, made valid, in their own CRS. `label` is what messages call them."""
+    """Valid polygons in their own CRS. `label` is what messages call them."""
 
     def __init__(self, shapes: np.ndarray, crs: pyproj.CRS, label: str) -> None:
+        self._shapes, self._crs, self._label = shapes, crs, label
+        self._trees: dict[bool, shapely.STRtree] = {}
+
+    @classmethod
+    def checked(cls, shapes: np.ndarray, crs: pyproj.CRS, label: str) -> "Polygons":
+        """Take a user's shapes, repairing those that are not valid."""
         if (wrong := np.flatnonzero(np.isin(shapely.get_dimensions(shapes), (0, 1)))).size:
             raise InputError(
                 f"{label}: row {wrong[0] + 1} is a {shapes[wrong[0]].geom_type}. Give polygons only; "
                 "buffer a line or point to make one."
             )
         require_on_globe(shapely.bounds(shapes), crs, label)
-        self._shapes, self._crs, self._label = repair(shapes), crs, label
-        self._trees: dict[bool, shapely.STRtree] = {}
+        return cls(repair(shapes), crs, label)
 
     def __len__(self) -> int:
         return len(self._shapes)
@@ -87,23 +92,29 @@ class Polygons:
         return crs_id(self._crs)
 
     @cached_property
-    def lonlat(self) -> np.ndarray:
+    def _lonlat(self) -> np.ndarray:
         """In degrees, with enough vertices to keep their edges where they were drawn."""
         crs, shapes = self._crs, self._shapes
         step = STEP_DEGREES if crs.is_geographic else STEP_M / crs.axis_info[0].unit_conversion_factor
         step = max(step, np.nansum(shapely.length(shapes)) / MOST_ADDED_VERTICES)
-        shapes = reproject(shapely.segmentize(shapes, step), crs.srs, 4326)
+        shapes = with_short_edges(shapes, step)
+        if self._epsg != 4326:
+            shapes = reproject(shapes, crs.srs, 4326)
         if np.isinf(shapely.bounds(shapes)).any():
             raise InputError(
                 f"{self._label}: the coordinates lie outside the range of {crs.name}. Check the CRS."
             )
-        return repair(shapes)
+        return shapes
+
+    def in_degrees(self) -> np.ndarray:
+        """Return longitudes and latitudes, repaired again if the move has made edges cross."""
+        return self._lonlat if self._epsg == 4326 else repair(self._lonlat)
 
     def near(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Return the polygons near a window: their numbers, and their near parts in its CRS."""
         is_same = self._epsg == window.epsg
         shapes, bounds = (
-            (self._shapes, window.grown(2).bounds) if is_same else (self.lonlat, lonlat_box(window))
+            (self._shapes, window.grown(2).bounds) if is_same else (self._lonlat, lonlat_box(window))
         )
         if is_same not in self._trees:
             self._trees[is_same] = shapely.STRtree(shapes)
@@ -111,11 +122,12 @@ class Polygons:
         numbers = np.sort(self._trees[is_same].query(box, predicate="intersects"))
         shapes = shapes[numbers]
         # Far parts of a polygon have no place in another CRS.
-        large = ~shapely.contains(box, shapes)
-        shapes[large] = shapely.intersection(shapes[large], box)
+        own = shapely.bounds(shapes)
+        large = (own[:, :2] < bounds[:2]).any(axis=1) | (own[:, 2:] > bounds[2:]).any(axis=1)
         if is_same:
+            shapes[large] = shapely.intersection(shapes[large], box)
             return numbers, shapes
-        shapes[large] = shapely.segmentize(shapes[large], STEP_DEGREES)
+        shapes[large] = shapely.segmentize(shapely.intersection(repair(shapes[large]), box), STEP_DEGREES)
         return numbers, reproject(shapes, 4326, window.epsg)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import shapely
 
+from embercube.cube.geometry import edges_of
 from embercube.cube.grid import Window
 from embercube.cube.jit import kernel
 from embercube.cube.polygons import DECIMALS
@@ -40,13 +41,10 @@ class Outlines:
 
     @classmethod
     def of(cls, shapes: np.ndarray) -> "Outlines":
-        parts, part_owners = shapely.get_parts(shapes, return_index=True)
-        rings, ring_parts = shapely.get_rings(parts, return_index=True)
-        points, counts = shapely.get_coordinates(rings).round(DECIMALS), shapely.get_num_coordinates(rings)
-        edges = np.delete(np.hstack([points[:-1], points[1:]]), np.cumsum(counts)[:-1] - 1, axis=0)
-        per_shape = np.bincount(part_owners[ring_parts], counts - 1, len(shapes)).astype(np.int64)
-        bounds = shapely.bounds(shapes).round(DECIMALS)
-        return cls(edges, np.r_[0, np.cumsum(per_shape)], bounds, np.flatnonzero(per_shape))
+        (edges, counts), bounds = edges_of(shapes), shapely.bounds(shapes)
+        return cls(
+            edges.round(DECIMALS), np.r_[0, np.cumsum(counts)], bounds.round(DECIMALS), np.flatnonzero(counts)
+        )
 
     def only(self, members: np.ndarray) -> "Outlines":
         return replace(self, members=members)

@@ -99,7 +99,7 @@ class Places:
         return lon, lat
 
     def polygons(self) -> Polygons:
-        return Polygons(self.shapes, self.crs, "The polygons")
+        return Polygons.checked(self.shapes, self.crs, "The polygons")
 
 
 def _from_numbers(given: Any, kind: str, crs: Any) -> Places:

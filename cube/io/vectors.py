@@ -374,7 +374,7 @@ def read_areas(
         area = gpd.GeoDataFrame(geometry=given, crs=parse_crs(crs))
     if area.crs is None and crs is None:
         raise InputError(f"{label}: give polygons that have a CRS.")
-    shapes = Polygons(area.geometry.to_numpy(), area.crs or parse_crs(crs), label).lonlat
+    shapes = Polygons.checked(area.geometry.to_numpy(), area.crs or parse_crs(crs), label).in_degrees()
     if area.empty or shapely.is_missing(shapes).any():
         raise InputError(f"{label}: give one or more polygons, each of which encloses some land.")
     require_on_globe(shapely.bounds(shapes), parse_crs(None), label, widest=180.000001)

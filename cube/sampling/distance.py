@@ -7,17 +7,16 @@ at once; any other is quartered, keeping only the edges that could be nearest to
 from collections.abc import Sequence
 
 import numpy as np
-import shapely
 from shapely.geometry.base import BaseGeometry
 
+from embercube.cube.geometry import edges_of
 from embercube.cube.grid import Window
 from embercube.cube.jit import kernel
 
 
 def edges(polygons: BaseGeometry) -> np.ndarray:
     """Return the edges of all rings as rows of x0, y0, x1, y1."""
-    points, ring = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(polygons)), return_index=True)
-    return np.hstack([points[:-1], points[1:]])[ring[:-1] == ring[1:]]
+    return edges_of(np.array([polygons], object))[0]
 
 
 def inside(outline: np.ndarray, window: Window) -> np.ndarray:
