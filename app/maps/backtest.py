@@ -15,7 +15,6 @@ from embercube.cube.errors import InputError
 from embercube.cube.grid import reproject, utm_epsg
 from embercube.maps.plan import AreaPlan, Choices, plan_backtest
 from embercube.maps.sample import AreaSample, take_sample
-from embercube.maps.tasks import run_all
 from embercube.maps.year_scores import score_year
 from embercube.maps.year_tables import Rows, skipped
 from embercube.runs import archive
@@ -56,10 +55,8 @@ def tested_years(
             found[year] = record.facts
     if left := [year for year in reversed(plan.tested) if year not in found]:
         score = partial(score_year, sample(), learner=choices.learner)
-        for year, rows in zip(
-            left, run_all(plan.job.runner.in_this_process(), score, left, "Backtest"), strict=True
-        ):
-            records.commit(targets[year], [], found.setdefault(year, rows))
+        for outcome in plan.job.runner.in_this_process().map(score, left, label="Backtest"):
+            records.commit(targets[outcome.item], [], found.setdefault(outcome.item, outcome.result()))
 
     used = plan.descriptors.static | plan.descriptors.yearly
     newest = max(used.values(), key=lambda own: own.as_of)

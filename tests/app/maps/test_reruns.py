@@ -77,6 +77,22 @@ def test_a_moved_study_rewrites_nothing_and_next_years_map_reads_only_what_is_ne
     assert not [entry for entry in ec.clean(study.parent / "out") if "area-inputs" in entry["path"]]
 
 
+def test_a_stopped_backtest_keeps_its_finished_years(study, monkeypatch):
+    years, real = [], year_scores.Training
+
+    def training(sample, year, *others):
+        years.append(year)
+        if len(years) == 2:
+            raise KeyboardInterrupt
+        return real(sample, year, *others)
+
+    monkeypatch.setattr(year_scores, "Training", training)
+    with pytest.raises(KeyboardInterrupt):
+        make(study, 2018, "fresh", backtest=True)
+    make(study, 2018, "fresh", backtest=True)
+    assert years == [2017, 2016, 2016]
+
+
 def test_a_saved_model_draws_the_same_map_and_fixed_breaks_class_it(first, study):
     edit(study, "[map]", "[map]\nbreaks = [-1, 0, 0.5, 1]")
     again = make(study, 2020, "other", model=first[1].folder)
