@@ -10,10 +10,11 @@ from embercube.cube.reasons import by_reason, too_small_note
 from embercube.result import Result
 from embercube.runs.estimator_key import require_classifier
 from embercube.runs.job import Job, Problem, log
+from embercube.runs.small_jobs import FEW_ROWS, have_few_values
 from embercube.steps.build import build
 from embercube.steps.catalogue import write_catalogue
 from embercube.steps.inputs import find_recipes
-from embercube.steps.sample import expect_samples, is_small, sample
+from embercube.steps.sample import expect_samples, sample
 from embercube.steps.unchecked import keep_unchecked
 
 if TYPE_CHECKING:
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
 Tables = dict[str, "pd.DataFrame"]
 MAP_NEEDS = ("within", "transfer")
 """The experiments whose models draw the maps."""
-FEW_ROWS = 20_000
-"""A small study of no more rows is evaluated, mapped and reported without a cluster."""
 BACKTEST = "backtest"
 """An experiment to users, but a step of its own: it reads the sources and maps whole regions."""
 
@@ -75,7 +74,7 @@ def through_evaluate(
     through_sample(job, search)
     rows = sum(own.facts["burned"] + own.facts["controls"] for own in job.samples.values())
     is_linear = estimator is None and not (lightgbm or job.study.evaluate.lightgbm or BACKTEST in names)
-    if is_linear and rows <= FEW_ROWS and is_small(job.recipes.values()):
+    if is_linear and rows <= FEW_ROWS and have_few_values(job.recipes.values()):
         job.runner = job.runner.without_cluster()
     tables = evaluate(job, experiments, lightgbm, estimator) if experiments else {}
     if BACKTEST in names:

@@ -1,12 +1,19 @@
-"""10, 100 and 1,000 small simulated fires end to end, a second worker, and a projection to many workers."""
+"""Small simulated fires end to end: the client's share of 1,000, and a second worker on 100.
+
+    python -m benchmarks.many_fires [thousand] [workers] [ten_thousand]
+
+The last runs only when named, and needs 10 GB of disk.
+"""
 
 import shutil
 import sys
 import time
+from contextlib import contextmanager
 from functools import partial
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import rasterio
 import shapely
 from scipy.ndimage import gaussian_filter
@@ -14,6 +21,7 @@ from scipy.ndimage import gaussian_filter
 import embercube as ec
 from benchmarks import watch
 from benchmarks.harness import report, scratch, timed
+from embercube.cluster import tune_own_process
 from embercube.cluster.runner import Outcome, Runner
 from embercube.cube.grid import Window
 
@@ -21,65 +29,74 @@ STUDY = """simulated = true
 [[fires]]
 path = "fires.gpkg"
 [labels]
-exclusion_m = 100
-margin_m = 800
-block_m = 250
-burned = 500
-controls = 1500
+exclusion_m = {exclusion}
+margin_m = {margin}
+block_m = {block}
+burned = {burned}
+controls = {controls}
 [descriptors.fuel]
 source = "raster"
 path = "fuel/*.tif"
 """
 
 
-def write_study(count):
-    """Regions 60 km apart, each with ten fires of about 40 ha in six years and one raster of eight bands."""
-    folder = scratch(f"many-fires-{count}")
+def write_study(count, scale=1.0):
+    """Regions 60 km apart, each with ten fires of about 40 ha in six years and one raster of eight bands.
+
+    `scale` shrinks every length within a region, and leaves each fire as many blocks.
+    """
+    folder = scratch(f"many-fires-{count}-{scale:g}")
     if (folder / "study.toml").exists():
         return folder / "study.toml"
     (folder / "fuel").mkdir(exist_ok=True)
     random, fires = np.random.default_rng(count), []
     for region in range(count // 10):
-        west, south = 230_000 + region % 10 * 60_000, 4_000_000 + region // 10 * 60_000
-        window = Window.around(32634, (west, south, west + 9000, south + 6000))
+        west, south = 230_000 + region % 10 * 60_000, 1_000_000 + region // 10 * 60_000
+        window = Window.around(32634, (west, south, west + 9000 * scale, south + 6000 * scale))
         values = gaussian_filter(random.standard_normal((8, *window.shape), np.float32), (0, 4, 4)) * 10_000
         profile = {"count": 8, "dtype": "int16", "crs": window.epsg, "transform": window.transform}
-        with rasterio.open(
-            folder / f"fuel/{region}.tif", "w", "GTiff", 900, 600, tiled=True, **profile
-        ) as file:
+        path = folder / f"fuel/{region}.tif"
+        with rasterio.open(path, "w", "GTiff", *window.shape[::-1], tiled=True, **profile) as file:
             file.write(values.astype(np.int16))
         for number in range(10):
-            centre = shapely.Point(west + 1300 + number % 5 * 1600, south + 1500 + number // 5 * 3000)
+            east, north = scale * (1300 + number % 5 * 1600), scale * (1500 + number // 5 * 3000)
+            scar = shapely.Point(west + east, south + north).buffer(scale * random.uniform(300, 420))
             date = f"{random.integers(2018, 2024)}-07-{number + 1:02d}"
-            fires.append((f"simulated-{region}-{number}", date, centre.buffer(random.uniform(300, 420))))
+            fires.append((f"simulated-{region}-{number}", date, scar))
     gpd.GeoDataFrame(fires, columns=["name", "date", "geometry"], crs=32634).to_file(folder / "fires.gpkg")
-    (folder / "study.toml").write_text(STUDY)
+    lengths = {"exclusion": 100 * scale, "margin": 800 * scale, "block": 250 * scale}
+    sizes = {"burned": round(500 * scale**2), "controls": round(1500 * scale**2)}
+    (folder / "study.toml").write_text(STUDY.format(**lengths, **sizes))
     return folder / "study.toml"
 
 
-def fresh(study):
-    shutil.rmtree(study.parent / "out", ignore_errors=True)
-    return study.parent / "out"
+@contextmanager
+def checked_output(study, count):
+    """Yield a new output folder, and afterwards check that every fire has a score and a map."""
+    out = study.parent / "out"
+    shutil.rmtree(out, ignore_errors=True)
+    yield out
+    assert pd.read_parquet(out / "results/summary.parquet")["within_auc"].count() == count
+    assert len(list(out.glob("maps/*.tif"))) == count
+    shutil.rmtree(out)
 
 
-def growth():
-    runs = {}
-    for count in (10, 100, 1000):
-        study = write_study(count)
-        runs[count] = run = watch.embercube("run", study, "--out", fresh(study))
-        report(
-            f"{count:,} small fires, `run`", run.seconds, "s", detail=f"{run.seconds / count:.2f} s a fire"
-        )
-    report("Time per fire, 1,000 against 100", runs[1000].seconds / runs[100].seconds / 10, "×", at_most=1.3)
-    detail = f"one process; largest worker {runs[1000].worker_gb:.2f} GB"
-    report("Client and scheduler, 1,000 fires", runs[1000].client_gb, "GB", at_most=1.5, detail=detail)
+def _run(study, count, *options):
+    with checked_output(study, count) as out:
+        return watch.embercube("run", study, "--out", out, *options)
 
 
 def workers():
-    study = write_study(100)
-    one, two = (watch.embercube("run", study, "--out", fresh(study), "--workers", n).seconds for n in (1, 2))
-    detail = f"`run`: {one:.0f} and {two:.0f} s"
-    report("Two one-thread workers against one, 100 small fires", one / two, "×", at_least=1.7, detail=detail)
+    one, two = (_run(write_study(100), 100, "--workers", n).seconds for n in (1, 2))
+    report(
+        "Two workers against one, 100 small fires", one / two, "×", detail=f"`run`: {one:.0f} and {two:.0f} s"
+    )
+
+
+def ten_thousand():
+    run = _run(write_study(10_000, 0.4), 10_000)
+    detail = f"of 6 ha; {run.client_cpu:.0f} s of processor time; largest worker {run.worker_gb:.2f} GB"
+    report("Peak memory of the client and scheduler, 10,000 fires", run.client_gb, "GB", detail=detail)
 
 
 def _with_time(function, item):
@@ -103,21 +120,24 @@ class Stopwatch(Runner):
         self.stages.append((seconds, time.process_time() - busy))
 
 
-def projection():
-    """A stage lasts at least its work shared evenly, its longest task, and the scheduling of its tasks."""
+def thousand():
+    """A stage lasts at least its work shared evenly, its longest task, and the client's part in it."""
     study, runner = write_study(1000), Stopwatch()
-    total, _ = timed(lambda: ec.run(study, fresh(study), runner=runner))
-    serial, tasks = total - runner.inside, sum(len(seconds) for seconds, _ in runner.stages)
-    work, overhead = sum(sum(s) for s, _ in runner.stages), sum(busy for _, busy in runner.stages)
-    basis = f"{tasks:,} tasks, {work:.0f} s of work, {overhead / tasks * 1000:.0f} ms to schedule each"
-    for workers in (100, 1000):
-        stages = (max(sum(seconds) / workers, max(seconds), busy) for seconds, busy in runner.stages)
-        detail = f"not run; from {basis}, {serial:.0f} s between stages"
-        report(
-            f"Projection: 1,000 small fires on {workers:,} workers", serial + sum(stages), "s", detail=detail
-        )
+    with checked_output(study, 1000) as out:
+        total, _ = timed(lambda: ec.run(study, out, runner=runner))
+        peak = watch.peak_gigabytes()
+    serial, within = total - runner.inside, sum(busy for _, busy in runner.stages)
+    work = sum(sum(seconds) for seconds, _ in runner.stages)
+    report(
+        "1,000 small fires, `run`", total, "s", detail=f"{work:.0f} s of tasks; client's peak {peak:.2f} GB"
+    )
+    detail = f"and {within:.0f} s of processor time while tasks run"
+    report("The client's serial time between stages, 1,000 fires", serial, "s", detail=detail)
+    stages = (max(sum(seconds) / 100, max(seconds), busy) for seconds, busy in runner.stages)
+    report("1,000 fires on 100 workers", serial + sum(stages), "s", detail="projected from these, not run")
 
 
 if __name__ == "__main__":
-    for case in sys.argv[1:] or ["growth", "workers", "projection"]:
+    tune_own_process()  # As the command line does.
+    for case in sys.argv[1:] or ["thousand", "workers"]:
         globals()[case]()

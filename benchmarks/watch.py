@@ -16,6 +16,8 @@ class Watched(NamedTuple):
     """Peak resident memory of the command itself, which holds the embedded scheduler too."""
     worker_gb: float
     """That of the largest worker."""
+    client_cpu: float
+    """Seconds of processor time, without the workers'."""
 
 
 def peak_gigabytes(process: psutil.Process | None = None) -> float:
@@ -28,14 +30,15 @@ def peak_gigabytes(process: psutil.Process | None = None) -> float:
 
 
 def embercube(*arguments: object, cwd: Path | None = None) -> Watched:
-    start, client, worker = time.perf_counter(), 0.0, 0.0
+    start, client, worker, cpu = time.perf_counter(), 0.0, 0.0, 0.0
     command = [sys.executable, "-m", "embercube", *map(str, arguments)]
     with psutil.Popen(command, stdout=subprocess.DEVNULL, cwd=cwd) as run:
         while True:
             with suppress(psutil.Error, OSError, IndexError):
                 client = max(client, peak_gigabytes(run))
+                cpu = sum(run.cpu_times()[:2])
                 worker = max([worker, *map(peak_gigabytes, run.children())])
             with suppress(psutil.TimeoutExpired):
                 if run.wait(0.1):
                     raise RuntimeError(f"{' '.join(command)} failed")
-                return Watched(time.perf_counter() - start, client, worker)
+                return Watched(time.perf_counter() - start, client, worker, cpu)

@@ -21,12 +21,11 @@ from embercube.cube.sources.base import Found, Input, Source
 from embercube.runs.admission import require_readable
 from embercube.runs.output import Output
 from embercube.runs.recipe import recorded
+from embercube.runs.small_jobs import FEW_VALUES, values_in
 from embercube.zarr_store import lifecycle
 from embercube.zarr_store.cube import Cell, Cube
 from embercube.zarr_store.layer import Layer
 
-SMALL_JOB = 200_000_000
-"""Values that this process reads in about the time that a cluster takes to start."""
 COMPRESSION = {"float": 0.9, "scaled": 1.0, "signed-square": 1.0, "class": 0.05}
 Task = Callable[[], list[Exception | None] | None]
 """Stores some tiles. One that serves several cubes returns each cube's own error."""
@@ -62,7 +61,7 @@ def build_cubes(runner: Runner, work: Mapping[str, CubeBuild]) -> Iterator[tuple
             del unfinished[starts[begun.item]]
             yield starts[begun.item], begun.error
 
-    if sum(map(_values_to_read, unfinished.values())) <= SMALL_JOB:
+    if sum(map(_values_to_read, unfinished.values())) <= FEW_VALUES:
         runner = runner.without_cluster()
     tasks = _descriptor_tasks(unfinished, runner)
     if len(tasks) == 1:
@@ -101,15 +100,6 @@ def _values_to_read(build: CubeBuild) -> float:
         found = build.reads[part][1] if part in build.reads else None
         total += values_in([build.tiles[cell] for cell in cells], found)
     return total
-
-
-def values_in(tiles: Sequence[Window], found: Found | None) -> float:
-    """Estimate the work on some tiles. A pixel of many bands, scenes or files counts for each."""
-    pixels = sum(tile.size for tile in tiles)
-    if found is None or not tiles:
-        return pixels
-    finer = max(tiles[0].pixel / (found.pixel_m or PIXEL_M), 1) ** 2
-    return pixels * finer * max(len(found.layer.bands), len(found.inputs))
 
 
 def _descriptor_tasks(work: Mapping[str, CubeBuild], runner: Runner) -> dict[Task, list[str]]:

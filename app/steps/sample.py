@@ -2,7 +2,7 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,9 +19,9 @@ from embercube.runs.freshness import Target, fingerprint
 from embercube.runs.job import Job, SampleFiles
 from embercube.runs.output import Output
 from embercube.runs.recipe import Recipe, inputs_of
+from embercube.runs.small_jobs import have_few_values
 from embercube.runs.statements import perimeter_credits
 from embercube.steps.build import accept_skips
-from embercube.steps.cubes import SMALL_JOB, values_in
 from embercube.steps.upgrade_samples import relabel, still_holds
 from embercube.study.descriptors import parts_of
 from embercube.zarr_store import lifecycle
@@ -178,7 +178,7 @@ def sample(job: Job) -> None:
         settle(table, None if copied.error else facts | _sizes(copied.value), copied.error)
 
     recipes = [job.recipes[slug] for slug in tables]
-    runner = job.runner.without_cluster() if is_small(recipes) else job.runner
+    runner = job.runner.without_cluster() if have_few_values(recipes) else job.runner
     parts = _parts(job, runner, tables)
     for outcome in runner.map(_draw, parts, label="Sampling"):
         settle(outcome.item.table, outcome.value, outcome.error)
@@ -189,12 +189,6 @@ def sample(job: Job) -> None:
     for merged in runner.map(_merge, merges, label="Merging samples"):
         settle(merged.item[0], merged.value, merged.error)
     job.require_fires()
-
-
-def is_small(recipes: Iterable[Recipe]) -> bool:
-    """Tell whether some fires' cubes are read in about the time that a cluster takes to start."""
-    work = (values_in(recipe.fire.area.tiles, found) for recipe in recipes for found in recipe.found.values())
-    return sum(work) <= SMALL_JOB
 
 
 def _parts(job: Job, runner: Runner, tables: dict[str, _Table]) -> list[_Part]:

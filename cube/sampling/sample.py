@@ -20,6 +20,7 @@ from embercube.cube.sampling.labels import Label, blocks
 from embercube.cube.sampling.settings import LabelSettings
 from embercube.zarr_store.cube import Cube
 from embercube.zarr_store.layer import Arrays, Layer
+from embercube.zarr_store.metadata import CHUNK
 
 ROWS_AT_ONCE = 16
 """Their tickets stay in the processor's cache."""
@@ -119,11 +120,28 @@ def _contenders(tile: Window, members: np.ndarray, share: float, seed: int) -> n
     return np.flatnonzero(chosen)
 
 
+def _read_where(cube: Cube, box: tuple[slice, slice], wanted: np.ndarray) -> dict[str, Arrays]:
+    """Read a box of each descriptor, but only the chunks that hold a wanted pixel."""
+    first_row, first_column = (side.start // CHUNK for side in box)
+    for axis, side in enumerate(box):
+        starts = np.arange(side.start // CHUNK * CHUNK, side.stop, CHUNK) - side.start
+        wanted = np.logical_or.reduceat(wanted, starts.clip(0), axis)
+    chunks = [(0, first_row + row, first_column + column) for row, column in np.argwhere(wanted).tolist()]
+    stored: dict[str, Arrays] = {name: {} for name in cube.descriptors}
+    for name, layer in cube.descriptors.items():
+        for part in layer.dtypes:
+            array = cube.array(name, part)
+            stored[name][part] = array.assemble(
+                array.fetch([own[-len(array.shape) :] for own in chunks]), *box
+            )
+    return stored
+
+
 def _draw_tile(cube: Cube, tile: Window, settings: LabelSettings, seed: int, seen: Counter[int]) -> Draw:
     """Return the pixels of a tile that may win. `seen` counts the members of each pool so far."""
     box = tile.within(grid := cube_window(cube))
     labels = cube.array("label").read(*box)
-    stored = {name: cube.read(name, *box) for name in cube.descriptors}
+    stored = _read_where(cube, box, labels >= Label.CONTROL.value)
     is_class = {"burned": labels == Label.BURNED.value, "control": labels == Label.CONTROL.value}
     counts = Counter({label.name.lower(): int(np.count_nonzero(labels == label.value)) for label in Label})
     valid = np.ones(tile.shape, bool)
