@@ -5,6 +5,7 @@
 By default only `73` and `percentiles` run. The others take a minute or more each.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -34,6 +35,8 @@ from tests.support.simulated_scenes import CORES, FOLDER, Site, blocks_needed, d
 INDICES = {"ndvi": "B04", "ndmi": "B11", "nbr": "B12"}
 MARGIN_M = 1000
 SCRIPT = Path(__file__).parent / "peers/composite_script.py"
+KEEP_PAGES = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
+"""Spares the script the page faults of its temporary arrays, a tenth of its time."""
 USUAL, LARGE = Site(2048, 2048, range(8)), Site(6144, 6144, range(3))
 UNTUNED = Site(1338, 566, range(21, 26), 1024, 610), Site(4230, 1790, range(31, 36), 1024, 610)
 """Another seed, shape and block size, on an area and on ten times that."""
@@ -70,7 +73,7 @@ def built(site):
 def script(catalog, site, repeats):
     """Return the plain script's seconds, having checked our last build against its answer."""
     command = [sys.executable, SCRIPT, catalog, *map(str, site.area.bounds), FOLDER / "script.tif"]
-    seconds, _ = timed(partial(subprocess.run, command, check=True), repeats)
+    seconds, _ = timed(partial(subprocess.run, command, check=True, env=os.environ | KEEP_PAGES), repeats)
     with rasterio.open(FOLDER / "script.tif") as file:
         theirs, cube = file.read(), built(site)
     (FOLDER / "script.tif").unlink()
@@ -129,7 +132,7 @@ def against_script(site, count, title="Composite"):
     floor, _ = timed(partial(decode, blocks_needed(catalog, site)[0]), 2)
     what = f"{title}, `embercube build` against a rasterio and NumPy script, both cold"
     report(what, theirs / seconds, "×", detail=f"{site.size}: {seconds:.1f} s against {theirs:.1f} s")
-    detail = f"{seconds:.1f} s against {floor:.1f} s"
+    detail = f"{seconds:.1f} s against {floor:.1f} s; the script takes {theirs / floor:.1f}× that"
     report(f"{title}, over decoding its blocks", seconds / floor, "×", detail=detail)
     report(f"{title}, peak memory of a process", memory, "GB")
 

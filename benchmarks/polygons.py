@@ -201,31 +201,62 @@ def zones(site):
 
 
 def clip(site):
-    def theirs(polygons, **options):
-        land = ec.open_cube(site.cube)["land"].rio.clip_box(*polygons.total_bounds).compute()
-        clipped = land.rio.write_nodata(np.nan).rio.clip(polygons.geometry, drop=False)
-        clipped.rio.to_raster(FOLDER / "theirs.tif", num_threads=2, **options)
-        return [FOLDER / "theirs.tif"]
+    """Ours is a cloud-optimised GeoTIFF. A plain one has no overviews, and Zstandard not every reader."""
 
-    def agree(ours, theirs):
-        with rasterio.open(ours[0]) as own, rasterio.open(theirs[0]) as other:
+    def theirs(areas, **options):
+        land = ec.open_cube(site.cube, chunks=None)["land"]
+        for polygons in areas:
+            box = land.rio.clip_box(*polygons.total_bounds).load().rio.write_nodata(np.nan, inplace=True)
+            box.rio.clip(polygons.geometry, drop=False).rio.to_raster(
+                FOLDER / "theirs.tif", num_threads=2, **options
+            )
+        return FOLDER / "theirs.tif"
+
+    def ours(areas):
+        return [ec.clip(site.cube, polygons, to=FOLDER / "ours.tif")[0] for polygons in areas][-1]
+
+    def agree(ours, theirs, polygons):
+        """A pixel whose centre is on an edge may fall to either side."""
+        with rasterio.open(ours) as own, rasterio.open(theirs) as other:
             assert own.transform == other.transform
-            np.testing.assert_array_equal(own.read(other.count), other.read(other.count))
+            first, second = own.read(other.count), other.read(other.count)
+            differing = np.nonzero((first != second) & ~(np.isnan(first) & np.isnan(second)))
+            centres = shapely.points(*own.xy(*differing))
+        assert shapely.dwithin(shapely.geometrycollections(polygons.boundary.array), centres, 1e-3).all()
 
-    tiled = {"tiled": True, "interleave": "band"}
-    settings = {
-        "Deflate, without overviews": tiled | {"compress": "deflate", "zlevel": 1, "predictor": 3},
-        "Zstandard, without overviews": tiled | {"compress": "zstd", "zstd_level": 1},
+    formats = {
+        "the same format": {
+            "driver": "COG",
+            "compress": "deflate",
+            "level": 1,
+            "overview_resampling": "average",
+        },
+        "a plain Zstandard GeoTIFF": {
+            "tiled": True,
+            "interleave": "band",
+            "compress": "zstd",
+            "zstd_level": 1,
+        },
     }
-    few, many, *_ = site.polygons
-    for name, polygons in {
-        f"one of {few}": site.polygons[few][:1],
-        f"half of {many}": site.polygons[many][::2],
-    }.items():
-        ours = partial(ec.clip, site.cube, polygons, to=FOLDER / "ours.tif")
-        peers = {setting: partial(theirs, polygons, **options) for setting, options in settings.items()}
-        compare(
-            f"`clip` of {name.replace('one of Cat', 'Cat')} to GeoTIFF, against rioxarray", ours, peers, agree
+    (few, large), (many, small), *_ = site.polygons.items()
+    largest = small.area.nlargest(20).index
+    cases = {
+        f"one of {few}" if len(large) > 1 else few: [large[:1]],
+        f"half of {many}": [small[::2]],
+        f"the 20 largest of {many}, a file each": [small.loc[[row]] for row in largest],
+    }
+    for name, areas in cases.items():
+        ours(areas)
+        seconds, written = timed(partial(ours, areas), 2)
+        times = []
+        for options in formats.values():
+            taken, answer = timed(partial(theirs, areas, **options))
+            agree(written, answer, areas[-1])
+            times.append(taken)
+        same, plain = times
+        detail = f"{seconds:.2f} s against {same:.2f} s; {plain / seconds:.2g}× a plain Zstandard GeoTIFF"
+        report(
+            f"`clip` of {name}, against rioxarray writing the same format", same / seconds, "×", detail=detail
         )
 
 

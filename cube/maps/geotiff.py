@@ -19,6 +19,7 @@ from embercube.cube.grid import Window
 from embercube.cube.io.spill import SpillBuffer
 from embercube.cube.maps.tiff_blocks import BLOCK, BlockKey, Pyramid, block_rows, compressed, mean_of_four
 from embercube.cube.maps.tiff_layout import write_tiff
+from embercube.zarr_store import disk
 from embercube.zarr_store.location import Location
 
 WAITING_BYTES = 128 << 20
@@ -26,6 +27,7 @@ WAITING_BYTES = 128 << 20
 ENDS = "STATISTICS_MINIMUM", "STATISTICS_MAXIMUM"
 GDAL = {"GDAL_CACHEMAX": 128 << 20, "GDAL_PAM_ENABLED": "NO", "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
 Colour = tuple[int, int, int, int]
+Tiles = Iterable[tuple[Window, Iterable[np.ndarray]]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Sheet:
         The value of one stored unit.
     rounding
         For each band of floats, the power of two to whose multiples it is rounded, or 0.
+    block
+        The side of the file's blocks. `read_crossings` needs the default.
     """
 
     grid: Window
@@ -52,13 +56,14 @@ class Sheet:
     palette: Mapping[int, Colour] = field(default_factory=dict)
     scale: float = 1.0
     rounding: Sequence[float] = ()
+    block: int = BLOCK
 
 
 class _BlockWriter:
     """Compresses the blocks of every level into a scratch file, in the order in which they come."""
 
     def __init__(self, sheet: Sheet, file: IO[bytes], waiting: SpillBuffer, threads: int) -> None:
-        blank = np.full((BLOCK, BLOCK), sheet.nodata, sheet.dtype)
+        blank = np.full((sheet.block, sheet.block), sheet.nodata, sheet.dtype)
         self._sheet, self._file, self._threads = sheet, file, threads
         self._running: deque[tuple[BlockKey, Future[tuple[bytes, np.ndarray | None]]]] = deque()
         self._pool = ThreadPoolExecutor(threads)
@@ -94,10 +99,10 @@ class _BlockWriter:
             data, half = future.result()
             self.spans[key] = self._file.tell(), self._file.write(data)
             if half is not None:
-                corner = key.row * BLOCK // 2, key.column * BLOCK // 2
+                corner = key.row * len(half), key.column * len(half)
                 self._submit(self.pyramid.add(key.level + 1, key.band, *corner, half))
 
-    def write(self, tiles: Iterable[tuple[Window, np.ndarray]]) -> None:
+    def write(self, tiles: Tiles) -> None:
         with self._pool:
             for tile, values in tiles:
                 rows, columns = tile.within(self._sheet.grid)
@@ -129,9 +134,7 @@ def _one_pixel(sheet: Sheet, ends: Sequence[Sequence[float]]) -> bytes:
         return memory.read()
 
 
-def write_cog(
-    target: Location, sheet: Sheet, tiles: Iterable[tuple[Window, np.ndarray]], threads: int = 1
-) -> None:
+def write_cog(target: Location, sheet: Sheet, tiles: Tiles, threads: int = 1) -> None:
     """Write (band, y, x) tiles that do not overlap; what they leave out is nodata.
 
     A reader sees the whole file or none. Most of the time goes into compression, which up to `threads` of
@@ -145,9 +148,10 @@ def write_cog(
         blocks = _BlockWriter(sheet, scratch, waiting, min(threads, os.cpu_count() or 1))
         blocks.write(tiles)
         final, like = Path(folder, "map.tif"), _one_pixel(sheet, blocks.ends)
-        with final.open("wb") as file:
-            write_tiff(file, like, blocks.pyramid.shapes, scratch, blocks.spans, blocks.blank)
-        target.upload(final)
+        with disk.replacing(Path(target.address)) if target.is_local else final.open("wb") as file:
+            write_tiff(file, like, blocks.pyramid.shapes, sheet.block, scratch, blocks.spans, blocks.blank)
+        if not target.is_local:
+            target.upload(final)
 
 
 def read_crossings(

@@ -32,6 +32,12 @@ def level_shapes(shape: tuple[int, int]) -> list[tuple[int, int]]:
     return shapes
 
 
+def fitted_block(shape: tuple[int, int]) -> int:
+    """Return a side of blocks that pads a small raster little. TIFF wants a multiple of 16."""
+    across = -(-max(shape) // BLOCK)
+    return BLOCK if across > 4 else -(-max(shape) // (16 * across)) * 16
+
+
 class Pyramid:
     """Gathers pieces of any level and band into whole blocks. Pieces must not overlap."""
 
@@ -43,16 +49,16 @@ class Pyramid:
         self, level: int, band: int, top: int, left: int, plane: np.ndarray
     ) -> Iterator[tuple[BlockKey, np.ndarray]]:
         """Yield the blocks that a piece completes. What lies beyond the level's edges is dropped."""
-        height, width = self.shapes[level]
+        (height, width), side = self.shapes[level], len(self._blank)
         bottom, right = min(top + plane.shape[0], height), min(left + plane.shape[1], width)
-        corners = product(range(top - top % BLOCK, bottom, BLOCK), range(left - left % BLOCK, right, BLOCK))
+        corners = product(range(top - top % side, bottom, side), range(left - left % side, right, side))
         for y, x in corners:
-            rows = slice(max(top - y, 0), min(bottom - y, BLOCK))
-            columns = slice(max(left - x, 0), min(right - x, BLOCK))
+            rows = slice(max(top - y, 0), min(bottom - y, side))
+            columns = slice(max(left - x, 0), min(right - x, side))
             piece = plane[max(y - top, 0) : y + rows.stop - top, max(x - left, 0) : x + columns.stop - left]
-            key = BlockKey(level, band, y // BLOCK, x // BLOCK)
+            key = BlockKey(level, band, y // side, x // side)
             held = sum(handle.shape[0] * handle.shape[1] for *_, handle in self._pieces[key])
-            if held + piece.size < min(height - y, BLOCK) * min(width - x, BLOCK):
+            if held + piece.size < min(height - y, side) * min(width - x, side):
                 self._pieces[key].append((rows, columns, self._waiting.put(piece)))
             else:
                 block = self._joined(key)
@@ -86,8 +92,8 @@ def mean_of_four(block: np.ndarray, nodata: float) -> np.ndarray:
         known = ~np.isnan(block)
         counts = _sum_of_four(known.view(np.uint8)).ravel()
         gaps = gaps[counts[gaps] > 0]
-        rows, columns = np.divmod(gaps, BLOCK // 2)
-        squares = block.reshape(BLOCK // 2, 2, BLOCK // 2, 2)[rows, :, columns]
+        rows, columns = np.divmod(gaps, len(means))
+        squares = block.reshape(len(means), 2, len(means), 2)[rows, :, columns]
         means[rows, columns] = np.nansum(squares, axis=(1, 2)) / counts[gaps]
     return means
 
@@ -95,10 +101,10 @@ def mean_of_four(block: np.ndarray, nodata: float) -> np.ndarray:
 def compressed(block: np.ndarray) -> bytes:
     """Deflate a block. Floats first go through TIFF's predictor 3, which NumPy does faster than libtiff."""
     if block.dtype.kind == "f":
-        by_byte = np.empty((BLOCK, 4, BLOCK), np.uint8)
+        by_byte = np.empty((len(block), 4, len(block)), np.uint8)
         for byte in range(4):
             np.right_shift(block.view(np.uint32), 24 - 8 * byte, out=by_byte[:, byte], casting="unsafe")
-        rows = by_byte.reshape(BLOCK, -1)
+        rows = by_byte.reshape(len(block), -1)
         block = np.empty_like(rows)
         block[:, 0] = rows[:, 0]
         np.subtract(rows[:, 1:], rows[:, :-1], out=block[:, 1:])

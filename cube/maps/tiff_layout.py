@@ -7,7 +7,7 @@ from typing import IO
 
 import tifffile
 
-from embercube.cube.maps.tiff_blocks import BLOCK, BlockKey
+from embercube.cube.maps.tiff_blocks import BlockKey
 
 COLOUR_MAP, NODATA = 320, 42113
 GEOTIFF_TAGS = (33550, 33922, 34264, 34735, 34736, 34737, 42112, NODATA)
@@ -19,8 +19,8 @@ LAYOUT = (
 CLASSIC_TIFF_BYTES = 4_000_000_000
 
 
-def _keys(level: int, bands: int, shape: tuple[int, int]) -> Iterator[BlockKey]:
-    counts = bands, *(-(-side // BLOCK) for side in shape)
+def _keys(level: int, bands: int, shape: tuple[int, int], block: int) -> Iterator[BlockKey]:
+    counts = bands, *(-(-side // block) for side in shape)
     return (BlockKey(level, *place) for place in itertools.product(*map(range, counts)))
 
 
@@ -30,7 +30,9 @@ def _copy(tag: tifffile.TiffTag) -> tuple[int, int, int, bytes, bool]:
     return code, kind, count, value.rstrip(b"\0") if kind == tifffile.DATATYPE.ASCII else value, once
 
 
-def _directories(like: tifffile.TiffPage, shapes: Sequence[tuple[int, int]], is_big: bool) -> io.BytesIO:
+def _directories(
+    like: tifffile.TiffPage, shapes: Sequence[tuple[int, int]], block: int, is_big: bool
+) -> io.BytesIO:
     """Return a file with every level's tags and no block."""
     header, bands = io.BytesIO(), like.samplesperpixel
     colours = like.tags.valueof(COLOUR_MAP)
@@ -45,7 +47,7 @@ def _directories(like: tifffile.TiffPage, shapes: Sequence[tuple[int, int]], is_
                 photometric="minisblack" if colours is None else "palette",
                 colormap=colours,
                 planarconfig="separate" if bands > 1 else None,
-                tile=(BLOCK, BLOCK),
+                tile=(block, block),
                 compression="zlib",
                 predictor=3 if like.sampleformat == tifffile.SAMPLEFORMAT.IEEEFP else None,
                 subfiletype=int(level > 0),
@@ -61,6 +63,7 @@ def write_tiff(
     file: IO[bytes],
     like: bytes,
     shapes: Sequence[tuple[int, int]],
+    block: int,
     blocks: IO[bytes],
     spans: Mapping[BlockKey, tuple[int, int]],
     blank: tuple[int, int],
@@ -77,11 +80,11 @@ def write_tiff(
     with tifffile.TiffFile(io.BytesIO(like)) as small:
         bands = small.pages.first.samplesperpixel
         levels = [
-            [spans.get(key, blank) for key in _keys(level, bands, shape)]
+            [spans.get(key, blank) for key in _keys(level, bands, shape, block)]
             for level, shape in enumerate(shapes)
         ]
         total = sum(length + 8 for level in levels for _, length in level)
-        header = _directories(small.pages.first, shapes, total > CLASSIC_TIFF_BYTES)
+        header = _directories(small.pages.first, shapes, block, total > CLASSIC_TIFF_BYTES)
     position = len(header.getvalue())
     with tifffile.TiffFile(header) as tiff:
         for page, level in reversed(list(zip(tiff.pages, levels, strict=True))):

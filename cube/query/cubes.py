@@ -144,11 +144,11 @@ class Reader:
         chunks = source.chunks_in([*lead, rows, columns])
         if mask.all():
             return chunks
-
-        def part(number: int, side: slice) -> slice:
-            return slice(max(number * CHUNK - side.start, 0), (number + 1) * CHUNK - side.start)
-
-        return [chunk for chunk in chunks if mask[part(chunk[-2], rows), part(chunk[-1], columns)].any()]
+        for axis, side in enumerate((rows, columns)):
+            starts = np.arange(-(side.start % CHUNK), mask.shape[axis], CHUNK).clip(0)
+            mask = np.logical_or.reduceat(mask, starts, axis)
+        top, left = rows.start // CHUNK, columns.start // CHUNK
+        return [chunk for chunk in chunks if mask[chunk[-2] - top, chunk[-1] - left]]
 
     def read(self, name: str, array: str, window: Window, mask: np.ndarray) -> np.ndarray:
         """Read a window of one array as it is stored; missing wherever `mask` is false."""

@@ -15,6 +15,7 @@ from embercube.cube.errors import InputError
 from embercube.cube.geometry import MOST_THREADS
 from embercube.cube.grid import ROUND_TRIP_M, Window
 from embercube.cube.maps.geotiff import Sheet, write_cog
+from embercube.cube.maps.tiff_blocks import fitted_block
 from embercube.cube.polygons import Polygons
 from embercube.cube.query.filters import Condition
 from embercube.cube.query.regions import SIDE, RegionWindow, reach, side_for
@@ -39,6 +40,10 @@ class _YearReader:
     whole: RegionWindow
     conditions: Sequence[Condition]
     reference: Reference | None
+
+    def reaches(self, window: Window) -> bool:
+        """Whether a window of any grid may have a pixel in the polygons."""
+        return window.epsg != self.whole.window.epsg or replace(self.whole, window=window).mask(()).any()
 
     def read(self, wanted: Sequence[tuple[str, str]], window: Window) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return the pixels that pass and the wanted arrays of layers, in a window of any grid."""
@@ -171,15 +176,22 @@ class Clip:
             for name in names:
                 layer = layers[name]
                 arrays = {array: stored[name, array] for array in layer.value_arrays}
-                yield layer.decode(arrays) if layer.bands else np.where(mask, arrays[VALUES], np.nan)[None]
+                if layer.bands:
+                    yield from layer.decode(arrays)
+                else:
+                    yield np.where(mask, arrays[VALUES].astype(np.float32), np.nan)
 
-        def read(window: Window) -> tuple[Window, np.ndarray]:
-            parts = [part for year, names in by_year.items() if names for part in planes(year, names, window)]
-            return window, np.concatenate(parts, dtype=np.float32)
+        def read(window: Window) -> tuple[Window, list[np.ndarray]]:
+            if not reader.years[None].reaches(window):
+                return window, []
+            return window, [
+                one for year, names in by_year.items() if names for one in planes(year, names, window)
+            ]
 
         tags = self.attrs | ({"year": self.years[0]} if len(self.years) == 1 else {})
-        sheet = Sheet(self.grid, bands, {key.upper(): str(value) for key, value in tags.items()})
-        windows = self.grid.blocks(side_for(len(bands)))
+        block = fitted_block(self.grid.shape)
+        sheet = Sheet(self.grid, bands, {key.upper(): str(value) for key, value in tags.items()}, block=block)
+        windows = self.grid.blocks(block if block <= side_for(len(bands)) else block // 2)
         write_cog(target, sheet, self.selection.cubes.each(read, windows), MOST_THREADS)
 
 
