@@ -32,7 +32,7 @@ def _add(fire: TargetFire, baseline: str, descriptor: str) -> None:
         scores["within_auc"] = found.auc.mean()
     with fire.part("held out"):
         fit = fire.held_out(descriptor).fit if descriptor else _trend(fire)
-        judged = fire.judge(fit.scores(fire.x(descriptor) if descriptor else fire.sample.position)[0])
+        judged = fire.scorer.judge(fit.scores(fire.x(descriptor) if descriptor else fire.sample.position)[0])
         scores |= {f"held_out_{name}": value for name, value in judged.items()}
     if scores:
         fire.add("baselines", baseline=baseline, descriptor=descriptor, **scores)

@@ -43,17 +43,17 @@ def run(fire: TargetFire) -> None:
 
 def _separation(fire: TargetFire, descriptor: str, subsets: dict[str, np.ndarray]) -> None:
     """Measure the gap between the class means, against the typical distance of a row from its own mean."""
-    x = fire.x(descriptor)
-    variance = x.var(axis=0, dtype=float)
-    weight = np.divide(1, variance, out=np.zeros_like(variance), where=np.ptp(x, axis=0) > 0)
+    x = fire.x(descriptor).T.astype(float, order="C")
+    variance = x.var(axis=1)
+    weight = np.divide(1, variance, out=np.zeros_like(variance), where=np.ptp(x, axis=1) > 0)
     for cover, rows in subsets.items():
-        burned, controls = x[rows & fire.burned].astype(float), x[rows & ~fire.burned].astype(float)
-        first, second = burned.mean(axis=0), controls.mean(axis=0)
-        spread = weight @ (burned.var(axis=0) + controls.var(axis=0)) / 2
+        burned, controls = (x.compress(rows & label, axis=1) for label in (fire.burned, ~fire.burned))
+        first, second = burned.mean(axis=1), controls.mean(axis=1)
+        spread = weight @ (burned.var(axis=1) + controls.var(axis=1)) / 2
         with np.errstate(divide="ignore", invalid="ignore"):
             separation = np.sqrt(weight @ (first - second) ** 2 / spread)
             cosine = first @ second / np.sqrt((first @ first) * (second @ second))
-        counts = {"burned": len(burned), "controls": len(controls)}
+        counts = {"burned": burned.shape[1], "controls": controls.shape[1]}
         fire.add(
             "describe", descriptor=descriptor, cover=cover, **counts, separation=separation, cosine=cosine
         )

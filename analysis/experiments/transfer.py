@@ -90,14 +90,15 @@ def _by_sources(fire: TargetFire, descriptor: str) -> None:
         counts, axis=1
     )
     sizes = [len(chosen) for chosen in sets]
-    for k, scores in enumerate(fire.fit(rows.x, rows.burned, train, rows.fire).scores(fire.x(descriptor))):
+    fits = fire.fit(rows.x, rows.burned, train, rows.fire)
+    for k, found in enumerate(fire.scorer.judge_fits(fits, descriptor)):
         labels = {"sources": sizes[k], "draw": k - sizes.index(sizes[k])}
-        fire.add("transfer_sources", descriptor=descriptor, **labels, **fire.judge(scores))
+        fire.add("transfer_sources", descriptor=descriptor, **labels, **found)
 
 
 def _by_regularisation(fire: TargetFire, descriptor: str) -> None:
     fire.require_probe()
     tuned = tune_held_out(fire, descriptor)
-    for k, scores in enumerate(tuned.fits.scores(fire.x(descriptor))):
+    for k, found in enumerate(fire.scorer.judge_fits(tuned.fits, descriptor)):
         labels = {"c": tuned.grid[k], "inner_auc": tuned.inner_auc[k], "chosen": k == tuned.best}
-        fire.add("transfer_regularisation", descriptor=descriptor, **labels, **fire.judge(scores))
+        fire.add("transfer_regularisation", descriptor=descriptor, **labels, **found)

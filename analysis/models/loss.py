@@ -97,8 +97,10 @@ def derivatives(
     """Return each fit's gradient and Hessian on `narrow.SortedRows`, given (fits, segments) weights."""
     fits, width = beta.shape
     gradient, hessian = penalty * beta, np.zeros((fits, width, width))
-    count = len(rows[0])
-    scratch, sums = np.empty((4, CHUNK_ROWS), np.float32), np.empty((count, count + 1))
+    # Rows of scratch that start on a cache line are a sixth quicker.
+    spare = np.empty(4 * CHUNK_ROWS + 16, np.float32)
+    scratch = spare[-spare.ctypes.data % 64 // 4 :][: 4 * CHUNK_ROWS].reshape(4, -1)
+    sums = np.empty((len(rows[0]) + 1, len(rows[0]) + 2))
     _add_derivatives(*rows, weight, beta, gradient, hessian, scratch, sums)
     diagonal = hessian.reshape(fits, -1)[:, :: width + 1]
     diagonal += penalty + 1e-9 * diagonal + 1e-30
@@ -123,7 +125,7 @@ def _add_derivatives(
     """Take each chunk through all the fits while it is in the cache. Unsigned indices let loops vectorise."""
     f, u = np.float32, np.uintp
     weights, slopes, curvatures, scores = scratch[0], scratch[1], scratch[2], scratch[3]
-    last = len(numbers) - 1
+    last = len(numbers)  # The intercept follows the numbers.
     for chunk in range(len(class_places)):
         first, place = segments[chunks[chunk]], class_places[chunk]
         start, size, previous = u(first), u(segments[chunks[chunk + 1]] - first), -1
@@ -154,19 +156,25 @@ def _add_derivatives(
                     factor = f(beta[fit, number_places[j]])
                     for i in range(size):
                         scores[i] += factor * numbers[j, start + i]
+                slope = square = f(0)
                 for i in range(size):
                     sign = f(2) * burned[start + i] - f(1)
                     miss = _chance_against(sign * scores[i])
                     slopes[i] = -sign * miss * weights[i]
                     curvatures[i] = miss * (f(1) - miss) * weights[i]
-                for j in range(last + 1):
-                    slope = square = f(0)
+                    slope += slopes[i]
+                    square += curvatures[i]
+                sums[last, -1], sums[last, last] = slope, square
+                for j in range(last):
+                    slope = square = total = f(0)
                     for i in range(size):
                         number = numbers[j, start + i]
                         scores[i] = curvatures[i] * number
                         slope += slopes[i] * number
                         square += scores[i] * number
+                        total += scores[i]
                     sums[j, -1], sums[j, j] = slope, square
+                    sums[j, last] = sums[last, j] = total
                     for k in range(j):
                         product = f(0)
                         for i in range(size):

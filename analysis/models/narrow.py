@@ -10,6 +10,7 @@ import numpy as np
 
 from embercube.analysis.models import loss
 from embercube.analysis.models.matrix import FeatureMatrix
+from embercube.cube.jit import kernel
 
 MOST_NUMBERS = 8
 MAX_STEPS = 40
@@ -23,13 +24,14 @@ class SortedRows(NamedTuple):
     Parameters
     ----------
     numbers
-        (numeric features and a last one that is always 1, rows).
+        (numeric features, rows).
     segments
         The first row of each, and the end. A fit weighs all the rows of a segment alike.
     chunks
         The first segment of each, and the end.
     number_places, class_places
-        Where the coefficient of each number, and of each chunk's class, stands. -1 for rows of no class.
+        Where the coefficients of the numbers and the intercept stand, and that of each chunk's class; -1
+        for rows of no class.
     """
 
     numbers: np.ndarray
@@ -51,68 +53,56 @@ class NarrowDesign:
         self._values, self.edges = x.values, edges
         column, codes = next(iter(x.classes.items()), (0, ()))
         self.classes = slice(column, column + len(codes))
-        self.columns = np.array([own for own in range(x.values.shape[1]) if own not in x.classes], int)
-        self.places = self.columns + (self.columns > column) * max(len(codes) - 1, 0)
-        self.centre, self.unit = np.zeros(x.width), np.ones(x.width)
-
-        numbers = np.ones((len(self.columns) + 1, len(y)), np.float32)
-        segments, class_starts, order = edges, np.array([0, len(y)]), None
-        if codes:
-            index = x.class_index(column).astype(np.min_scalar_type(len(codes)))
-            order = np.argsort(index, kind="stable")
-            class_starts = np.append(0, np.bincount(index, minlength=len(codes) + 1).cumsum())
-            y, x = y.take(order), x.take(order) if len(self.columns) else x
-            segments = edges[:1]
-            if len(edges) > 2:
-                run = np.arange(len(edges) - 1, dtype=np.int32).repeat(np.diff(edges)).take(order)
-                segments = np.flatnonzero(run[1:] != run[:-1]) + 1
-        centre, unit = loss.common_scaling(x.values)
-        for row, own in zip(numbers, self.columns, strict=False):
-            np.subtract(x.values[:, own], centre[own], out=row)
-            row *= np.float32(1 / unit[own])
-        self.centre[self.places], self.unit[self.places] = centre[self.columns], unit[self.columns]
-
-        chunk_starts = np.union1d(class_starts, np.arange(0, len(y), loss.CHUNK_ROWS))
-        segments = np.union1d(segments, chunk_starts)
-        firsts = segments[:-1]
-        self._run = edges.searchsorted(firsts if order is None else order[firsts], "right") - 1
-        self._present = np.flatnonzero(class_starts[1:] > class_starts[:-1])
-        self._class_segments = segments.searchsorted(class_starts[self._present])
-        chunks = segments.searchsorted(chunk_starts)
-        class_places = np.append(-1, np.arange(column, column + len(codes)))
-        self._class_places = class_places
-        self._rows = SortedRows(
-            numbers,
-            y.astype(np.float32),
-            segments,
-            chunks,
-            np.append(self.places, len(self.unit)),
-            class_places[class_starts.searchsorted(chunk_starts[:-1], "right") - 1],
+        self._columns = np.array([own for own in range(x.values.shape[1]) if own not in x.classes], int)
+        self._places = self._columns + (self._columns > column) * max(len(codes) - 1, 0)
+        self.centre, self.unit, self._reach = np.zeros(x.width), np.ones(x.width), np.ones(x.width + 1)
+        number_places, class_places = (
+            np.append(self._places, x.width),
+            np.arange(column - 1, self.classes.stop),
         )
-        self._sizes = np.diff(segments)
-        self._ones = np.add.reduceat(self._rows.burned, firsts)
-        self._reach = np.ones(len(self.unit) + 1)
-        self._reach[self.places] = np.maximum(numbers[:-1].max(axis=1), -numbers[:-1].min(axis=1))
+        class_places[0] = -1
+
+        index = x.class_index(column) if codes else np.zeros(len(y), np.int32)
+        counts = np.zeros((len(edges) - 1, len(class_places), 2), np.int64)
+        _count(index, y, edges, counts)
+        self._counts = counts.reshape(len(counts), -1).astype(float)
+        self._sums = np.zeros((2, len(edges) - 1, len(self._columns)))
+        if not len(self._columns):
+            # One control and one burned row then stand for all those of a class.
+            segments = np.arange(2 * len(class_places) + 1)
+            burned = (segments[:-1] % 2).astype(np.float32)
+            numbers, chunks = np.empty((0, len(burned)), np.float32), segments[::2].copy()
+            self._rows = SortedRows(numbers, burned, segments, chunks, number_places, class_places)
+            return
+
+        centre, unit = (values[self._columns] for values in loss.common_scaling(x.values))
+        self.centre[self._places], self.unit[self._places] = centre, unit
+        # The rows of one class and run stay together, as a cell.
+        sizes = (counts[:, :, 0] + counts[:, :, 1]).T
+        cell_starts = np.append(0, sizes.cumsum())
+        numbers, burned = np.empty((len(centre), len(y)), np.float32), np.empty(len(y), np.float32)
+        free = cell_starts[:-1].reshape(sizes.shape).copy()
+        scaling = self._columns, centre, (1 / unit).astype(np.float32)
+        _sort_rows(x.values, y, index, edges, *scaling, free, numbers, burned, *self._sums)
+        self._reach[self._places] = np.maximum(numbers.max(axis=1), -numbers.min(axis=1))
+
+        class_starts = cell_starts[:: len(edges) - 1]
+        chunk_starts = _merged(class_starts, np.arange(0, len(y), loss.CHUNK_ROWS))
+        segments = _merged(cell_starts, chunk_starts)
+        self._run = (cell_starts.searchsorted(segments[:-1], "right") - 1) % (len(edges) - 1)
+        chunk_places = class_places[class_starts.searchsorted(chunk_starts[:-1], "right") - 1]
+        chunks = segments.searchsorted(chunk_starts)
+        self._rows = SortedRows(numbers, burned, segments, chunks, number_places, chunk_places)
 
     def feature(self, place: int) -> np.ndarray:
         """Return a numeric feature's values as they were given."""
-        return self._values[:, self.columns[self.places.searchsorted(place)]]
-
-    def _by_class(self, weight: np.ndarray) -> np.ndarray:
-        """Sum (fits, segments) values by class, with the rows of no class first."""
-        sums = np.zeros((len(weight), len(self._class_places)))
-        sums[:, self._present] = np.add.reduceat(weight, self._class_segments, axis=1)
-        return sums
+        return self._values[:, self._columns[self._places.searchsorted(place)]]
 
     def moments(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return each fit's mean and mean square of every feature."""
-        weight = weight.take(self._run, axis=1).astype(float)
-        numbers, firsts = self._rows.numbers[:-1], self._rows.segments[:-1]
-        sums = np.empty((2, len(weight), len(self.unit)))
-        counts = self._by_class(weight * self._sizes)
-        sums[:, :, self.classes] = counts[:, 1:]
-        sums[0][:, self.places] = weight @ np.add.reduceat(numbers, firsts, axis=1).T
-        sums[1][:, self.places] = weight @ np.add.reduceat(numbers * numbers, firsts, axis=1).T
+        weight, sums = weight.astype(float), np.empty((2, len(weight), len(self.unit)))
+        counts = weight @ (self._counts[:, 0::2] + self._counts[:, 1::2])
+        sums[:, :, self.classes], sums[:, :, self._places] = counts[:, 1:], weight @ self._sums
         mean, square = sums / counts.sum(axis=1, keepdims=True)
         return mean, square
 
@@ -120,27 +110,26 @@ class NarrowDesign:
         self, weight: np.ndarray, penalty: np.ndarray, kinds: np.ndarray, tolerance: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the fits' coefficients, and which converged. Fits of one kind start at one point."""
-        weight = weight.take(self._run, axis=1).astype(np.float32)
-        ones = self._by_class(weight * self._ones.astype(float))
-        zeros = self._by_class(weight * self._sizes) - ones
+        counts = weight @ self._counts
+        zeros, ones = counts[:, 0::2], counts[:, 1::2]
         start = self._class_odds(ones, zeros, penalty)
-        if not len(self.columns):
+        if not len(self._columns):
             # Rare classes that never burned have nearly equal optima, and their order can decide an AUC.
-            counts = np.stack([zeros, ones], axis=2).reshape(len(weight), -1).astype(np.float32)
-            return self._newton(self._one_row_each(), counts, penalty, 1e-8 * tolerance, start)
+            return self._newton(counts.astype(np.float32), penalty, 1e-8 * tolerance, start)
 
-        sizes = (ones + zeros).sum(axis=1)
-        for kind in np.unique(kinds) if sizes.sum() > 50_000 else ():
+        weight = weight.take(self._run, axis=1).astype(np.float32)
+        sizes = counts.sum(axis=1)
+        for kind in np.unique(kinds) if len(sizes) >= 4 and sizes.sum() > 50_000 else ():
             own = np.flatnonzero((kinds == kind) & (sizes > 0.3 * sizes.max()))
             if len(own) < 4:
                 continue
             shared = [values[own].mean(axis=0, keepdims=True) for values in (weight, penalty, ones, zeros)]
             odds = self._class_odds(shared[2], shared[3], shared[1])
-            average, _ = self._newton(self._rows, shared[0], shared[1], np.array([100.0]), odds)
+            average, _ = self._newton(shared[0], shared[1], np.array([100.0]), odds)
             # Fits at one point share their first pass. Only a class that is far from the average moves.
             shift = start[own] - odds
             start[own] = average + np.where(np.abs(shift) > 0.5, shift, 0)
-        return self._newton(self._rows, weight, penalty, tolerance, start)
+        return self._newton(weight, penalty, tolerance, start)
 
     def _class_odds(self, ones: np.ndarray, zeros: np.ndarray, penalty: np.ndarray) -> np.ndarray:
         """Return rough coefficients from the classes alone. The penalty acts as some rows at even odds."""
@@ -151,28 +140,14 @@ class NarrowDesign:
         beta[:, -1:] = np.log(odds)
         return beta
 
-    def _one_row_each(self) -> SortedRows:
-        """Return a control and a burned row of each class, which stand for all when there are no numbers."""
-        count = 2 * len(self._class_places)
-        ones, segments = np.ones((1, count), np.float32), np.arange(count + 1)
-        burned = (segments[:-1] % 2).astype(np.float32)
-        return SortedRows(
-            ones, burned, segments, segments[::2].copy(), self._rows.number_places, self._class_places
-        )
-
     def _newton(
-        self,
-        rows: SortedRows,
-        weight: np.ndarray,
-        penalty: np.ndarray,
-        tolerance: np.ndarray,
-        start: np.ndarray,
+        self, weight: np.ndarray, penalty: np.ndarray, tolerance: np.ndarray, start: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         minimum, converged = start.copy(), np.zeros(len(start), dtype=bool)
         live, point = np.arange(len(start)), start
         move, descent = np.zeros_like(start), np.zeros(len(start))
         for _ in range(MAX_STEPS):
-            gradient, hessian = loss.derivatives(rows, weight, penalty, point)
+            gradient, hessian = loss.derivatives(self._rows, weight, penalty, point)
             step = np.linalg.solve(hessian, -gradient[:, :, None])[:, :, 0]
             decrement, size = -np.vecdot(gradient, step), np.abs(step)
             # A step that moves no score by more than `change` leaves a share of about `change**2` at worst.
@@ -192,3 +167,56 @@ class NarrowDesign:
                 state = live, point, move, descent, weight, penalty, tolerance
                 live, point, move, descent, weight, penalty, tolerance = (array[going] for array in state)
         return minimum, converged
+
+
+def _merged(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Return the distinct values of two sorted arrays of rows, several times as fast as `np.union1d`."""
+    both = np.concatenate([one, other, [-1]])
+    both.sort(kind="stable")
+    return both[1:][both[1:] > both[:-1]]
+
+
+@kernel()
+def _count(index: np.ndarray, y: np.ndarray, edges: np.ndarray, counts: np.ndarray) -> None:
+    """Count the rows by run, class and label."""
+    for run in range(len(edges) - 1):
+        for i in range(np.uintp(edges[run]), np.uintp(edges[run + 1])):
+            counts[run, np.uintp(index[i]), np.uintp(y[i])] += 1
+
+
+@kernel()
+def _sort_rows(
+    values: np.ndarray,
+    y: np.ndarray,
+    index: np.ndarray,
+    edges: np.ndarray,
+    columns: np.ndarray,
+    centre: np.ndarray,
+    factor: np.ndarray,
+    free: np.ndarray,
+    numbers: np.ndarray,
+    burned: np.ndarray,
+    totals: np.ndarray,
+    squares: np.ndarray,
+) -> None:
+    """Scale each row into the next `free` place of its class and run, and sum each run's numbers.
+
+    Each row's class `index` becomes its place.
+    """
+    u = np.uintp
+    for run in range(len(edges) - 1):
+        first, end = u(edges[run]), u(edges[run + 1])
+        for i in range(first, end):
+            own = u(index[i])
+            index[i] = free[own, run]
+            free[own, run] += 1
+            burned[u(index[i])] = y[i]
+        for j in range(len(columns)):
+            column, middle, times = u(columns[j]), centre[j], factor[j]
+            total = square = 0.0
+            for i in range(first, end):
+                number = np.float32(values[i, column] - middle) * times
+                numbers[j, u(index[i])] = number
+                total += number
+                square += number * number
+            totals[run, j], squares[run, j] = total, square

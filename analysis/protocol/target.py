@@ -16,11 +16,11 @@ from embercube.analysis.models.matrix import FeatureMatrix
 from embercube.analysis.protocol.design import StudyDesign
 from embercube.analysis.protocol.pooled_rows import TrainingRows
 from embercube.analysis.protocol.sample import Sample
+from embercube.analysis.protocol.scorer import Scorer
 from embercube.analysis.protocol.settings import Settings
 from embercube.analysis.protocol.transfer_models import TransferModel, TransferModels
 from embercube.analysis.stats.folds import Folds
-from embercube.analysis.stats.intervals import block_wins
-from embercube.analysis.stats.metrics import auc, aucs
+from embercube.analysis.stats.metrics import aucs
 from embercube.analysis.stats.seeds import stream
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -177,37 +177,22 @@ class TargetFire:
         """Return the rows on which `held_out` is trained."""
         return self.models.rows_for(self.index, descriptor, self.remote(descriptor))
 
-    def judge(self, scores: np.ndarray) -> dict[str, float]:
-        """Return an outside model's whole-fire `auc`, and its `fold_auc` over the saved folds, if any."""
-        blocks = len(self.sample.block_names)
-        if not self.has_folds or np.isnan(scores).any():
-            return {"auc": auc(self.burned, scores), "fold_auc": np.nan}
-        if blocks > 500:
-            by_fold = aucs(self.burned, scores, self.folds.test)
-            return {"auc": auc(self.burned, scores), "fold_auc": float(by_fold.mean())}
-        tested, pairs = self._pairs_of_rows()
-        whole, *by_fold = (
-            np.vecdot(tested @ block_wins(self.burned, scores, self.block, blocks), tested) / pairs
-        )
-        return {"auc": float(whole), "fold_auc": float(np.mean(by_fold))}
-
-    @shared
-    def _pairs_of_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the blocks of the whole fire and of each split's test, and their burned-control pairs."""
-        ones = np.bincount(self.block, self.burned)
-        tested = np.vstack([np.ones(len(ones)), self.folds.test_blocks])
-        return tested, (tested @ ones) * (tested @ (np.bincount(self.block) - ones))
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.sample, self.folds if self.has_folds else None, self.x)
 
     def judge_models(self, trained: Sequence[TransferModel], descriptor: str) -> list[dict[str, Any]]:
         """Return the columns that describe each model of other fires, and how it scores this one."""
         fits: list[Any] = [model.fit for model in trained]
         return [
-            self.judge(scores)
+            found
             | {
                 "sources": len(model.sources),
                 "train_rows": model.rows,
                 "dropped_share": model.dropped_share,
                 "converged": bool(model.fit.converged[0]),
             }
-            for model, scores in zip(trained, fits[0].join(fits).scores(self.x(descriptor)), strict=True)
+            for model, found in zip(
+                trained, self.scorer.judge_fits(fits[0].join(fits), descriptor), strict=True
+            )
         ]

@@ -101,10 +101,11 @@ def run_experiments(
 def _frame(added: list[dict[str, Any]], columns: Sequence[str]) -> pd.DataFrame:
     """Join calls of `TargetFire.add`. A column that a call left out is NaN there."""
     data: dict[str, list[Any]] = {column: [] for column in columns}
+    arrays, numpy_types = (np.ndarray, list), (np.ndarray, np.generic)
     for row in added:
-        lengths = [len(value) for value in row.values() if isinstance(value, np.ndarray | list)]
+        length = max([len(value) for value in row.values() if isinstance(value, arrays)], default=1)
         for column in columns:
             value = row.get(column, np.nan)
-            value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-            data[column] += value if isinstance(value, list) else [value] * max(lengths, default=1)
+            value = value.tolist() if isinstance(value, numpy_types) else value
+            data[column] += value if isinstance(value, list) else [value] * length
     return pd.DataFrame(data)
