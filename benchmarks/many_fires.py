@@ -40,10 +40,10 @@ path = "fuel/*.tif"
 """
 
 
-def write_study(count, scale=1.0):
+def write_study(count, scale=1.0, block_m=250):
     """Regions 60 km apart, each with ten fires of about 40 ha in six years and one raster of eight bands.
 
-    `scale` shrinks every length within a region, and leaves each fire as many blocks.
+    `scale` shrinks every length within a region, but for the blocks.
     """
     folder = scratch(f"many-fires-{count}-{scale:g}")
     if (folder / "study.toml").exists():
@@ -64,7 +64,7 @@ def write_study(count, scale=1.0):
             date = f"{random.integers(2018, 2024)}-07-{number + 1:02d}"
             fires.append((f"simulated-{region}-{number}", date, scar))
     gpd.GeoDataFrame(fires, columns=["name", "date", "geometry"], crs=32634).to_file(folder / "fires.gpkg")
-    lengths = {"exclusion": 100 * scale, "margin": 800 * scale, "block": 250 * scale}
+    lengths = {"exclusion": 100 * scale, "margin": 800 * scale, "block": block_m}
     sizes = {"burned": round(500 * scale**2), "controls": round(1500 * scale**2)}
     (folder / "study.toml").write_text(STUDY.format(**lengths, **sizes))
     return folder / "study.toml"
@@ -76,7 +76,7 @@ def checked_output(study, count):
     out = study.parent / "out"
     shutil.rmtree(out, ignore_errors=True)
     yield out
-    assert pd.read_parquet(out / "results/summary.parquet")["within_auc"].count() == count
+    assert pd.read_parquet(out / "results/summary.parquet")["neighbour_auc"].count() == count
     assert len(list(out.glob("maps/*.tif"))) == count
     shutil.rmtree(out)
 
@@ -94,7 +94,8 @@ def workers():
 
 
 def ten_thousand():
-    run = _run(write_study(10_000, 0.4), 10_000)
+    """As in a real archive, most of these fires are too small for folds of their own."""
+    run = _run(write_study(10_000, 0.4, 200), 10_000)
     detail = f"of 6 ha; {run.client_cpu:.0f} s of processor time; largest worker {run.worker_gb:.2f} GB"
     report("Peak memory of the client and scheduler, 10,000 fires", run.client_gb, "GB", detail=detail)
 
