@@ -33,6 +33,8 @@ MOST_MAPS = 200
 """In a larger study, the largest fires get a map on the page."""
 MAP_BYTES = 16_000_000
 """Shared by all the maps."""
+DIGEST_ROWS = 250_000
+"""Hashed at once, so that a long table is never copied whole."""
 Failed = Callable[[str, BaseException], None]
 
 
@@ -154,9 +156,12 @@ def _write_figure(
 
 def _digest(table: pd.DataFrame) -> str:
     """Fingerprint a table's values, whether it was just computed or read back from Parquet."""
-    plain = table.infer_objects()
-    plain = plain.astype(dict.fromkeys(plain.select_dtypes(["number", "bool"]), float))
-    return fingerprint(list(table), int(pd.util.hash_pandas_object(plain, index=False).sum()))
+    plain, sums = table.infer_objects(), []
+    floats = dict.fromkeys(plain.select_dtypes(["number", "bool"]), float)
+    for start in range(0, len(plain), DIGEST_ROWS):
+        rows = plain.iloc[start : start + DIGEST_ROWS].astype(floats)
+        sums.append(int(pd.util.hash_pandas_object(rows, index=False).sum()))
+    return fingerprint(list(table), sum(sums) % 2**64)
 
 
 def _fire_maps(job: Job, found: StudyResults) -> dict[FireMap, Target]:
