@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -99,6 +100,8 @@ def test_the_maps_page_in_a_browser(demo, browse, tmp_path):
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
 def test_a_tutorial_runs_and_makes_what_it_shows(page, demo):
     out, _ = demo
+    if page.stem == "map-a-region":  # Its study is the demo's, whose slow backtest then serves again.
+        shutil.copytree(out / "province", out / "inputs/province/my-map", ignore=lambda *_: ["maps", "areas"])
     tutorials.follow(page, out.parent)
     pictures = re.findall(r"images/([\w.]+)", page.read_text(encoding="utf-8"))
     assert pictures and all((out / tutorials.PICTURES[name]).exists() for name in pictures)
