@@ -71,8 +71,7 @@ class WideDesign:
                 vector[:] = strsv(lower, strsv(lower, vector, lower=True), lower=True, trans=1)
             return solved.astype(float)
 
-        # The error that is left spreads over all directions, and so moves an AUC less where there are many.
-        return descend(gradients, precondition, beta, tolerance * max(1, width / 8), MAX_STEPS)
+        return descend(gradients, precondition, beta, tolerance, MAX_STEPS)
 
     def _cuts(self, shortest: int) -> list[int]:
         """Return the first row of each group, and the end. Groups that are too short join the next."""
@@ -102,7 +101,7 @@ class WideDesign:
         rows = np.concatenate(picked)
         weight = weight[self._run[rows]] * ([len(own) for own in classes] / counts).repeat(counts)
         design = self._design.take(rows, axis=0)
-        return newton(design, weight, penalty, 2e-4 * weight.sum(), guess, rough=True)[0]
+        return newton(design, weight, penalty, 1e-4 * weight.sum(), guess, rough=True)[0]
 
     def _factors(self, weight: np.ndarray, penalty: np.ndarray, beta: np.ndarray) -> np.ndarray:
         """Return the upper Cholesky factor of each fit's rough Hessian at `beta`, or NaN if there is none."""

@@ -74,6 +74,8 @@ def fit_logistic(
     # A strong penalty shrinks the scores, and with them the error that their order can bear.
     size = np.maximum(total / np.maximum(rows, 1), np.minimum(ones, total - ones) / 50)
     tolerance = (1e-14 if precise else TOLERANCE) * size * np.minimum(1, strengths * 100)
+    # The error that is left spreads over all directions, and so moves an AUC less where there are many.
+    tolerance *= 1 if narrow or precise else max(1, x.width / 8)
     with np.errstate(all="ignore"):
         if len(together) and not precise:
             design = NarrowDesign(x, y, edges) if narrow else WideDesign(x.encoded(), y, edges, groups)
