@@ -1,9 +1,11 @@
 """Scores by number of principal components, which are fitted on training rows."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from embercube.analysis.models.learner import Fits
 from embercube.analysis.models.solver import fit_logistic
 from embercube.analysis.protocol.settings import DETAILED, FOLDS, HELD_OUT
 from embercube.analysis.protocol.target import TargetFire
@@ -47,9 +49,10 @@ def _curve(
     counts = sorted({count for count in fire.settings.components if count <= x.shape[1]})
     components = Components.fit(x, max(counts, default=1))
     learner = fire.study.learner
+    fit: Callable[[np.ndarray], Fits]
     if learner.estimator is None and fire.study.features.class_maps([descriptor]):
         # A burned row and a control of each class, weighted by their numbers, stand for all the rows.
-        classes = components.transform(np.eye(x.shape[1], dtype=x.dtype))
+        classes = components.transform(np.eye(x.shape[1]))
         labels, weight = np.repeat([True, False], len(classes)), np.append(burned @ x, ~burned @ x)
         train, test = np.vstack([classes, classes]), test_x @ classes
         fit = partial(fit_logistic, y=labels, train=weight.astype(float), c=learner.c, precise=True)

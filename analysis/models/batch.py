@@ -88,7 +88,7 @@ class WideDesign:
             for rows in loss.row_slices(*design.shape):
                 run = runs[rows]
                 own = weight.take(run if run[0] < run[-1] else run[:1], axis=1)
-                stretches.append(loss.Stretch(design[rows], own, own.any(axis=1)))
+                stretches.append(loss.Stretch(design[rows], own, np.asarray(own.any(axis=1))))
         return stretches
 
     def _start(self, weight: np.ndarray, penalty: np.ndarray, guess: np.ndarray | None) -> np.ndarray:

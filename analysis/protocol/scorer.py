@@ -16,7 +16,10 @@ MOST_BLOCKS = 500
 
 
 class Scorer:
-    """Gives the whole-fire `auc`, and the mean `fold_auc` over the saved folds if the fire has any."""
+    """Gives the whole-fire `auc`, and the mean `fold_auc` over the saved folds if the fire has any.
+
+    `x` gives the features of a descriptor, as `Sample.x` does.
+    """
 
     def __init__(self, sample: Sample, folds: Folds | None, x: Callable[[str], np.ndarray]) -> None:
         self._sample, self._folds, self._x = sample, folds, x

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
+from functools import cache, cached_property, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -126,11 +126,11 @@ class TargetFire:
         if self.study.learner.estimator is not None:
             raise Unsupported("it needs the built-in probe, and an estimator was given")
 
-    @shared
-    def x(self, descriptor: str) -> np.ndarray:
-        return self.matrix(descriptor).encoded()
+    @cached_property
+    def x(self) -> Callable[[str], np.ndarray]:
+        """Gives a descriptor's (rows, features) array."""
+        return cache(self.sample.x)
 
-    @shared
     def matrix(self, descriptor: str) -> FeatureMatrix:
         """Return `x` with class codes in place of one-hot features, on which fits are quicker."""
         return self.sample.matrix(descriptor)
