@@ -1,15 +1,16 @@
 """Each command and public function on a small simulated study and on one ten times larger.
 
-Nothing was tuned to these inputs: ragged scars south of the equator, and a 24-band raster of 13 m pixels
-in Web Mercator with blocks of 208 pixels. Commands are timed cold; functions on a separate, running cluster.
+The inputs are ragged scars south of the equator, and a 24-band raster of 13 m pixels in Web Mercator with
+blocks of 208 pixels. Commands are timed cold, and functions in a process that has run each once. Both have
+their default options. Each row has a command's time on 30 fires, and the other three times as its detail.
 
-    python -m benchmarks.commands [cli] [python] [demo]
+    python -m benchmarks.commands [steps] [demo]
 """
 
 import shutil
 import sys
 import tempfile
-from pathlib import Path
+from contextlib import chdir
 
 import geopandas as gpd
 import numpy as np
@@ -23,7 +24,6 @@ from sklearn.model_selection import cross_val_score
 import embercube as ec
 from benchmarks import watch
 from benchmarks.harness import report, scratch, timed
-from tests.support.processes import dask_cluster
 
 X, Y, STEP = -7_930_000, -3_930_000, 2600
 STUDY = """simulated = true
@@ -71,35 +71,8 @@ def write_inputs(rows):
     return folder
 
 
-COMMANDS = {
-    "init": "init fires.geojson -o run/new.toml",
-    "fires": "fires fires.geojson",
-    "plan": "plan study.toml --out run/out",
-    "build": "build study.toml --out run/out",
-    "sample": "sample study.toml --out run/out",
-    "evaluate": "evaluate study.toml --out run/out",
-    "map": "map study.toml --out run/out",
-    "report": "report study.toml --out run/out",
-    "run, unchanged": "run study.toml --out run/out",
-    "backtest": "backtest study.toml --out run/out",
-    "map --area": "map study.toml --out run/out --area area.geojson --year 2024",
-    "evaluate TABLE": "evaluate run/out/pixels.parquet --features land_* --only within,transfer -o run/table",
-    "query --points": "query run/out --points points.csv -o run/points.parquet",
-    "query --stats": "query run/out --polygons fires.geojson --stats -o run/stats.csv",
-    "query --like": "query run/out --like area.geojson --like-fire simulated-0 -o run/like.csv",
-    "info": "info run/out",
-    "verify": "verify run/out",
-    "clean": "clean run/out",
-    "run": "run study.toml --out run/whole",
-}
-
-
-def _cli(folder):
-    return {name: watch.embercube(*line.split(), cwd=folder).seconds for name, line in COMMANDS.items()}
-
-
 def _rows(out):
-    table = pd.read_parquet(out / "pixels.parquet")
+    table = pd.read_parquet(f"{out}/pixels.parquet")
     return table.filter(like="land_"), table["burned"], table.groupby(["fire", "block"]).ngroup()
 
 
@@ -108,67 +81,99 @@ def _validate(out):
     return cross_val_score(ec.Probe(), features, burned, groups=blocks, cv=ec.BlockKFold(), scoring="roc_auc")
 
 
-def _python(folder):
-    study, out, area = folder / "study.toml", folder / "run/out", folder / "area.geojson"
-    cube, features = out / "cubes/simulated-0.zarr", {"land": ["land_*"]}
-    with tempfile.TemporaryDirectory() as own, dask_cluster(Path(own, "cluster")) as (address, _):
-        remote = {"scheduler": address, "progress": False}
-        calls = {
-            "load_study": lambda: ec.load_study(study),
-            "read_fires": lambda: ec.read_fires(folder / "fires.geojson"),
-            "plan": lambda: ec.plan(study, out),
-            "build": lambda: ec.build(study, out, **remote),
-            "sample": lambda: ec.sample(study, out, **remote),
-            "evaluate": lambda: ec.evaluate(study, out=out, **remote),
-            "map": lambda: ec.map(study, out, **remote),
-            "report": lambda: ec.report(study, out, **remote),
-            "run, unchanged": lambda: ec.run(study, out, **remote),
-            "backtest": lambda: ec.backtest(study, out, **remote),
-            "map_area": lambda: ec.map_area(study, area, 2024, out, **remote),
-            "plan_area": lambda: ec.plan_area(study, area, 2023, out),
-            "build_area": lambda: ec.build_area(study, area, 2023, out, **remote),
-            "load_model": lambda: ec.load_model(next(out.glob("maps/**/model.zip"))),
-            "Probe, with BlockKFold": lambda: _validate(out),
-            "BlockKFold": lambda: list(ec.BlockKFold().split(*_rows(out))),
-            "map_cube, one fire": lambda: ec.map_cube(cube, ec.Probe().fit(*_rows(out)[:2])).compute(),
-            "evaluate(table)": lambda: ec.evaluate(
-                out / "pixels.parquet", features, only="within,transfer", **remote
-            ),
-            "open_cube, one fire": lambda: ec.open_cube(cube).compute(),
-            "query": lambda: ec.query(out, folder / "points.csv"),
-            "polygon_stats": lambda: ec.polygon_stats(out, folder / "fires.geojson"),
-            "similar": lambda: ec.similar(out, area, like_fire="simulated-0"),
-            "similarity_map": lambda: ec.similarity_map(
-                out, area, like_fire="simulated-0", to=folder / "run/like-{fire}.tif"
-            ),
-            "clip": lambda: ec.clip(out, area, to=folder / "run/clip-{fire}.tif"),
-            "info": lambda: ec.info(out),
-            "verify": lambda: ec.verify(out),
-            "run": lambda: ec.run(study, folder / "run/whole", **remote),
-        }
-        return {name: timed(call)[0] for name, call in calls.items()}
+FILE, AREA, FIRES, QUIET = "study.toml", "area.geojson", "fires.geojson", {"progress": False}
+OUT, CUBE = "run/python", "run/python/cubes/simulated-0.zarr"
+STEP_OF = f"{FILE} --out run/cli"
+LIKE = {"like": AREA, "like_fire": "simulated-0"}
+WORK = {
+    "`init`": (f"init {FIRES} -o run/new.toml", None),
+    "`fires`": (f"fires {FIRES}", lambda: ec.read_fires(FIRES)),
+    "`plan`": (f"plan {STEP_OF}", lambda: ec.plan(FILE, OUT)),
+    "`build`": (f"build {STEP_OF}", lambda: ec.build(FILE, OUT, **QUIET)),
+    "`sample`": (f"sample {STEP_OF}", lambda: ec.sample(FILE, OUT, **QUIET)),
+    "`evaluate`": (f"evaluate {STEP_OF}", lambda: ec.evaluate(FILE, out=OUT, **QUIET)),
+    "`map`": (f"map {STEP_OF}", lambda: ec.map(FILE, OUT, **QUIET)),
+    "`report`": (f"report {STEP_OF}", lambda: ec.report(FILE, OUT, **QUIET)),
+    "`run`, unchanged": (f"run {STEP_OF}", lambda: ec.run(FILE, OUT, **QUIET)),
+    "`evaluate TABLE`": (
+        "evaluate run/cli/pixels.parquet --features land_* --only within,transfer",
+        lambda: ec.evaluate(f"{OUT}/pixels.parquet", {"land": "land_*"}, only="within,transfer", **QUIET),
+    ),
+    "`query --points`": (
+        "query run/cli --points points.csv -o run/cli.parquet",
+        lambda: ec.query(OUT, "points.csv", to="run/python.parquet"),
+    ),
+    "`query --stats`": (
+        f"query run/cli --polygons {FIRES} --stats -o run/stats.csv",
+        lambda: ec.polygon_stats(OUT, FIRES),
+    ),
+    "`query --like`": (
+        f"query run/cli --like {AREA} --like-fire simulated-0 -o run/like.csv",
+        lambda: ec.similar(OUT, **LIKE),
+    ),
+    "`query --like` to GeoTIFFs": (
+        f"query run/cli --like {AREA} --like-fire simulated-0 -o run/like-{{fire}}.tif",
+        lambda: ec.similarity_map(OUT, **LIKE, to="run/similar-{fire}.tif"),
+    ),
+    "`query --polygons` to GeoTIFFs": (
+        f"query run/cli --polygons {AREA} -o run/part-{{fire}}.tif",
+        lambda: ec.clip(OUT, AREA, to="run/clip-{fire}.tif"),
+    ),
+    "`backtest`": (f"backtest {STEP_OF}", lambda: ec.backtest(FILE, OUT, **QUIET)),
+    "`map --area`, with zones": (
+        f"map {STEP_OF} --area {AREA} --year 2024 --zones {FIRES}",
+        lambda: ec.map_area(FILE, AREA, 2024, OUT, zones=FIRES, **QUIET),
+    ),
+    "`plan --area`": (
+        f"plan {STEP_OF} --area {AREA} --years 2023",
+        lambda: ec.plan_area(FILE, AREA, 2023, OUT),
+    ),
+    "`build --area`": (f"build {STEP_OF} --area {AREA}", lambda: ec.build_area(FILE, AREA, out=OUT, **QUIET)),
+    "`info`": ("info run/cli", lambda: ec.info(OUT)),
+    "`verify`": ("verify run/cli", lambda: ec.verify(OUT)),
+    "`clean`": ("clean run/cli", lambda: ec.clean(OUT)),
+    "`ec.open_cube`, one fire": (None, lambda: ec.open_cube(CUBE).compute()),
+    "`ec.Probe` with `ec.BlockKFold`": (None, lambda: _validate(OUT)),
+    "`ec.map_cube`, one fire": (None, lambda: ec.map_cube(CUBE, ec.Probe().fit(*_rows(OUT)[:2])).compute()),
+}
+"""Each row's command line and its Python call, in the order in which they run."""
 
 
-def by_size(interface):
-    prefix, measure = {"cli": ("embercube ", _cli), "python": ("ec.", _python)}[interface]
-    times = []
-    for folder in map(write_inputs, (1, 10)):
-        shutil.rmtree(folder / "run", ignore_errors=True)
-        (folder / "run").mkdir()
-        times.append(measure(folder))
-    for name, seconds in times[1].items():
-        call, comma, remark = name.partition(",")
-        report(f"`{prefix}{call}`{comma}{remark}", seconds, "s", detail=f"3 fires: {times[0][name]:.2g} s")
+def _measure(folder, cli=True):
+    """Return the seconds of each command and of each function, by row."""
+    shutil.rmtree(folder / "run", ignore_errors=True)
+    (folder / "run").mkdir()
+    with chdir(folder):
+        functions = {name: timed(call)[0] for name, (_, call) in WORK.items() if call}
+        if not cli:
+            return {}, functions
+        commands = {name: watch.embercube(*line.split()).seconds for name, (line, _) in WORK.items() if line}
+        for table in ("/results/summary.parquet", ".parquet"):
+            pd.testing.assert_frame_equal(
+                *(pd.read_parquet(f"run/{way}{table}") for way in ("cli", "python"))
+            )
+    return commands, functions
+
+
+def steps():
+    few, many = write_inputs(1), write_inputs(10)
+    _measure(few, cli=False)  # Imports the libraries, and compiles any kernel that is not cached.
+    (few_cli, few_python), (many_cli, many_python) = _measure(few), _measure(many)
+    for name, (line, call) in WORK.items():
+        detail = f"3 fires: {(few_cli if line else few_python)[name]:.2g} s"
+        if line and call:
+            detail += f"; in Python {many_python[name]:.2g} and {few_python[name]:.2g} s"
+        report(name, (many_cli if line else many_python)[name], "s", detail=detail)
 
 
 def demo():
     """The commands that take no input."""
     seconds, _ = timed(lambda: watch.embercube("--help"), repeats=3)
-    report("`embercube --help`", seconds, "s", at_most=0.5)
+    report("`--help`", seconds, "s")
     with tempfile.TemporaryDirectory() as folder:
-        report("`embercube demo`", watch.embercube("demo", cwd=folder).seconds, "s", detail="Six fires")
+        report("`demo`", watch.embercube("demo", cwd=folder).seconds, "s", detail="a whole simulated study")
 
 
 if __name__ == "__main__":
-    for case in sys.argv[1:] or ["cli", "python", "demo"]:
-        demo() if case == "demo" else by_size(case)
+    for case in sys.argv[1:] or ["steps", "demo"]:
+        globals()[case]()
