@@ -126,7 +126,7 @@ def compare(what, ours, peers, agree):
         times[name], theirs = timed(peer)
         agree(answer, theirs)
     best = min(times, key=times.get)
-    theirs = min(times[best], timed(peers[best])[0])
+    theirs = times[best] if times[best] > 2 else min(times[best], timed(peers[best])[0])
     report(what, theirs / seconds, "×", detail=f"{seconds:.2f} s against {theirs:.2f} s ({best})")
     return answer
 

@@ -75,13 +75,17 @@ def edges_of(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def with_short_edges(shapes: np.ndarray, longest: float) -> np.ndarray:
-    """As `shapely.segmentize`, which is slow even on the polygons that need no new vertex."""
+    """Add vertices to long edges. `shapely.segmentize` also validates whole polygons, which is far slower."""
     edges, counts = edges_of(shapes)
     too_long = np.flatnonzero(np.hypot(*(edges[:, 2:] - edges[:, :2]).T) > longest)
     coarse, shapes = np.unique(np.searchsorted(np.cumsum(counts), too_long, "right")), shapes.copy()
-    some = shapes[coarse]
-    parts = on_threads(lambda batch: shapely.segmentize(some[batch], longest), list(batches(some)))
-    shapes[coarse] = np.concatenate([some[:0], *parts])
+    if len(coarse):
+        parts, owners = shapely.get_parts(shapes[coarse], return_index=True)
+        rings, ring_parts = shapely.get_rings(parts, return_index=True)
+        shapely.polygons(shapely.segmentize(rings, longest), indices=ring_parts, out=parts)
+        joined = shapely.multipolygons(parts, indices=owners)
+        is_single = shapely.get_type_id(shapes[coarse]) == POLYGON
+        shapes[coarse] = np.where(is_single, shapely.get_geometry(joined, 0), joined)
     return shapes
 
 

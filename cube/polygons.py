@@ -107,8 +107,11 @@ class Polygons:
         return shapes
 
     def in_degrees(self) -> np.ndarray:
-        """Return longitudes and latitudes, repaired again if the move has made edges cross."""
-        return self._lonlat if self._epsg == 4326 else repair(self._lonlat)
+        """Return longitudes and latitudes, repaired again where new vertices have made edges cross."""
+        shapes = self._lonlat.copy()
+        moved = ~shapely.equals_identical(shapes, self._shapes)
+        shapes[moved] = repair(shapes[moved])
+        return shapes
 
     def near(self, window: Window) -> tuple[np.ndarray, np.ndarray]:
         """Return the polygons near a window: their numbers, and their near parts in its CRS."""

@@ -43,7 +43,9 @@ class _YearReader:
 
     def reaches(self, window: Window) -> bool:
         """Whether a window of any grid may have a pixel in the polygons."""
-        return window.epsg != self.whole.window.epsg or replace(self.whole, window=window).mask(()).any()
+        return window.epsg != self.whole.window.epsg or bool(
+            replace(self.whole, window=window).mask(()).any()
+        )
 
     def read(self, wanted: Sequence[tuple[str, str]], window: Window) -> tuple[np.ndarray, list[np.ndarray]]:
         """Return the pixels that pass and the wanted arrays of layers, in a window of any grid."""

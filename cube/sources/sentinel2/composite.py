@@ -77,7 +77,8 @@ def _strips(selection: SceneSelection) -> list[Strip]:
 
 def _load_scene(reader: BlockReader, strip: Strip, number: int, stack: np.ndarray) -> list[tuple[int, ...]]:
     """Read one of a strip's scenes into the stack, and return the layout of its bands."""
-    window, views, layout = strip.window, strip.scenes[number].views, []
+    window, views = strip.window, strip.scenes[number].views
+    layout: list[tuple[int, ...]] = []
     for index, view in enumerate(views, number * len(views)):
         part, start = strip.parts[index], strip.starts[index]
         if view.step == WARPED:

@@ -8,6 +8,7 @@ import shapely
 import xarray as xr
 
 import embercube as ec
+from embercube.cube.maps import tiff_blocks
 from embercube.cube.query.filters import parse_filters
 from embercube.cube.sources import worldcover
 from embercube.queries.functions import clip, polygon_stats, query
@@ -208,3 +209,15 @@ def test_land_cover_takes_the_names_of_worldcovers_own_legend():
     legend += ",Permanent water bodies,Herbaceous wetland,Mangroves,Moss and lichen"
     assert parse_filters(layers, land_cover=legend)[0].values == tuple(worldcover.CLASSES)
     assert parse_filters(layers, land_cover="Tree cover,shrubs")[0].values == (10, 20)
+
+
+def test_a_clip_of_far_apart_polygons_is_missing_between_them(built, tmp_path):
+    specks = [shapely.Point(X - d, Y + d).buffer(150) for d in (400, 2900)]
+    options = {"crs": EPSG, "fires": "corner", "descriptors": "plain"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiff_blocks, "BLOCK", 80)
+        [path] = clip(built, specks, to=tmp_path / "specks.tif", **options)
+    with rasterio.open(path) as file:
+        assert file.block_shapes[0][0] < file.width / 3 and file.overviews(1)
+        np.testing.assert_array_equal(file.read([1, 2, 3]), clip(built, specks, **options)["plain"])
+        assert np.isfinite(file.read(1, out_shape=(file.height // 2, file.width // 2))).any()
