@@ -51,6 +51,15 @@ class FeatureMatrix:
             start = column + 1
         return np.concatenate([*parts, self.values[:, start:]], axis=1)
 
+    def with_one_class_column(self) -> "FeatureMatrix":
+        """Return the same features, with all but the largest categorical column one-hot."""
+        if len(self.classes) <= 1:
+            return self
+        kept = max(self.classes, key=lambda column: len(self.classes[column]))
+        others = {column: codes for column, codes in self.classes.items() if column != kept}
+        place = kept + sum(len(codes) - 1 for column, codes in others.items() if column < kept)
+        return FeatureMatrix(FeatureMatrix(self.values, others).encoded(), {place: self.classes[kept]})
+
 
 @kernel()
 def _find_codes(values: np.ndarray, codes: np.ndarray, index: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Many logistic regressions on a few numbers and at most one categorical column, by Newton's method.
+"""Many logistic regressions on a few numbers and a categorical column, if any, by Newton's method.
 
 The rows are sorted by class. Within a class its one-hot feature is only a second intercept, so a row costs
 the same however many classes there are, and an exact Hessian costs little more than a gradient.
@@ -12,8 +12,10 @@ from embercube.analysis.models import loss
 from embercube.analysis.models.matrix import FeatureMatrix
 from embercube.cube.jit import kernel
 
-MOST_NUMBERS = 8
+MOST_NUMBERS, MOST_BESIDE_CLASSES = 8, 48
+"""Past these, `batch` is quicker. It needs many more steps where there are rare classes."""
 MAX_STEPS = 40
+ROUGH_TOLERANCE = 100.0
 LONGEST_CLASS_STEP = 3
 """In log-odds. The loss of a rare class is nearly flat far from its optimum, so a step can overshoot."""
 
@@ -43,24 +45,25 @@ class SortedRows(NamedTuple):
 
 
 def is_narrow(x: FeatureMatrix) -> bool:
-    return len(x.classes) <= 1 and x.values.shape[1] - len(x.classes) <= MOST_NUMBERS
+    """Tell whether this solver suits a matrix, given that all but its largest class column become numbers."""
+    if not x.classes:
+        return x.width <= MOST_NUMBERS
+    return x.width - max(map(len, x.classes.values())) <= MOST_BESIDE_CLASSES
 
 
 class NarrowDesign:
     """The features in one scaling for all fits. Weights are given for the runs of rows between `edges`."""
 
     def __init__(self, x: FeatureMatrix, y: np.ndarray, edges: np.ndarray) -> None:
+        x = x.with_one_class_column()
         self._values, self.edges = x.values, edges
         column, codes = next(iter(x.classes.items()), (0, ()))
         self.classes = slice(column, column + len(codes))
         self._columns = np.array([own for own in range(x.values.shape[1]) if own not in x.classes], int)
         self._places = self._columns + (self._columns > column) * max(len(codes) - 1, 0)
         self.centre, self.unit, self._reach = np.zeros(x.width), np.ones(x.width), np.ones(x.width + 1)
-        number_places, class_places = (
-            np.append(self._places, x.width),
-            np.arange(column - 1, self.classes.stop),
-        )
-        class_places[0] = -1
+        number_places = np.append(self._places, x.width)
+        class_places = np.append(-1, np.arange(self.classes.start, self.classes.stop))
 
         index = x.class_index(column) if codes else np.zeros(len(y), np.int32)
         counts = np.zeros((len(edges) - 1, len(class_places), 2), np.int64)
@@ -111,28 +114,31 @@ class NarrowDesign:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the fits' coefficients, and which converged. Fits of one kind start at one point."""
         counts = weight @ self._counts
-        zeros, ones = counts[:, 0::2], counts[:, 1::2]
-        start = self._class_odds(ones, zeros, penalty)
+        start = self._class_odds(counts, penalty)
         if not len(self._columns):
             # Rare classes that never burned have nearly equal optima, and their order can decide an AUC.
             return self._newton(counts.astype(np.float32), penalty, 1e-8 * tolerance, start)
 
         weight = weight.take(self._run, axis=1).astype(np.float32)
         sizes = counts.sum(axis=1)
-        for kind in np.unique(kinds) if len(sizes) >= 4 and sizes.sum() > 50_000 else ():
+        is_long_work = len(sizes) >= 4 and sizes.sum() > 50_000
+        for kind in np.unique(kinds) if is_long_work else ():
             own = np.flatnonzero((kinds == kind) & (sizes > 0.3 * sizes.max()))
             if len(own) < 4:
                 continue
-            shared = [values[own].mean(axis=0, keepdims=True) for values in (weight, penalty, ones, zeros)]
-            odds = self._class_odds(shared[2], shared[3], shared[1])
-            average, _ = self._newton(shared[0], shared[1], np.array([100.0]), odds)
+            mean_weight, mean_penalty, mean_counts = (
+                values[own].mean(axis=0, keepdims=True) for values in (weight, penalty, counts)
+            )
+            odds = self._class_odds(mean_counts, mean_penalty)
+            average, _ = self._newton(mean_weight, mean_penalty, np.array([ROUGH_TOLERANCE]), odds)
             # Fits at one point share their first pass. Only a class that is far from the average moves.
             shift = start[own] - odds
             start[own] = average + np.where(np.abs(shift) > 0.5, shift, 0)
         return self._newton(weight, penalty, tolerance, start)
 
-    def _class_odds(self, ones: np.ndarray, zeros: np.ndarray, penalty: np.ndarray) -> np.ndarray:
-        """Return rough coefficients from the classes alone. The penalty acts as some rows at even odds."""
+    def _class_odds(self, counts: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+        """Return rough coefficients from the classes alone. The penalty acts as some average rows."""
+        zeros, ones = counts[:, 0::2], counts[:, 1::2]
         odds = ones.sum(axis=1, keepdims=True) / zeros.sum(axis=1, keepdims=True)
         prior = 4 * penalty[:, self.classes]
         beta = np.zeros(penalty.shape)

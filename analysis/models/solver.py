@@ -29,7 +29,7 @@ def fit_logistic(
     Parameters
     ----------
     x, y
-        Finite (rows, features) values, and whether each row burned.
+        Finite (rows, features) values or a `FeatureMatrix`, and whether each row burned.
     train
         A (fits, rows) mask, or sample weights. By default, one fit on every row.
     c
@@ -73,9 +73,7 @@ def fit_logistic(
     together = np.flatnonzero(fittable & (narrow | is_large))
     # A strong penalty shrinks the scores, and with them the error that their order can bear.
     size = np.maximum(total / np.maximum(rows, 1), np.minimum(ones, total - ones) / 50)
-    tolerance = (1e-14 if precise else TOLERANCE) * size * np.minimum(1, strengths * 100)
-    # The error that is left spreads over all directions, and so moves an AUC less where there are many.
-    tolerance *= 1 if narrow or precise else max(1, x.width / 8)
+    tolerance = (1e-14 if precise else _tolerance(x)) * size * np.minimum(1, strengths * 100)
     with np.errstate(all="ignore"):
         if len(together) and not precise:
             design = NarrowDesign(x, y, edges) if narrow else WideDesign(x.encoded(), y, edges, groups)
@@ -91,6 +89,15 @@ def fit_logistic(
                 own_loss = loss_weight[k, own]
                 _fit_alone(fits, k, own_x.encoded(), y[own], weight, own_loss, strengths[k], tolerance[k])
     return fits
+
+
+def _tolerance(x: FeatureMatrix) -> float:
+    narrow = is_narrow(x)
+    # The error that is left spreads over all directions, and so moves an AUC less where there are many.
+    tolerance = TOLERANCE if narrow else TOLERANCE * max(1, x.width / 8)
+    # The loss barely feels a rare one-hot feature, whose class may yet cover much of another fire.
+    has_one_hot = len(x.classes) > (1 if narrow else 0)
+    return tolerance / 1000 if has_one_hot else tolerance
 
 
 def _fit_together(

@@ -113,6 +113,21 @@ def test_class_codes_give_the_fits_of_their_one_hot_features(numbers, repeats):
         np.testing.assert_allclose(found, model.decision_function(one_hot), atol=2e-2 if numbers else 1e-4)
 
 
+@pytest.mark.parametrize("most", [0, narrow.MOST_BESIDE_CLASSES], ids=["wide", "narrow"])
+def test_rare_classes_of_several_columns_are_solved_as_exactly_as_the_rest(monkeypatch, most):
+    monkeypatch.setattr(narrow, "MOST_BESIDE_CLASSES", most)
+    x, y = problem("plain")
+    soil, cover = np.digitize(x[:, 2], [0]), np.digitize(x[:, 0] + x[:, 5], [-3, 0, 4])
+    soil[np.flatnonzero(~y)[:2]], cover[np.flatnonzero(~y)[2:5]] = 2, 4
+    matrix = FeatureMatrix(
+        np.column_stack([soil, x[:, 1], cover]).astype(x.dtype), {0: range(3), 2: range(5)}
+    )
+    one_hot = np.column_stack([np.eye(3)[soil], x[:, 1], np.eye(5)[cover]])
+    fit = fit_logistic(matrix, y).model(0, ())
+    expected = reference().fit(one_hot, y).decision_function(one_hot)
+    np.testing.assert_allclose(one_hot @ fit.weights + fit.intercept, expected, atol=1e-2)
+
+
 def test_fits_of_very_different_sizes_and_penalties_share_a_call():
     x, y = problem("wide", float)
     train = np.arange(ROWS) < np.array([[40], [300], [2000], [ROWS]])
