@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import pandas as pd
@@ -38,6 +38,14 @@ DIGEST_ROWS = 250_000
 Failed = Callable[[str, BaseException], None]
 
 
+class _Drawing(NamedTuple):
+    """A figure or map: its name in a message, what a worker calls, and what takes the result."""
+
+    subject: str
+    draw: Callable[[], Any]
+    keep: Callable[[Any], None]
+
+
 def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
     """Bring the page up to date. A figure or map that fails is left out, and listed in `job.problems`."""
     records, found = job.records, StudyResults.of(job, tables)
@@ -62,8 +70,9 @@ def write_report(job: Job, tables: Mapping[str, pd.DataFrame]) -> None:
         def failed(subject: str, error: BaseException) -> None:
             job.report_problem(subject, "report", error)
 
-        parts, figures = _draw_figures(records, job.runner, target, found, job.study.simulated, failed)
-        drawn = _draw_maps(job, fire_maps, failed)
+        paths, stale = _stored_maps(job, fire_maps)
+        parts, figures = _draw(records, job.runner, target, found, job.study.simulated, failed, stale)
+        drawn = {slug: job.output.read_json(path) for slug, path in paths.items()}
         maps = [
             drawn[fire.slug] | {"name": fire.name, "about": f"{fire.when}, {fire.area_ha:,.0f} ha"}
             for fire in job.fires
@@ -82,7 +91,7 @@ def write_table_report(records: Records, runner: Runner, about: About, found: St
     def failed(subject: str, error: BaseException) -> None:
         problems.append(Problem.of(subject, "report", error))
 
-    parts, figures = _draw_figures(records, runner, target, found, about.simulated, failed)
+    parts, figures = _draw(records, runner, target, found, about.simulated, failed)
     text = page(replace(about, problems=[*about.problems, *problems]), found, parts, figures)
     _commit(records, target, text, figures, whole=not problems)
     return problems
@@ -97,40 +106,52 @@ def _commit(records: Records, target: Target, text: str, figures: Iterable[str],
     records.commit(target, _files(figures), whole=whole)
 
 
-def _draw_figures(
-    records: Records, runner: Runner, target: Target, found: StudyResults, simulated: bool, failed: Failed
+def _draw(
+    records: Records,
+    runner: Runner,
+    target: Target,
+    found: StudyResults,
+    simulated: bool,
+    failed: Failed,
+    maps: Iterable[_Drawing] = (),
 ) -> tuple[dict[str, list[Section]], dict[str, bytes]]:
-    """Write the figures into the draft. Return the chapters, and each figure's PNG by section."""
+    """Draw the maps, and the figures into the draft. Return the chapters, and each figure's PNG by section."""
     parts = chapters(found, lambda name, error: failed(f"section {name}", error))
     charts = {section.name: section.chart for own in parts.values() for section in own if section.chart}
     records.require_free(target.name, _files(charts))
-    tasks, figures = {}, {}
+    figures: dict[str, bytes] = {}
+    tasks = {drawing.draw: drawing for drawing in maps}  # First, since a large fire's takes the longest.
     for name, chart in charts.items():
         files = {suffix: records.draft(target) / f"figures/{name}.{suffix}" for suffix in SUFFIXES}
-        tasks[partial(_write_figure, chart, files, found.styles, simulated)] = name
-    for outcome in runner.map(operator.call, tasks, label="Drawing figures"):
+        draw = partial(_write_figure, chart, files, found.styles, simulated)
+        tasks[draw] = _Drawing(f"figure {name}", draw, partial(figures.__setitem__, name))
+    for outcome in runner.map(operator.call, tasks, label="Drawing the report"):
         if outcome.error is None:
-            figures[tasks[outcome.item]] = outcome.value
+            tasks[outcome.item].keep(outcome.value)
         else:
-            failed(f"figure {tasks[outcome.item]}", outcome.error)
+            failed(tasks[outcome.item].subject, outcome.error)
     return parts, figures
 
 
-def _draw_maps(job: Job, fire_maps: Mapping[FireMap, Target], failed: Failed) -> dict[str, Any]:
-    """Return each map for the viewer, by slug. Unchanged maps are not redrawn."""
-    records = job.records
-    paths = {fire_map: f"state/report-maps/{fire_map.slug}.json" for fire_map in fire_maps}
+def _stored_maps(job: Job, fire_maps: Mapping[FireMap, Target]) -> tuple[dict[str, str], list[_Drawing]]:
+    """Return the files of the unchanged maps by slug, and the drawings that will add the others' files."""
+    records, stale = job.records, []
+    paths: dict[str, str] = {}
     records.release(set(records.names("atlas")) - {target.name for target in fire_maps.values()})
-    stale = [fire_map for fire_map, target in fire_maps.items() if not records.reuse(target)]
-    for outcome in job.runner.map(FireMap.draw, stale, label="Drawing maps"):
-        fire_map = outcome.item
-        if outcome.error is None:
-            records.draft(fire_maps[fire_map]).write_json(paths[fire_map], outcome.value)
-            records.commit(fire_maps[fire_map], [paths[fire_map]])
+
+    def keep(slug: str, target: Target, path: str, drawn: Any) -> None:
+        records.draft(target).write_json(path, drawn)
+        records.commit(target, [path])
+        paths[slug] = path
+
+    for fire_map, target in fire_maps.items():
+        slug, path = fire_map.slug, f"state/report-maps/{fire_map.slug}.json"
+        if records.reuse(target):
+            paths[slug] = path
         else:
-            del paths[fire_map]
-            failed(job.recipes[fire_map.slug].fire.name, outcome.error)
-    return {fire_map.slug: job.output.read_json(path) for fire_map, path in paths.items()}
+            name = job.recipes[slug].fire.name
+            stale.append(_Drawing(name, fire_map.draw, partial(keep, slug, target, path)))
+    return paths, stale
 
 
 def _maps_note(job: Job, shown: int) -> str:

@@ -162,7 +162,7 @@ STEPS = {
     "Sampling": ("pixels.parquet/", "results/", "maps/", "report"),
     "Evaluating": ("results/", "maps/", "report"),
     "Mapping fires": ("maps/",),
-    "Drawing figures": ("report", "figures/"),
+    "Drawing the report": ("report", "figures/"),
 }
 """Each step's label, and the files that it and the later steps replace."""
 
