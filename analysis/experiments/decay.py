@@ -36,8 +36,8 @@ def run(fire: TargetFire) -> None:
     if len(study.fires) < FEWEST_FOR_INTERVALS:
         fire.skip(f"intervals: they need at least {FEWEST_FOR_INTERVALS} fires")
     for descriptor in fire.descriptors:
-        controls = fire.x(descriptor)[~fire.burned]
-        moments = {"mean": controls.mean(axis=0, dtype=float), "variance": controls.var(axis=0, dtype=float)}
+        controls = fire.x(descriptor).compress(~fire.burned, axis=0).T.astype(float, order="C")
+        moments = {"mean": controls.mean(axis=1), "variance": controls.var(axis=1)}
         fire.add("_landscapes", descriptor=descriptor, **moments)
 
 

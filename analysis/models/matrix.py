@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class FeatureMatrix:
     def __len__(self) -> int:
         return len(self.values)
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The number of features."""
         return self.values.shape[1] + sum(len(codes) - 1 for codes in self.classes.values())
