@@ -10,7 +10,7 @@ from embercube.cube.reasons import by_reason, too_small_note
 from embercube.result import Result
 from embercube.runs.estimator_key import require_classifier
 from embercube.runs.job import Job, Problem, log
-from embercube.runs.small_jobs import FEW_ROWS, have_few_values
+from embercube.runs.small_jobs import FEW_ROWS, are_quick, have_few_values
 from embercube.steps.build import build
 from embercube.steps.catalogue import write_catalogue
 from embercube.steps.inputs import find_recipes
@@ -73,10 +73,12 @@ def through_evaluate(
         require_lightgbm()
     through_sample(job, search)
     rows = sum(own.facts["burned"] + own.facts["controls"] for own in job.samples.values())
-    is_linear = estimator is None and not (lightgbm or job.study.evaluate.lightgbm or BACKTEST in names)
-    if is_linear and rows <= FEW_ROWS and have_few_values(job.recipes.values()):
+    is_small = rows <= FEW_ROWS and have_few_values(job.recipes.values()) and BACKTEST not in names
+    if is_small and are_quick(experiments, lightgbm or job.study.evaluate.lightgbm, estimator):
         job.runner = job.runner.without_cluster()
     tables = evaluate(job, experiments, lightgbm, estimator) if experiments else {}
+    if is_small:  # The maps and the report use a cluster only if the experiments have started one.
+        job.runner = job.runner.without_cluster()
     if BACKTEST in names:
         from embercube.maps.backtest import backtest
         from embercube.maps.plan import Choices

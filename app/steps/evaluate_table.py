@@ -34,7 +34,7 @@ from embercube.runs.estimator_key import require_classifier
 from embercube.runs.freshness import Target
 from embercube.runs.output import Output
 from embercube.runs.records import Records
-from embercube.runs.small_jobs import FEW_ROWS
+from embercube.runs.small_jobs import FEW_ROWS, are_quick
 from embercube.steps.evaluate import model_facts, problems, save, scratch_in
 from embercube.steps.report import write_table_report
 from embercube.tables.read import LAT, LON, X, Y, coordinate_columns, numeric_column, read_table
@@ -124,7 +124,7 @@ def evaluate_table(
 
     inputs = set() if isinstance(table, pd.DataFrame) else {Location.of(table).address}
     output = None if out is None else Output.of(out)
-    if len(pixels) <= FEW_ROWS and estimator is None and not options.lightgbm:
+    if len(pixels) <= FEW_ROWS and are_quick(options.experiments, options.lightgbm, estimator):
         runner = runner.without_cluster()
     with _scratch(output, runner) as scratch, _errors_from(origin):
         fires = []

@@ -16,6 +16,7 @@ import pandas as pd
 import pyproj
 import pytest
 import shapely
+import xarray as xr
 import zarr
 
 import embercube as ec
@@ -72,7 +73,13 @@ def test_labels_and_results_are_redone_with_no_source_read_again(folder, reads):
     assert area.items() <= visible(out / "maps/area").items() and (out / "maps/area/OUTDATED.txt").exists()
     ec.map(folder / "full.toml", folder / "fresh", runner=InlineRunner())
     changed = differences(visible(out), visible(folder / "fresh"))
-    assert [path for path in changed if not path.startswith(("maps/area/", "embercube.json"))] == []
+    assert [path for path in changed if not path.startswith(("maps/area/", "embercube.json", "cubes/"))] == []
+    # The layers that were kept have another compressor, so the cubes are the same only once they are read.
+    for cube in (folder / "fresh/cubes").iterdir():
+        kept, fresh = (xr.open_zarr(path) for path in (out / "cubes" / cube.name, cube))
+        kept.attrs["embercube"] = fresh.attrs["embercube"]  # It holds the shards' checksums.
+        xr.testing.assert_identical(kept, fresh)
+    assert ec.verify(out) == []
 
 
 def test_a_layer_that_took_a_fill_for_a_value_is_read_again(folder, reads):
