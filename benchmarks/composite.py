@@ -78,7 +78,9 @@ def script(catalog, site, repeats):
         theirs, cube = file.read(), built(site)
     (FOLDER / "script.tif").unlink()
     np.testing.assert_array_equal(cube["s2_clear_count"], theirs[-1])
-    np.testing.assert_allclose(cube["s2"], theirs[:-1], atol=2e-5)
+    for band, (own, other) in enumerate(zip(cube["s2"].to_numpy(), theirs[:-1], strict=True)):
+        # The script sums its squares in float32, which blurs a small spread.
+        np.testing.assert_allclose(own, other, atol=2e-3 if band % 5 == 4 else 1e-5)
     return seconds
 
 
