@@ -11,7 +11,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from embercube.cluster.runner import Runner
+from embercube.cluster.runner import InlineRunner, Runner
 from embercube.cube.batches import batches
 from embercube.cube.errors import InputError
 from embercube.cube.fill import TileRequest, fill_each
@@ -64,8 +64,9 @@ def build_cubes(runner: Runner, work: Mapping[str, CubeBuild]) -> Iterator[tuple
     if sum(map(_values_to_read, unfinished.values())) <= FEW_VALUES:
         runner = runner.without_cluster()
     tasks = _descriptor_tasks(unfinished, runner)
-    if len(tasks) == 1:
-        runner = runner.without_cluster()
+    if len(tasks) == 1 and runner.slots > 1 and runner.without_cluster() is not runner:
+        # A lone task brings its own threads. On the caller's thread, Ctrl-C can stop it.
+        runner = InlineRunner(progress=runner.progress)
     tasks |= _other_tasks(unfinished, runner.slots)
     worthwhile = (task for task, names in tasks.items() if any(name in unfinished for name in names))
     for outcome in runner.map(operator.call, worthwhile, label="Building cubes", total=len(tasks)):

@@ -16,6 +16,7 @@ from embercube.cube.io.spill import Handle, SpillBuffer
 from embercube.cube.sources.base import Tile
 from embercube.cube.sources.sentinel2.bands import INDICES, CompositeBands
 from embercube.cube.sources.sentinel2.clouds import Contribution, SceneSelection, cut
+from embercube.cube.sources.sentinel2.kernel import load_kernel, summarise
 from embercube.cube.sources.sentinel2.placement import RUN, WARPED, View
 from embercube.zarr_store.layer import VALUES, Arrays
 
@@ -120,9 +121,7 @@ def _cells(
             for strip in strips
         )
         loading, waiting = next(loads, []), deque(strips)
-        # Numba loads slowly, so the first strip is read meanwhile.
-        from embercube.cube.sources.sentinel2.kernel import summarise
-
+        load_kernel()
         for cell, scenes in selection.contributions.items():
             arrays = features.layer.empty(cell.shape)
             masks = [spill.take(scene.mask).view(np.uint64) for scene in scenes]

@@ -200,3 +200,10 @@ def summarise(
                     elif count:
                         out[plane, line, x] = _quantile(values, start + k, count, 0.5) * SCALE
                 plane += 5 if is_index else 1
+
+
+def load_kernel() -> None:
+    """Reduce no pixel, so that Numba loads while the first scenes are read."""
+    stack, layout, masks = np.empty(0, np.uint16), np.empty((0, 0, 5), int), np.empty((0, 0, 0), u64)
+    out, counts = np.empty((0, 0, 0), f32), np.empty((0, 0), np.uint16)
+    summarise(stack, layout, masks, np.empty(0, f32), np.empty((0, 2), int), 0, out, counts, 1, 0)
