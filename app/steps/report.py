@@ -115,7 +115,7 @@ def _draw(
     failed: Failed,
     maps: Iterable[_Drawing] = (),
 ) -> tuple[dict[str, list[Section]], dict[str, bytes]]:
-    """Draw the maps, and the figures into the draft. Return the chapters, and each figure's PNG by section."""
+    """Draw the maps, and the figures into the draft. Return the chapters, and each section's PNG."""
     parts = chapters(found, lambda name, error: failed(f"section {name}", error))
     charts = {section.name: section.chart for own in parts.values() for section in own if section.chart}
     records.require_free(target.name, _files(charts))

@@ -3,7 +3,7 @@
 import io
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import IO
+from typing import IO, Any
 
 import tifffile
 
@@ -24,7 +24,7 @@ def _keys(level: int, bands: int, shape: tuple[int, int], block: int) -> Iterato
     return (BlockKey(level, *place) for place in itertools.product(*map(range, counts)))
 
 
-def _copy(tag: tifffile.TiffTag) -> tuple[int, int, int, bytes, bool]:
+def _copy(tag: tifffile.TiffTag) -> Any:
     """tifffile ends each text with a zero of its own."""
     code, kind, count, value, once = tag.astuple()
     return code, kind, count, value.rstrip(b"\0") if kind == tifffile.DATATYPE.ASCII else value, once
