@@ -48,8 +48,8 @@ def main() -> None:
     for burned_blocks in (5, 9, 20):
         found = coverage(burned_blocks, trials)
         for scope in ("within", "held out"):
-            detail = f"the bootstrap's: {100 * found[scope, 'bootstrap']:.0f} %; {trials} simulated fires"
-            what = f"Coverage of the 95 % jackknife interval, {scope}, {burned_blocks} burned blocks"
+            detail = f"the bootstrap's: {100 * found[scope, 'bootstrap']:.0f} %"
+            what = f"{scope.capitalize()}, {burned_blocks} burned blocks"
             report(what, 100 * found[scope, "jackknife"], "%", detail=detail)
 
 

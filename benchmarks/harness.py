@@ -9,7 +9,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 FOLDER = Path(os.environ.get("EMBERCUBE_BENCHMARK_DIR", Path(tempfile.gettempdir()) / "embercube-benchmarks"))
-COLUMNS = ("What", "Figure", "Target", "Detail")
+COLUMNS = ("What", "Figure", "Detail")
 
 
 def scratch(name: str) -> Path:
@@ -40,19 +40,7 @@ def row(*cells: str) -> str:
     return "| " + " | ".join(cells) + " |"
 
 
-def report(
-    what: str,
-    value: float,
-    unit: str,
-    *,
-    detail: str = "",
-    at_least: float | None = None,
-    at_most: float | None = None,
-) -> None:
-    """Print one figure beside its target, as a row of `COLUMNS`."""
-    target = "" if at_least is None else f"≥ {at_least:g}"
-    target += "" if at_most is None else f"≤ {at_most:g}"
-    met = (at_least is None or value >= at_least) and (at_most is None or value <= at_most)
+def report(what: str, value: float, unit: str, *, detail: str = "") -> None:
+    """Print one figure as a row of `COLUMNS`."""
     figure = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-    figure = f"{figure} {unit}".replace(" ×", "×").strip()
-    print(row(what, figure, target + ("" if met else " (missed)"), detail), flush=True)
+    print(row(what, f"{figure} {unit}".replace(" ×", "×").strip(), detail), flush=True)

@@ -22,13 +22,13 @@ from tests.support.samples import evaluate
 from tests.support.scars import EPSG, blob, rejection_rates, smooth, write_cube
 
 RATES = {
-    "size": ("no signal", None, 400),
-    "sharp": ("a sharp fuel signal", "sharp", 100),
-    "smooth": ("a smooth signal", "smooth", 100),
+    "size": ("No signal", None, 400),
+    "sharp": ("Sharp signal", "sharp", 100),
+    "smooth": ("Smooth signal", "smooth", 100),
 }
 METHODS = {
     "cube": "moved scars",
-    "sample": "patches in a cube's sample",
+    "sample": "patches in a sample",
     "points": "patches in scattered points",
 }
 LAYERS = {
@@ -43,10 +43,8 @@ def rates(what: str, signal: str | None, trials: int) -> None:
     found = rejection_rates(scratch("placebo-rates"), range(trials), signal, placebos=19)
     for method, rate in found.items():
         low, high = binomtest(round(rate * trials), trials).proportion_ci()
-        detail = (
-            f"{trials} simulated landscapes, 19 placebos; 95 % interval {100 * low:.1f} to {100 * high:.1f}"
-        )
-        report(f"Placebo test rejects with {what}: {METHODS[method]}", 100 * rate, "%", detail=detail)
+        detail = f"of {trials}; {100 * low:.1f} to {100 * high:.1f}"
+        report(f"{what}: {METHODS[method]}", 100 * rate, "%", detail=detail)
 
 
 def small() -> None:
@@ -62,12 +60,8 @@ def small() -> None:
             passed = sum(combined <= 0.05 for combined, _ in found)
             singly = (np.concatenate([own for _, own in found]) <= 0.05).mean()
             low, high = binomtest(passed, studies).proportion_ci()
-            detail = (
-                f"{studies} simulated studies of {small_fires.FIRES} neighbouring fires, 19 placebos; 95 % "
-                f"interval {100 * low:.1f} to {100 * high:.1f}; each fire alone {100 * singly:.1f} %"
-            )
-            name = f"Placebo test of small fires rejects with {what}: {label}"
-            report(name, 100 * passed / studies, "%", detail=detail)
+            detail = f"of {studies}; {100 * low:.1f} to {100 * high:.1f}; each alone {100 * singly:.1f} %"
+            report(f"{what}: small fires, {label}", 100 * passed / studies, "%", detail=detail)
 
 
 def paint(tile):
@@ -98,7 +92,7 @@ def cost() -> None:
     features = Features(columns | {"both": columns["alphaearth"] + columns["tessera"]})
     facts = {"fire": {"placements": partial(draw_placements, cube, scar, settings)}}
     seconds, _ = timed(lambda: evaluate({"fire": table}, "placebo", features, facts=facts))
-    detail = f"simulated, {scar.perimeter.area / 1e4:,.0f} ha, 2,000 fits of 15 to 192 features"
+    detail = f"{scar.perimeter.area / 1e4:,.0f} ha, 2,000 fits of 15 to 192 features"
     report("Placebo test of one fire", seconds, "s", detail=detail)
 
 
