@@ -68,6 +68,8 @@ class Records:
     _asked: dict[str, bool] = field(default_factory=dict)
     """For each output that this run asked for, whether it is now in place."""
     _unwanted: set[str] = field(default_factory=set)
+    _settings: dict[str, str | None] = field(default_factory=dict)
+    """By kind, the fingerprint of the study's settings, which no step changes."""
 
     @cached_property
     def stored(self) -> dict[str, Record]:
@@ -197,8 +199,9 @@ class Records:
 
     def outdated(self) -> list[str]:
         """Return the outputs in place that the study no longer asks for, or would now make otherwise."""
-        rules = {kind: rule_of(kind) for kind in {record.kind for record in self.stored.values()}}
-        settings = {kind: rule and settings_key(rule, self.study) for kind, rule in rules.items()}
+        for kind in {record.kind for record in self.stored.values()} - self._settings.keys():
+            rule = rule_of(kind)
+            self._settings[kind] = settings_key(rule, self.study) if rule else None
         answers = {name: False for name, in_place in self._asked.items() if in_place}
 
         def has_changed(name: str, state: str) -> bool:
@@ -216,7 +219,7 @@ class Records:
                     name in self._unwanted
                     or name in self._asked
                     or not record.key
-                    or record.settings != settings[record.kind]
+                    or record.settings != self._settings[record.kind]
                     or (is_known and self.expected.get(name) != record.key)
                     or any(has_changed(*pair) for pair in record.upstream.items())
                 )

@@ -19,7 +19,7 @@ from embercube.runs.estimator_key import estimator_key
 from embercube.runs.freshness import RULES, Target
 from embercube.runs.job import Job, Problem
 from embercube.runs.output import Output, result_paths
-from embercube.runs.records import Records
+from embercube.runs.records import Record, Records
 from embercube.steps.placements import placements_of
 from embercube.study.descriptors import features_of
 from embercube.zarr_store.location import Location, redact
@@ -34,8 +34,9 @@ def evaluate(
     job: Job, only: str | Iterable[str] | None = None, lightgbm: bool = False, estimator: Any = None
 ) -> dict[str, pd.DataFrame]:
     """Bring the experiments up to date. Those of earlier runs that still hold are kept, and returned too."""
+    current = job.records.current()
     settings = _with_stored_options(
-        job, job.study.evaluate.with_options(only=only, lightgbm=lightgbm or None)
+        current, job.study.evaluate.with_options(only=only, lightgbm=lightgbm or None)
     )
     features, output, records = features_of(job.study, job.layers), job.output, job.records
     fires = [
@@ -54,7 +55,7 @@ def evaluate(
         )
         for fire in job.fires
     ]
-    targets, done = _targets(job, settings, estimator), {}
+    targets, done = _targets(job, current, settings, estimator), {}
     for name, target in targets.items():
         if (name in settings.experiments or records.holds(target)) and (record := records.reuse(target)):
             facts = record.facts
@@ -97,16 +98,18 @@ def evaluate(
     return evaluation.tables
 
 
-def _with_stored_options(job: Job, settings: Settings) -> Settings:
+def _with_stored_options(current: Mapping[str, Record], settings: Settings) -> Settings:
     """Keep the boosted models that an earlier command added, as long as they hold."""
-    record = job.records.current().get("results/models")
+    record = current.get("results/models")
     return settings.with_options(lightgbm=True) if record and record.facts["lightgbm"] else settings
 
 
-def _targets(job: Job, settings: Settings, estimator: Any) -> dict[str, Target]:
+def _targets(
+    job: Job, current: Mapping[str, Record], settings: Settings, estimator: Any
+) -> dict[str, Target]:
     """Describe the experiments asked for, and the stored ones unless the study file has dropped them."""
     study, names = job.study, list(settings.experiments)
-    for record in job.records.current().values():
+    for record in current.values():
         if record.kind not in RULES:
             is_dropped = (
                 record.kind in record.facts["in_study"] and record.kind not in study.evaluate.experiments

@@ -62,9 +62,8 @@ def find_recipes(job: Job, *, search: bool = True) -> None:
     attempt = partial(_search, study, job.output, study.water, search)
     found: dict[str, Recipe | BaseException] = {}
     shared: dict[tuple[str, str], Input] = {}
-    for outcome in runner.map(
-        attempt, [(fire, scar_of(job, fire)) for fire in fires], label="Finding inputs"
-    ):
+    items = [(fire, scar_of(job, fire)) for fire in fires]
+    for outcome in runner.map(attempt, items, label="Finding inputs"):
         fire, scar = outcome.item
         if isinstance(outcome.error, InputError) and runner is job.runner:
             # A worker may not see the client's files, which the build then reports.
