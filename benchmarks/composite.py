@@ -173,7 +173,7 @@ def traffic(count=73):
     catalog = prepare(LARGE, count)
     needed, clouded = blocks_needed(catalog, LARGE)
     with FileServerProcess(catalog.parent) as server:
-        seconds, *memory = ours(f"{server.url}/{catalog.name}", LARGE)
+        build = ours(f"{server.url}/{catalog.name}", LARGE)
         fetched, ranges = server.bytes.total(), {}
         for path, start, end in server.ranges:
             ranges.setdefault(path, []).append((start, end))
@@ -184,10 +184,11 @@ def traffic(count=73):
         if (path := "/" + image.location.address.rpartition("/")[2]) in ranges
     )
     size = f"{count} scenes, {LARGE.size}"
-    detail = f"{size}: {fetched / 1e9:.2f} GB for {least / 1e9:.2f} GB of blocks, in {seconds:.0f} s"
+    detail = f"{size}: {fetched / 1e9:.2f} GB for {least / 1e9:.2f} GB of blocks, in {build.seconds:.0f} s"
     report("Sentinel-2 bytes fetched over bytes needed", fetched / least, "×", detail=detail)
     report("Sentinel-2 wholly clouded blocks fetched", wasted, "", detail=f"of {len(clouded):,}")
-    report("Composite of a large area, peak memory of a process", max(memory), "GB", detail=size)
+    memory = max(build.client_gb, build.worker_gb)
+    report("Composite of a large area, peak memory of a process", memory, "GB", detail=size)
 
 
 def latency(count=73):
