@@ -127,7 +127,7 @@ def compare(what, ours, peers, agree):
         agree(answer, theirs)
     best = min(times, key=times.get)
     theirs = times[best] if times[best] > 2 else min(times[best], timed(peers[best])[0])
-    report(what, theirs / seconds, "×", detail=f"{seconds:.2f} s against {theirs:.2f} s ({best})")
+    report(what, theirs / seconds, "×", detail=f"{seconds:.2f} s against {theirs:.2f} s")
     return answer
 
 
@@ -156,7 +156,7 @@ def statistics(site):
     for name, polygons in site.polygons.items():
         ours = partial(ec.polygon_stats, site.cube, polygons)
         peers = at_each_setting([site.folder / "plain.tif"], polygons, STATISTICS)
-        table = compare(f"`polygon_stats` of {name}, against exactextract", ours, peers, agree)
+        table = compare(f"`polygon_stats`, {name}", ours, peers, agree)
         for number, values in centre_values(site.folder / "plain.tif", polygons):
             expected = (
                 [len(values), values.mean(), values.std(), values.min(), values.max()] if len(values) else [0]
@@ -194,7 +194,7 @@ def zones(site):
             )
 
         peers = {setting: partial(theirs, lonlat, setting) for setting in ("raster-sequential", "in memory")}
-        table = compare(f"A map's zones, {name}, against exactextract", ours, peers, agree)
+        table = compare(f"Zones, {name}", ours, peers, agree)
         for number, codes in centre_values(site.folder / "classes.tif", polygons):
             expected = np.mean(codes[codes > 0] == 5) if codes.any() else np.nan
             np.testing.assert_allclose(table["very_high_share"][number], expected, atol=1e-3)
@@ -254,10 +254,8 @@ def clip(site):
             agree(written, answer, areas[-1])
             times.append(taken)
         same, plain = times
-        detail = f"{seconds:.2f} s against {same:.2f} s; {plain / seconds:.2g}× a plain Zstandard GeoTIFF"
-        report(
-            f"`clip` of {name}, against rioxarray writing the same format", same / seconds, "×", detail=detail
-        )
+        detail = f"{seconds:.2f} s against {same:.2f} s; {plain / seconds:.2g}× if plain"
+        report(f"`clip`, {name}", same / seconds, "×", detail=detail)
 
 
 def main(arguments=()):

@@ -54,7 +54,9 @@ def submit_without(out, job):
     """Submit another of a job, to which the output folder looks empty."""
     *header, worker = slurm("scontrol", "write", "batch_script", job, "-").strip().splitlines()
     hidden = f"mount -t tmpfs none {out} && {worker.replace('--name ', '--name apart-')}"
-    slurm("sbatch", input="\n".join([*header, f"unshare --mount sh -c {shlex.quote(hidden)}\n"]))
+    slurm(
+        "sbatch", input="\n".join([*header, f"unshare --mount sh -c {shlex.quote(hidden)}\n"]), cwd=out.parent
+    )
 
 
 def disturb(run, log, out, server):
