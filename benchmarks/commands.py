@@ -1,8 +1,9 @@
 """Each command and public function on a small simulated study and on one ten times larger.
 
 The inputs are ragged scars south of the equator, and a 24-band raster of 13 m pixels in Web Mercator with
-blocks of 208 pixels. Commands are timed cold, and functions in a process that has run each once. Both have
-their default options. Each row has a command's time on 30 fires, and the other three times as its detail.
+blocks of 208 pixels. Each command starts cold, and the functions share one process, whose first calls
+include imports. Both have their default cluster. Run it twice after a change, since it may compile kernels.
+Each row has a command's time on 30 fires, and the other three times as its detail.
 
     python -m benchmarks.commands [steps] [demo]
 """
@@ -121,8 +122,8 @@ WORK = {
     ),
     "`backtest`": (f"backtest {STEP_OF}", lambda: ec.backtest(FILE, OUT, **QUIET)),
     "`map --area`, with zones": (
-        f"map {STEP_OF} --area {AREA} --year 2024 --zones {FIRES}",
-        lambda: ec.map_area(FILE, AREA, 2024, OUT, zones=FIRES, **QUIET),
+        f"map {STEP_OF} --area {AREA} --year 2024 --zones {FIRES} --no-backtest",
+        lambda: ec.map_area(FILE, AREA, 2024, OUT, zones=FIRES, backtest=False, **QUIET),
     ),
     "`plan --area`": (
         f"plan {STEP_OF} --area {AREA} --years 2023",
@@ -139,14 +140,12 @@ WORK = {
 """Each row's command line and its Python call, in the order in which they run."""
 
 
-def _measure(folder, cli=True):
+def _measure(folder):
     """Return the seconds of each command and of each function, by row."""
     shutil.rmtree(folder / "run", ignore_errors=True)
     (folder / "run").mkdir()
     with chdir(folder):
         functions = {name: timed(call)[0] for name, (_, call) in WORK.items() if call}
-        if not cli:
-            return {}, functions
         commands = {name: watch.embercube(*line.split()).seconds for name, (line, _) in WORK.items() if line}
         for table in ("/results/summary.parquet", ".parquet"):
             pd.testing.assert_frame_equal(
@@ -156,9 +155,7 @@ def _measure(folder, cli=True):
 
 
 def steps():
-    few, many = write_inputs(1), write_inputs(10)
-    _measure(few, cli=False)  # Imports the libraries, and compiles any kernel that is not cached.
-    (few_cli, few_python), (many_cli, many_python) = _measure(few), _measure(many)
+    (many_cli, many_python), (few_cli, few_python) = (_measure(write_inputs(rows)) for rows in (10, 1))
     for name, (line, call) in WORK.items():
         detail = f"3 fires: {(few_cli if line else few_python)[name]:.2g} s"
         if line and call:
