@@ -97,7 +97,9 @@ def test_a_thousand_fires_give_figures_and_tables_of_the_usual_size(tables):
         many = table.loc[table.index.repeat(334)]
         suffix = np.tile(np.arange(334), len(table)).astype(str)
         names = [name for name in ("fire", "target", "source", "other") if name in table]
-        return many.assign(**{name: many[name] + "-" + suffix for name in names}).reset_index(drop=True)
+        return many.assign(**{name: many[name].astype(str) + "-" + suffix for name in names}).reset_index(
+            drop=True
+        )
 
     found, made = sections({name: repeated(table) for name, table in tables.items()})
     assert "1,002 fires" in made["scores"].text
