@@ -71,7 +71,7 @@ def _run(command, study, *options):
     os.sync()
     try:
         run = watch.embercube(command, study, "--out", out, "--memory", "2GB", *options)
-        assert pd.read_parquet(out / "results/summary.parquet")["within_auc"].count() == 2
+        assert pd.read_parquet(out / "results/summary.parquet")["within_auc"].count() == 3  # with `both`
         return run
     finally:
         shutil.rmtree(out, ignore_errors=True)
