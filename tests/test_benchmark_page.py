@@ -4,9 +4,8 @@ FOLDER = PAGE.parents[1] / "benchmarks"
 
 
 def test_every_benchmark_has_one_table():
-    runnable = [
-        file.stem for file in FOLDER.glob("*.py") if '__name__ == "__main__"' in file.read_text("utf-8")
-    ]
+    sources = {file.stem: file.read_text("utf-8") for file in FOLDER.glob("*.py")}
+    runnable = [name for name, text in sources.items() if '"__main__"' in text and "report(" in text]
     assert sorted(names(PAGE.read_text("utf-8"))) == sorted(runnable)
 
 
