@@ -5,13 +5,14 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 from urllib.parse import urlsplit
 
 from embercube.zarr_store import disk, forked, transport
@@ -191,6 +192,18 @@ class Location:
         else:
             in_flight = min(path.stat().st_size, 4 * (5 << 20))  # Four parts at a time.
             self._request(lambda store, key: store.put(key, path, max_concurrency=4), in_flight)
+
+    @contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
+        """Yield a file on this machine's disk, which replaces this one once it is whole."""
+        if self.is_local:
+            with disk.replacing(Path(self.address)) as file:
+                yield file
+            return
+        with tempfile.TemporaryDirectory(prefix="embercube-") as folder:
+            with (path := Path(folder, "upload")).open("wb") as file:
+                yield file
+            self.upload(path)
 
     def move(self, target: "Location") -> None:
         """Rename the file within its disk or bucket, over any that is there."""

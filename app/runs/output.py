@@ -4,7 +4,6 @@ import io
 import json
 import os
 import re
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -193,17 +192,15 @@ class Output:
 
         table = spreadsheet_safe(table)
         as_text = dict.fromkeys(table.select_dtypes(exclude=["number", "bool"]), "string")
-        with tempfile.TemporaryDirectory() as folder:
-            with (local := Path(folder) / "table.csv").open("wb") as file:
-                for first in range(0, max(len(table), 1), CSV_ROWS):
-                    part = table.iloc[first : first + CSV_ROWS].astype(as_text)
-                    rows = pa.Table.from_pandas(part, preserve_index=False, nthreads=1)
-                    for place, column in enumerate(rows.columns):
-                        if pa.types.is_boolean(column.type):
-                            words = pa.array(["False", "True"]).take(column.cast("int8"))
-                            rows = rows.set_column(place, rows.column_names[place], words)
-                    pyarrow.csv.write_csv(rows, file, pyarrow.csv.WriteOptions(include_header=not first))
-            (self / path).upload(local)
+        with (self / path).writing() as file:
+            for first in range(0, max(len(table), 1), CSV_ROWS):
+                part = table.iloc[first : first + CSV_ROWS].astype(as_text)
+                rows = pa.Table.from_pandas(part, preserve_index=False, nthreads=1)
+                for place, column in enumerate(rows.columns):
+                    if pa.types.is_boolean(column.type):
+                        words = pa.array(["False", "True"]).take(column.cast("int8"))
+                        rows = rows.set_column(place, rows.column_names[place], words)
+                pyarrow.csv.write_csv(rows, file, pyarrow.csv.WriteOptions(include_header=not first))
 
     def write_result(self, name: str, table: "pd.DataFrame") -> list[str]:
         """Write `results/<name>.parquet` and `.csv`, and return their paths."""

@@ -19,7 +19,6 @@ from embercube.cube.grid import Window
 from embercube.cube.io.spill import SpillBuffer
 from embercube.cube.maps.tiff_blocks import BLOCK, BlockKey, Pyramid, block_rows, compressed, mean_of_four
 from embercube.cube.maps.tiff_layout import write_tiff
-from embercube.zarr_store import disk
 from embercube.zarr_store.location import Location
 
 WAITING_BYTES = 128 << 20
@@ -141,17 +140,14 @@ def write_cog(target: Location, sheet: Sheet, tiles: Tiles, threads: int = 1) ->
     this machine's cores share. GDAL's own driver would need an uncompressed draft, and read it twice.
     """
     with (
-        tempfile.TemporaryDirectory(prefix="embercube-map-") as folder,
-        Path(folder, "blocks").open("w+b") as scratch,
+        tempfile.TemporaryFile(prefix="embercube-map-") as scratch,
         closing(SpillBuffer(WAITING_BYTES)) as waiting,
     ):
         blocks = _BlockWriter(sheet, scratch, waiting, min(threads, os.cpu_count() or 1))
         blocks.write(tiles)
-        final, like = Path(folder, "map.tif"), _one_pixel(sheet, blocks.ends)
-        with disk.replacing(Path(target.address)) if target.is_local else final.open("wb") as file:
+        like = _one_pixel(sheet, blocks.ends)
+        with target.writing() as file:
             write_tiff(file, like, blocks.pyramid.shapes, sheet.block, scratch, blocks.spans, blocks.blank)
-        if not target.is_local:
-            target.upload(final)
 
 
 def read_crossings(
