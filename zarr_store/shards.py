@@ -164,6 +164,15 @@ class ShardedArray:
         except (RuntimeError, ValueError) as error:
             raise StoreError(f"{self.location} is damaged: a chunk does not decompress.") from error
 
+    def stack(
+        self, fetched: Iterable[tuple[Index, memoryview]], chunks: Sequence[Index], out: np.ndarray
+    ) -> None:
+        """Decode what `fetch` gave for distinct chunks along the first axis of `out`; fill for the others."""
+        places = {chunk: place for place, chunk in enumerate(chunks)}
+        for chunk, data in fetched:
+            self.decode(data, out[places.pop(chunk)])
+        out[list(places.values())] = self.fill
+
     def _spans(self, box: Sequence[slice]) -> list[range]:
         return [
             range(max(part.start, 0) // side, -(-min(part.stop, size) // side) if part.start < size else 0)

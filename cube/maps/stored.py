@@ -60,12 +60,8 @@ class _ChunkRows:
         for first in range(0, len(self._columns), len(self._values)):
             run = slice(first, first + len(self._values))
             chunks = [(0, self._rows[row], column) for column in self._columns[run]]
-            found = dict(stored.fetch(chunks)) if stored.location.is_local else self._fetched
-            for chunk, values in zip(chunks, self._values, strict=False):
-                if chunk in found:
-                    stored.decode(found[chunk], values)
-                else:
-                    values[:] = stored.fill
+            ahead = ((chunk, self._fetched[chunk]) for chunk in chunks if chunk in self._fetched)
+            stored.stack(stored.fetch(chunks) if stored.location.is_local else ahead, chunks, self._values)
             arrays = {VALUES: np.ascontiguousarray(self._values[: len(chunks)].swapaxes(0, 1))}
             yield run, arrays if self._scale is None else arrays | {"scale": self._scale[row, run]}
 

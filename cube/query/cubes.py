@@ -130,11 +130,9 @@ class Reader:
         """Return (chunk, band, pixel) as stored. Chunks are rows and columns from the CRS's origin."""
         source, corner = self.array(name, array), (self.grid.top // CHUNK, self.grid.left // CHUNK)
         lead = (0,) * (len(source.shape) - 2)
-        places = {(*lead, *chunk): place for place, chunk in enumerate((chunks - corner).tolist())}
+        wanted = [(*lead, *chunk) for chunk in (chunks - corner).tolist()]
         values = np.empty((len(chunks), *source.chunk), source.dtype)
-        for chunk, data in source.fetch(list(places)):
-            source.decode(data, values[places.pop(chunk)])
-        values[list(places.values())] = source.fill
+        source.stack(source.fetch(wanted), wanted, values)
         return values.reshape(len(chunks), -1, CHUNK**2)
 
     def chunks(self, name: str, array: str, window: Window, mask: np.ndarray) -> list[tuple[int, ...]]:
